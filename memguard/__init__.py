@@ -1,0 +1,59 @@
+"""Forecast a notebook cell's peak RAM, stop it before the kernel dies, and rewrite it to fit.
+
+The names in ``__all__`` are the public interface; every submodule is private. They are imported on
+first use, so that ``import memguard`` changes nothing and loads neither pandas nor pyarrow.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from memguard.errors import MemoryLimitError
+    from memguard.forecasting import forecast
+    from memguard.host import budget
+    from memguard.lean import read_csv, read_many, read_parquet
+    from memguard.notebook import load_ipython_extension, unload_ipython_extension
+    from memguard.records import Budget, Fix, Forecast, Report, Step
+    from memguard.run import guard, last_report
+
+__all__ = [
+    "Budget",
+    "Fix",
+    "Forecast",
+    "MemoryLimitError",
+    "Report",
+    "Step",
+    "budget",
+    "forecast",
+    "guard",
+    "last_report",
+    "load_ipython_extension",
+    "read_csv",
+    "read_many",
+    "read_parquet",
+    "unload_ipython_extension",
+]
+
+_HOMES = {
+    "errors": ("MemoryLimitError",),
+    "forecasting": ("forecast",),
+    "host": ("budget",),
+    "lean": ("read_csv", "read_many", "read_parquet"),
+    "notebook": ("load_ipython_extension", "unload_ipython_extension"),
+    "records": ("Budget", "Fix", "Forecast", "Report", "Step"),
+    "run": ("guard", "last_report"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(importlib.import_module(f"memguard.{module}"), name)
+            return value
+    raise AttributeError(f"module 'memguard' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,125 @@
+"""The frozen records that the parts of memguard pass to each other and to the user.
+
+Every size is an ``int`` of bytes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Verdict = Literal["fits", "tight", "exceeds", "unknown"]
+Outcome = Literal["finished", "failed", "refused", "stopped", "forecast-only"]
+
+
+class _Record:
+    def to_dict(self) -> dict[str, Any]:
+        """The record as dicts, lists, strings and numbers, which ``json.dumps`` accepts."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        return {f.name: _plain(getattr(self, f.name)) for f in fields if f.name[0] != "_"}
+
+    def __repr__(self) -> str:
+        from memguard import views
+
+        return views.as_text(self)
+
+    def _repr_html_(self) -> str:
+        from memguard import views
+
+        return views.as_html(self)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Record):
+        return value.to_dict()
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return value
+
+
+@dataclass(frozen=True, repr=False)
+class Budget(_Record):
+    """How much memory the kernel and its descendants may use, and where that limit comes from."""
+
+    limit: int
+    used: int
+    free: int
+    source: str
+
+
+@dataclass(frozen=True, repr=False)
+class Step(_Record):
+    """One statement of a cell. Its figures count from the start of the cell.
+
+    ``peak`` and ``kept`` are ``None`` where it can't be sized. ``basis`` says how it was sized, or
+    why it wasn't; ``cause`` says what takes the memory, where there is something to say.
+    """
+
+    line: int
+    code: str
+    peak: int | None
+    kept: int | None
+    basis: str
+    cause: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Fix(_Record):
+    """A whole cell, rewritten to need less memory. Unless ``exact``, ``caveat`` says what changes."""
+
+    title: str
+    code: str
+    peak: int
+    exact: bool
+    caveat: str = ""
+    _fits: bool = True
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast(_Record):
+    """What a cell is expected to need. Where the verdict is ``unknown``, ``peak`` is a lower bound."""
+
+    peak: int
+    low: int
+    high: int
+    kept: int
+    verdict: Verdict
+    steps: tuple[Step, ...]
+    fixes: tuple[Fix, ...]
+    budget: Budget
+    notes: tuple[str, ...] = ()
+    # The cell's text without the magic, which the views compare fixes with.
+    _code: str = ""
+    # Address space that the cell reserves and is not expected to touch.
+    _untouched: int = 0
+
+
+@dataclass(frozen=True, repr=False)
+class Report(_Record):
+    """What happened to one cell or block. ``timeline`` is pairs of seconds and used bytes."""
+
+    outcome: Outcome
+    forecast: Forecast | None
+    peak: int
+    kept: int
+    seconds: float
+    timeline: tuple[tuple[float, int], ...]
+    budget: Budget
+    notes: tuple[str, ...] = ()
+    # The fix that ran in place of the cell.
+    _applied: Fix | None = None
+    _stop: Stop | None = None
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Where a run was stopped, and what it left behind."""
+
+    line: int | None
+    code: str
+    # The size of the allocation that was refused, where the library said.
+    requested: int | None = None
+    # Names that the cell had bound or grown, with their sizes, largest first.
+    partial_results: tuple[tuple[str, int], ...] = ()
+    ended_processes: int = 0

@@ -1,0 +1,66 @@
+"""What the forecaster needs to know about one call that reads a file."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+
+class Unsized(Exception):
+    """A read can't be sized. The message is the reason, in words for the card."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a read needs at full size beyond its result, in resident bytes."""
+
+    # The read's peak less its result: the best estimate, and the ends of its range.
+    working: int
+    low: int
+    high: int
+    # What the allocators still hold once the read has returned. Later steps can reuse it.
+    retained: int = 0
+    # In the user's terms: "47,127,338 rows x 92 columns, held as Arrow and as pandas at once".
+    cause: str = ""
+
+
+class Load(ABC):
+    """One call of a reader, described without making it.
+
+    A constructor reads metadata only. For a missing or corrupt file it raises what the library
+    would, or any other exception; for a read that can't be sized it raises ``Unsized``.
+    """
+
+    # The rows that the real call returns (all chunks together), after `nrows` and filters.
+    rows: int
+    # How far off `rows` may be, as a share of it; 0 where it is exact.
+    rows_error: float = 0.0
+    # Roughly the bytes of a row in memory. Only the size of the sample depends on it.
+    row_bytes: int
+    # Set where the call returns an iterator of chunks with this many rows.
+    chunk_rows: int | None = None
+    # How the figures were obtained: "Parquet metadata and a sample of rows".
+    basis: str
+    # Things to tell the user, such as an option that a CSV plainly needs.
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def sample(self, count: int) -> Any:
+        """What the call would return if the file had only ``count`` of its rows.
+
+        The rows are runs of neighbours from all over the file, in file order, and are the same
+        each time. The result has the type, columns and dtypes of the real one, has exactly
+        ``count`` rows where the format allows, and pins nothing larger than itself. Its Arrow
+        buffers come from pyarrow's current default pool, where the tracer sees them. With
+        ``count >= rows`` it is the real result. For a chunked read it is one frame.
+        Time and memory depend on ``count``, not on the size of the file.
+        """
+
+    @abstractmethod
+    def cost(self, sample: Any, result_bytes: int) -> Cost:
+        """The cost of the real call, whose result (or one chunk) takes ``result_bytes``."""
+
+    def result_bytes(self, sample: Any) -> int | None:
+        """The size of the real result, where it is known better than by scaling the sample."""
+        return None
