@@ -1,0 +1,72 @@
+"""What a card holds, apart from how it is laid out. In its prose, `backticks` mark code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Tone = Literal["calm", "good", "warning", "danger"]
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """One bar and its trace. Every figure is a level of used bytes, not a growth."""
+
+    limit: int
+    before: int
+    forecast: tuple[int, int, int] | None = None  # low, likely, high
+    at_least: bool = False
+    now: int | None = None
+    peak: int | None = None
+    running: bool = False
+    timeline: tuple[tuple[float, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the cell. The shares are of the highest peak in the cell."""
+
+    line: int | None
+    code: str
+    figures: str
+    cause: str = ""
+    basis: str = ""
+    peak_share: float | None = None
+    kept_share: float = 0.0
+    responsible: bool = False
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One fix. Each line of ``diff`` is a sign (``-``, ``+``, a space, or ``…`` for a gap) and text."""
+
+    number: int | None
+    title: str
+    peak: str
+    fits: bool
+    exact: bool
+    result: str
+    diff: tuple[tuple[str, str], ...]
+    # What the Insert button puts in a new cell; no button if empty.
+    cell: str = ""
+
+
+@dataclass(frozen=True)
+class Card:
+    """A ``quiet`` card is a line of text and its notes, with no frame."""
+
+    title: str
+    summary: str
+    tone: Tone = "calm"
+    quiet: bool = False
+    gauge: Gauge | None = None
+    rows: tuple[Row, ...] = ()
+    # Every line, where ``rows`` leaves out some that take memory.
+    all_rows: tuple[Row, ...] = ()
+    notes: tuple[str, ...] = ()
+    offers: tuple[Offer, ...] = ()
+    advice: tuple[str, ...] = ()
+
+    @property
+    def headline(self) -> str:
+        return ": ".join(part for part in (self.title, self.summary) if part)

@@ -1,0 +1,85 @@
+"""Which lines of a cell a card shows, and what it says about each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from memguard.records import Step, Stop
+from memguard.sizes import MB, format_size
+from memguard.views.model import Row
+
+MOST_ROWS = 6
+MOST_UNKNOWN_ROWS = 3
+# A line that moves memory by less than this share of the cell's peak isn't worth a row.
+NOTABLE_SHARE = 0.02
+
+
+def row_of(step: Step, highest: int, *, responsible: bool = False) -> Row:
+    code = first_line(step.code)
+    if step.peak is None:
+        return Row(step.line, code, "unknown", step.cause, step.basis)
+    figures = f"peak {format_size(step.peak)}"
+    kept = step.kept or 0
+    if step.kept is not None:
+        figures += f", keeps {format_size(kept)}" if kept >= 0 else f", frees {format_size(-kept)}"
+    peak_share, kept_share = (max(size, 0) / max(highest, 1) for size in (step.peak, kept))
+    return Row(
+        step.line, code, figures, step.cause, step.basis, peak_share, kept_share, responsible
+    )
+
+
+def first_line(code: str) -> str:
+    lines = code.strip().splitlines() or [""]
+    return lines[0] + " …" * (len(lines) > 1)
+
+
+def responsible_step(steps: Sequence[Step]) -> Step | None:
+    """The step at which the cell peaks. One that only adds a trifle to that peak is not to blame."""
+    highest = max((step.peak or 0 for step in steps), default=0)
+    enough = max(highest * (1 - NOTABLE_SHARE), 1)
+    return next((step for step in steps if (step.peak or 0) >= enough), None)
+
+
+def choose(steps: Sequence[Step]) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
+    """The rows that matter most, in the cell's order, and all rows if more than those matter."""
+    highest = max((step.peak or 0 for step in steps), default=0)
+    top = responsible_step(steps)
+    rows = [row_of(step, highest, responsible=step is top) for step in steps]
+    moves = _moves(steps)
+    floor = max(highest * NOTABLE_SHARE, MB)
+    unknown = [i for i, step in enumerate(steps) if step.peak is None]
+    notable = [i for i, move in moves.items() if move >= floor or steps[i].cause or steps[i] is top]
+    notable.sort(key=lambda i: (steps[i] is not top, -moves[i]))
+    shown = sorted((unknown[:MOST_UNKNOWN_ROWS] + notable)[:MOST_ROWS])
+    left_out = len(shown) < len(unknown) + len(notable)
+    return _each_basis_once([rows[i] for i in shown]), _each_basis_once(rows) if left_out else ()
+
+
+def stop_row(stop: Stop, steps: Sequence[Step]) -> Row:
+    """The line on which a run was stopped, with what the forecast knew of it."""
+    figures = f"asked for {format_size(stop.requested)}" if stop.requested else "stopped here"
+    step = next((step for step in steps if step.line == stop.line), None)
+    cause = step.cause if step else ""
+    basis = f"not forecast: {step.basis}" if step and step.peak is None else ""
+    return Row(stop.line, first_line(stop.code), figures, cause, basis, responsible=True)
+
+
+def _moves(steps: Sequence[Step]) -> dict[int, int]:
+    """How far each known step takes memory, up or down, from where the one before left it."""
+    moves, level = {}, 0
+    for index, step in enumerate(steps):
+        if step.peak is not None:
+            kept = level if step.kept is None else step.kept
+            moves[index] = max(step.peak - level, abs(kept - level))
+            level = kept
+    return moves
+
+
+def _each_basis_once(rows: Sequence[Row]) -> tuple[Row, ...]:
+    """Leave out a basis that only repeats the row above. An unknown row always says why."""
+    above = ["", *(row.basis for row in rows)]
+    return tuple(
+        replace(row, basis="") if row.basis == basis and row.peak_share is not None else row
+        for row, basis in zip(rows, above, strict=False)
+    )
