@@ -1,0 +1,49 @@
+"""Limits that the environment declares and may not enforce: JupyterHub's and SLURM's."""
+
+from __future__ import annotations
+
+import os
+
+from memguard.errors import OptionError
+from memguard.host import proc
+from memguard.host.ceilings import Ceiling
+from memguard.sizes import parse_size
+
+
+def declared_ceilings(used: int) -> list[Ceiling]:
+    found = []
+    for total, source, marker in (
+        (_bytes("MEM_LIMIT", unit=""), "MEM_LIMIT", "MEM_LIMIT"),
+        (_slurm_limit(), "SLURM", "SLURM_JOB_ID"),
+    ):
+        if total:
+            found.append(Ceiling(total, max(0, total - used - _held_by_others(marker)), source))
+    return found
+
+
+def _slurm_limit() -> int:
+    cpus = os.environ.get("SLURM_CPUS_ON_NODE") or os.environ.get("SLURM_CPUS_PER_TASK") or "1"
+    per_cpu = _bytes("SLURM_MEM_PER_CPU", unit="m") * (int(cpus) if cpus.isdecimal() else 1)
+    return _bytes("SLURM_MEM_PER_NODE", unit="m") or per_cpu
+
+
+def _bytes(variable: str, unit: str) -> int:
+    """0 for a variable that is unset, 0 or garbled: it isn't the user's to correct."""
+    text = os.environ.get(variable, "").strip()
+    try:
+        size = parse_size(text + unit if text.isdecimal() else text)
+    except OptionError:
+        return 0
+    return int(size.amount) if size.kind == "bytes" else 0
+
+
+def _held_by_others(marker: str) -> int:
+    """The limit covers the outermost ancestor that was started with it, and all below that."""
+    own = top = os.getpid()
+    value = os.environ.get(marker)
+    while value and (facts := proc.stat(top)) and proc.variable(facts.parent, marker) == value:
+        top = facts.parent
+    if top == own:
+        return 0
+    others = {top, *proc.descendants(top)} - {own, *proc.descendants(own)}
+    return proc.used_by(list(others))

@@ -1,0 +1,166 @@
+"""What Linux's /proc says about one process. The watcher imports this: standard library only."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Status(NamedTuple):
+    """A process's memory in bytes. ``data`` is the address space that RLIMIT_DATA counts."""
+
+    anon: int
+    shmem: int
+    file: int
+    data: int
+    high_water: int
+    threads: int
+
+    @property
+    def used(self) -> int:
+        return self.anon + self.shmem
+
+
+class Stat(NamedTuple):
+    parent: int
+    # A fork that has not started another program may share pages with its parent.
+    forked: bool
+    faults: int
+    start_time: int
+
+
+def read(path: str) -> bytes:
+    """The whole of a small file, or nothing if it can't be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def field(text: bytes, name: bytes) -> int | None:
+    """The number after ``name`` at the start of a line."""
+    start = (b"\n" + text).find(b"\n" + name)
+    if start < 0:
+        return None
+    start += len(name)
+    return int(text[start : start + 40].split(None, 1)[0])
+
+
+def _kilobytes(text: bytes, name: bytes) -> int:
+    return (field(text, name) or 0) * 1024
+
+
+def status(pid: int) -> Status | None:
+    """None if the process is gone or a zombie, or if this system doesn't split its memory."""
+    text = read(f"/proc/{pid}/status")
+    if b"RssAnon:" not in text:
+        return None
+    names = (b"RssAnon:", b"RssShmem:", b"RssFile:", b"VmData:", b"VmHWM:")
+    anon, shmem, file, data, high_water = (_kilobytes(text, name) for name in names)
+    return Status(anon, shmem, file, data, high_water, field(text, b"Threads:") or 1)
+
+
+def stat(pid: int) -> Stat | None:
+    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) < 20:
+        return None
+    forked = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    return Stat(int(fields[1]), forked, int(fields[7]), int(fields[19]))
+
+
+def shares(pid: int) -> tuple[int, int] | None:
+    """A process's proportional and private memory. This walks its pages: about 17 ms a GB."""
+    text = read(f"/proc/{pid}/smaps_rollup")
+    if b"Pss:" not in text:
+        return None
+    if b"Pss_Anon:" in text:
+        share = _kilobytes(text, b"Pss_Anon:") + _kilobytes(text, b"Pss_Shmem:")
+    else:  # Before Linux 5.3.
+        share = min(_kilobytes(text, b"Pss:"), _kilobytes(text, b"Anonymous:"))
+    return share, min(share, _kilobytes(text, b"Private_Dirty:"))
+
+
+def command(pid: int) -> bytes:
+    return read(f"/proc/{pid}/cmdline")
+
+
+def variable(pid: int, name: str) -> str | None:
+    """An environment variable, as it was when the process started."""
+    prefix = os.fsencode(name) + b"="
+    for entry in read(f"/proc/{pid}/environ").split(b"\0"):
+        if entry.startswith(prefix):
+            return os.fsdecode(entry[len(prefix) :])
+    return None
+
+
+def newest_pid() -> bytes:
+    """Changes whenever a process or thread starts anywhere; empty if that can't be told."""
+    pid = read("/proc/loadavg").rpartition(b" ")[2].strip()
+    return b"" if pid == b"0" else pid
+
+
+def descendants(*roots: int) -> dict[int, int]:
+    """Each descendant of the roots with its parent. Parents come first."""
+    lists_children = os.path.exists("/proc/thread-self/children")
+    by_parent = {} if lists_children else _every_process_by_parent()
+    found: dict[int, int] = {}
+    queue = list(roots)
+    for parent in queue:
+        for child in _children(parent) if lists_children else by_parent.get(parent, ()):
+            if child not in found:
+                found[child] = parent
+                queue.append(child)
+    return found
+
+
+def _children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(c) for thread in threads for c in read(f"/proc/{pid}/task/{thread}/children").split()]
+
+
+def _every_process_by_parent() -> dict[int, list[int]]:
+    by_parent: dict[int, list[int]] = {}
+    for name in os.listdir("/proc"):
+        if name.isdigit() and (facts := stat(int(name))):
+            by_parent.setdefault(facts.parent, []).append(int(name))
+    return by_parent
+
+
+def reset_high_water() -> bool:
+    """Start this process's ``high_water`` afresh, where the system allows it."""
+    try:
+        with open("/proc/self/clear_refs", "wb", buffering=0) as file:
+            file.write(b"5")
+    except OSError:
+        return False
+    return True
+
+
+def used_by(pids: list[int]) -> int:
+    """What these processes hold together, with shared pages counted once."""
+    found = {pid: memory for pid in pids if (memory := status(pid))}
+    sharing = sharers(found)
+    total = 0
+    for pid, memory in found.items():
+        exact = shares(pid) if pid in sharing else None
+        total += exact[0] if exact else memory.used
+    return total
+
+
+def sharers(processes: dict[int, Status]) -> set[int]:
+    """Those that may share pages with each other, and so need the slow measure."""
+    if len(processes) < 2:
+        return set()
+    with_shmem = {pid for pid, memory in processes.items() if memory.shmem > 2**20}
+    sharing = with_shmem if len(with_shmem) > 1 else set()
+    for pid in processes:
+        facts = stat(pid)
+        if facts and facts.forked and facts.parent in processes:
+            sharing |= {pid, facts.parent}
+    return sharing

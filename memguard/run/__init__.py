@@ -1,0 +1,7 @@
+"""One guarded run, start to finish. The magic, the always-on mode and ``guard()`` all use it."""
+
+from memguard.run.blocks import guard
+from memguard.run.lifecycle import Options, Run, last_report
+from memguard.watch import Live
+
+__all__ = ["Live", "Options", "Run", "guard", "last_report"]

@@ -1,0 +1,156 @@
+"""``guard()``: the door for scripts, tests and parts of a cell."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType, TracebackType
+from typing import Any, TypeVar, cast
+
+from memguard import settings
+from memguard.errors import OptionError
+from memguard.run import source
+from memguard.run.lifecycle import Options, Run
+from memguard.sizes import parse_size
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Frames that enter a context manager on behalf of their caller.
+_GO_BETWEENS = ("contextlib", __name__)
+
+
+def guard(
+    limit: str | int | None = None,
+    *,
+    force: bool = False,
+    watch_only: bool = False,
+    rehearse: float | None = None,
+) -> Guard:
+    """Guard a ``with`` block, or each call of a decorated function, against running out of memory.
+
+    Where its source can be found the block is forecast first, and refused if it can't fit, unless
+    ``force`` is set. A block that nears ``limit`` is stopped. Both raise ``MemoryLimitError``.
+    With ``watch_only`` it is only measured. ``rehearse`` is the time allowed for the forecast.
+
+        with memguard.guard("8GB") as run:
+            frame = pd.read_parquet("train.parquet")
+        print(run.report)
+    """
+    if callable(limit):
+        raise OptionError("guard takes its options first: write @guard(), with the parentheses.")
+    if limit is not None:
+        parse_size(limit)
+    if rehearse is not None:
+        settings.parse_seconds(rehearse, "rehearse")
+    return Guard(Options(limit, force=force, watch_only=watch_only, rehearse=rehearse))
+
+
+class Guard:
+    """A context manager and decorator. It may be reused, nested, and shared between threads."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._entered: list[tuple[FrameType, Run]] = []
+
+    def __enter__(self) -> Run:
+        frame = _caller()
+        run = Run(self._options)
+        block = source.with_block(frame) if frame is sys._getframe(1) else None
+        return self._enter(run, frame, block)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        frame = _caller()
+        entry = next((e for e in reversed(self._entered) if e[0] is frame), self._entered[-1])
+        self._entered.remove(entry)
+        _finish(entry[1], error)
+
+    async def __aenter__(self) -> Run:
+        frame = _caller()
+        return self._enter(Run(self._options), frame, source.with_block(frame))
+
+    async def __aexit__(self, *exception: Any) -> None:
+        self.__exit__(*exception)
+
+    def _enter(self, run: Run, frame: FrameType, block: source.Block | None) -> Run:
+        # A block that yields, as in a pytest fixture, guards whatever runs until it is resumed.
+        yields = frame.f_code.co_flags & inspect.CO_GENERATOR
+        if block:
+            at_top_level = frame.f_locals is frame.f_globals
+            names = frame.f_globals if at_top_level else {**frame.f_globals, **frame.f_locals}
+            run.prepare(block.code, names, block.first_line)
+            del names
+        self._entered.append((frame, run))
+        owns = None if yields or not block else (lambda other: other is frame)
+        run.start(owns, functools.partial(_variables, frame))
+        return run
+
+    def __call__(self, function: Function) -> Function:
+        if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+            raise OptionError(
+                "@guard() can't decorate a generator, whose body runs after the call has returned."
+                " Put `with guard():` around the loop that consumes it."
+            )
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._calling(function, args, kwargs, sys._getframe()):
+                return function(*args, **kwargs)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with self._calling(function, args, kwargs, sys._getframe()):
+                return await function(*args, **kwargs)
+
+        wrapper = call_async if inspect.iscoroutinefunction(function) else call
+        return cast(Function, functools.wraps(function)(wrapper))
+
+    @contextmanager
+    def _calling(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
+    ) -> Iterator[None]:
+        run = Run(self._options)
+        # Under another decorator the body may get other arguments, or not run at all.
+        plain = inspect.isfunction(function) and not hasattr(function, "__wrapped__")
+        if plain and (block := source.function_body(function.__code__, function.__globals__)):
+            with suppress(TypeError):  # The call itself will report the wrong arguments.
+                run.prepare(block.code, _call_namespace(function, args, kwargs), block.first_line)
+        run.start(lambda frame: frame.f_back is caller or frame is caller, dict)
+        try:
+            yield
+        except BaseException as error:
+            _finish(run, error)
+            raise
+        _finish(run, None)
+
+
+def _finish(run: Run, error: BaseException | None) -> None:
+    replacement = run.finish(error)
+    if replacement is not None:
+        raise replacement from None
+
+
+def _caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_globals.get("__name__") in _GO_BETWEENS and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def _variables(frame: FrameType) -> dict[str, Any]:
+    return dict(frame.f_locals)
+
+
+def _call_namespace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    namespace = dict(function.__globals__)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # Not assigned yet.
+            namespace[name] = cell.cell_contents
+    return namespace | bound.arguments

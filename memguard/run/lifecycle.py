@@ -1,0 +1,170 @@
+"""Forecast, verdict, guard and report for one cell or block."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from memguard import host, settings, watch
+from memguard.errors import MemoryLimitError
+from memguard.records import Budget, Fix, Forecast, Outcome, Report, Stop
+
+_last_report: Report | None = None
+
+
+def last_report() -> Report | None:
+    """The report of the latest guarded cell or block, or None before the first."""
+    return _last_report
+
+
+@dataclass(frozen=True)
+class Options:
+    limit: str | int | None = None
+    dry_run: bool = False
+    force: bool = False
+    fix: bool = False
+    watch_only: bool = False
+    rehearse: float | None = None
+
+
+class Run:
+    """Call ``prepare`` if there is source text, then ``start``, run the code, and ``finish``."""
+
+    def __init__(self, options: Options) -> None:
+        """Read the budget. Raises ``OptionError`` for a bad size or time."""
+        self.options = options
+        self.budget: Budget = watch.within_enclosing_guards(host.budget(options.limit))
+        self.forecast: Forecast | None = None
+        self.applied: Fix | None = None
+        self.report: Report | None = None
+        self._rehearse = (
+            settings.rehearse()
+            if options.rehearse is None
+            else settings.parse_seconds(options.rehearse, "rehearse")
+        )
+        self._notes: list[str] = []
+        self._cell = watch.Cell()
+        self._session: watch.Session | None = None
+
+    def __repr__(self) -> str:
+        return "<memguard run in progress>" if self.report is None else repr(self.report)
+
+    def prepare(self, code: str, namespace: dict[str, Any], first_line: int = 1) -> bool:
+        """Forecast the cell and say whether to run it. Raises ``MemoryLimitError`` to refuse it.
+
+        False means a dry run, whose ``report`` is set. If ``applied`` is set, its code runs instead.
+        """
+        self._cell = watch.Cell(code, first_line, lambda: namespace)
+        self.forecast = forecast = self._forecast(code, namespace, first_line)
+        if self.options.dry_run:
+            self._conclude("forecast-only")
+            return False
+        if forecast is None:
+            return True
+        if self.options.fix and forecast.verdict in ("tight", "exceeds"):
+            self.applied = next((fix for fix in forecast.fixes if fix.exact and fix._fits), None)
+        if self.applied:
+            self._cell = dataclasses.replace(self._cell, code=self.applied.code)
+        elif forecast.verdict == "exceeds" and not (self.options.force or self.options.watch_only):
+            raise _error(self._conclude("refused"))
+        return True
+
+    def start(
+        self,
+        is_cell_frame: Callable[[FrameType], bool] | None = None,
+        variables: Callable[[], Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Arm the guard, from the thread that will run the code.
+
+        A stop is raised only under a frame that ``is_cell_frame`` picks, and names its line.
+        ``variables`` gives the names to search for partial results, if not ``prepare``'s namespace.
+        """
+        cell = dataclasses.replace(
+            self._cell,
+            variables=variables or self._cell.variables,
+            owns_frame=is_cell_frame or self._cell.owns_frame,
+            untouched=self.forecast._untouched if self.forecast else 0,
+        )
+        try:
+            self._session = watch.begin(self.budget, cell, watch_only=self.options.watch_only)
+        except Exception as error:
+            self._notes.append(_apology("The guard could not start, so this ran without it", error))
+
+    def live(self) -> watch.Live:
+        """The run so far. Any thread may ask."""
+        if self._session is None:
+            return watch.Live(0.0, self.budget.used, 0, ())
+        return self._session.live()
+
+    def finish(self, error: BaseException | None) -> BaseException | None:
+        """Disarm the guard and set ``report``. Only the first call does anything.
+
+        Returns the ``MemoryLimitError`` to raise in place of ``error``, or although there is none.
+        """
+        if self.report is not None:
+            return None
+        stop = None
+        if self._session is not None:
+            try:
+                stop = self._session.end(error)
+            except Exception as failure:
+                self._notes.append(_apology("The guard failed as it finished", failure))
+            self._notes += self._session.notes
+        if stop is not None:
+            return _error(self._conclude("stopped", stop))
+        if isinstance(error, MemoryLimitError) and error.report is not None:
+            # A guard inside this one has already dealt with it.
+            self._conclude("stopped" if error.report._stop else "failed", error.report._stop)
+        else:
+            self._conclude("finished" if error is None else "failed")
+        return None
+
+    def _forecast(self, code: str, namespace: dict[str, Any], first_line: int) -> Forecast | None:
+        try:
+            from memguard import forecasting
+
+            with watch.unguarded():
+                return forecasting.forecast_cell(
+                    code,
+                    namespace,
+                    self.budget,
+                    rehearse=self._rehearse,
+                    first_line=first_line,
+                    always_fixes=self.options.dry_run,
+                )
+        except Exception as error:
+            self._notes.append(_apology("There is no forecast, because memguard failed", error))
+            return None
+
+    def _conclude(self, outcome: Outcome, stop: Stop | None = None) -> Report:
+        global _last_report
+        live = self.live()
+        self.report = _last_report = Report(
+            outcome=outcome,
+            forecast=self.forecast,
+            peak=live.peak,
+            kept=live.used - self._session.baseline if self._session else 0,
+            seconds=live.seconds,
+            timeline=live.timeline,
+            budget=self.budget,
+            notes=tuple(self._notes),
+            _applied=self.applied,
+            _stop=stop,
+        )
+        # Whoever keeps the run must not keep the cell's variables with it.
+        self._cell = watch.Cell()
+        return self.report
+
+
+def _error(report: Report) -> MemoryLimitError:
+    from memguard import views
+
+    return MemoryLimitError(views.error_message(report), report)
+
+
+def _apology(what: str, error: Exception) -> str:
+    reason = " ".join(str(error).split())[:200]
+    return f"{what} ({type(error).__name__}: {reason})."

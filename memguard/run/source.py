@@ -1,0 +1,104 @@
+"""The text of a ``with`` block or a function, for forecasting it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import io
+import linecache
+import sys
+import tokenize
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+
+class Block(NamedTuple):
+    code: str
+    first_line: int
+
+
+def with_block(frame: FrameType) -> Block | None:
+    """The body of the ``with`` statement that ``frame`` is entering."""
+    return _find(_text(frame.f_code, frame.f_globals), frame.f_lineno, None)
+
+
+def function_body(code: CodeType, namespace: dict[str, Any]) -> Block | None:
+    return _find(_text(code, namespace), code.co_firstlineno, code.co_name)
+
+
+def _text(code: CodeType, namespace: dict[str, Any]) -> str:
+    return "".join(linecache.getlines(code.co_filename, namespace))
+
+
+@functools.lru_cache(maxsize=32)
+def _find(text: str, line: int, function: str | None) -> Block | None:
+    try:
+        text, tree = _parse(text)
+    except (SyntaxError, ValueError):
+        return None
+    for node in ast.walk(tree):
+        if function is None and isinstance(node, ast.With | ast.AsyncWith):
+            if any(_spans(item.context_expr, line) for item in node.items) or node.lineno == line:
+                return _body_after_guard(node, text)
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function:
+            if _first_line(node) == line:
+                return _dedent(node.body, text)
+    return None
+
+
+def _parse(text: str) -> tuple[str, ast.Module]:
+    try:
+        return text, ast.parse(text)
+    except SyntaxError:
+        # Some versions of IPython keep a cell's text as typed, with its `%` and `!` lines.
+        transforms = sys.modules.get("IPython.core.inputtransformer2")
+        if transforms is None:
+            raise
+        if text.startswith("%%"):
+            text = "pass\n" + text.partition("\n")[2]
+        text = transforms.TransformerManager().transform_cell(text)
+        return text, ast.parse(text)
+
+
+def _spans(node: ast.expr, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def _first_line(node: ast.stmt) -> int:
+    decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+    return min([node.lineno, *(decorator.lineno for decorator in decorators)])
+
+
+def _body_after_guard(node: ast.With | ast.AsyncWith, text: str) -> Block | None:
+    """In ``with guard(), open(p) as f:`` the later items run inside the guard, as a nested block."""
+    guards = [n for n, item in enumerate(node.items) if "guard" in ast.unparse(item.context_expr)]
+    later = node.items[(guards[0] if guards else 0) + 1 :]
+    if not later:
+        return _dedent(node.body, text)
+    block = _dedent(node.body, text, indent="    ")
+    keyword = "async with" if isinstance(node, ast.AsyncWith) else "with"
+    header = f"{keyword} {', '.join(map(ast.unparse, later))}:\n"
+    return Block(header + block.code, block.first_line - 1)
+
+
+def _dedent(body: list[ast.stmt], text: str, indent: str = "") -> Block:
+    """Move the statements to the margin, leaving the insides of multi-line strings alone."""
+    first, column = _first_line(body[0]), body[0].col_offset
+    lines = io.StringIO(text).readlines()[first - 1 : body[-1].end_lineno]
+    # Columns count bytes. This also drops the header of `with guard(): x = 1`.
+    margin = lines[0].encode()[:column].decode()
+    lines[0] = lines[0][len(margin) :]
+    verbatim = _lines_in_strings(margin * margin.isspace() + "".join(lines))
+    for number in range(1, len(lines)):
+        if number + 1 not in verbatim and lines[number].startswith(margin):
+            lines[number] = indent + lines[number][len(margin) :]
+    return Block(indent + "".join(lines), first)
+
+
+def _lines_in_strings(code: str) -> set[int]:
+    tokens = tokenize.generate_tokens(io.StringIO(code).readline)
+    inside: set[int] = set()
+    for token in tokens:
+        if token.type not in (tokenize.NEWLINE, tokenize.NL):
+            inside.update(range(token.start[0] + 1, token.end[0] + 1))
+    return inside
