@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +45,15 @@ class Load(ABC):
     basis: str
     # Things to tell the user, such as an option that a CSV plainly needs.
     notes: tuple[str, ...] = ()
+    # False where the value can't be had without running the file's own code, as with a pickle.
+    # Then `sample` raises Unsized, and `result_bytes` and `cost` take None for the sample.
+    has_sample: bool = True
+
+    def prepare(self, count: int) -> None:  # noqa: B027 (not every format keeps anything)
+        """Read and keep what samples of up to ``count`` rows need.
+
+        ``sample`` does this itself. Call it first to keep the cache out of a measurement.
+        """
 
     @abstractmethod
     def sample(self, count: int) -> Any:
@@ -63,4 +73,11 @@ class Load(ABC):
 
     def result_bytes(self, sample: Any) -> int | None:
         """The size of the real result, where it is known better than by scaling the sample."""
+        return None
+
+    def column(self, name: Any) -> Iterator[Any] | None:
+        """One whole column of the result, as ``pyarrow.Array`` batches of bounded size.
+
+        They come in file order, after filters. None where the format or the call can't give it.
+        """
         return None

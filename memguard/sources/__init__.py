@@ -1,0 +1,74 @@
+"""A call that reads a file, as facts plus a sample. One module a format."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Mapping, Sequence
+from types import MethodType
+from typing import Any
+
+from memguard.sources.load import Cost, Load, Unsized
+
+__all__ = ["Cost", "Load", "Unsized", "describe", "is_reader"]
+
+# The package or module that defines a reader, its qualified name, and what describes a call of it.
+_READERS = [
+    ("pandas", "read_csv", "csv_pandas.read_csv"),
+    ("pandas", "read_table", "csv_pandas.read_table"),
+    ("pandas", "read_parquet", "parquet.pandas_read_parquet"),
+    ("pyarrow.parquet", "read_table", "parquet.read_table"),
+    ("pyarrow.parquet", "read_pandas", "parquet.read_table"),
+    ("pyarrow.parquet", "ParquetDataset.read", "parquet.parquet_dataset_read"),
+    ("pyarrow.parquet", "ParquetDataset.read_pandas", "parquet.parquet_dataset_read"),
+    ("pyarrow.parquet", "ParquetFile.read", "parquet.file_read"),
+    ("pyarrow.parquet", "ParquetFile.read_row_group", "parquet.file_read"),
+    ("pyarrow.parquet", "ParquetFile.read_row_groups", "parquet.file_read"),
+    ("pyarrow.parquet", "ParquetFile.iter_batches", "parquet.file_read"),
+    ("pyarrow._dataset", "Dataset.to_table", "parquet.dataset_read"),
+    ("pyarrow._dataset", "Dataset.to_batches", "parquet.dataset_read"),
+]
+
+_FUNCTION_TYPES = {"function", "builtin_function_or_method", "cython_function_or_method"}
+_BY_NAME: dict[str, list[tuple[str, str]]] = {}
+for _package, _name, _describer in _READERS:
+    _BY_NAME.setdefault(_name, []).append((f"{_package}.", _describer))
+
+
+def _find_describer(function: Any) -> str | None:
+    try:
+        function = function.__func__ if type(function) is MethodType else function
+        # Ask only real functions for their name: a proxy's __getattr__ could do anything.
+        if type(function).__name__ not in _FUNCTION_TYPES:
+            return None
+        candidates = _BY_NAME.get(function.__qualname__)
+        if candidates is None:
+            return None
+        # A method written in C has no module of its own.
+        module = function.__module__ or type(function.__self__).__module__
+    except AttributeError:
+        return None
+    return next((found for prefix, found in candidates if f"{module}.".startswith(prefix)), None)
+
+
+def is_reader(function: object) -> bool:
+    """Whether ``describe`` knows this function or method. Imports nothing."""
+    return _find_describer(function) is not None
+
+
+def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Load:
+    """What ``function(*args, **kwargs)`` would read, without making the call.
+
+    Raises ``Unsized`` for a source that can't be sized, such as a URL.
+    """
+    describer = _find_describer(function)
+    if describer is None:
+        raise Unsized("not a known reader")
+    if type(function) is MethodType:
+        function, args = function.__func__, (function.__self__, *args)
+    module, name = describer.split(".")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        make = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        load: Load = make(function, tuple(args), dict(kwargs))
+    return load

@@ -1,0 +1,38 @@
+"""The resident size of plain Python objects."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+# Python's own allocator serves requests up to this size; malloc adds a header to larger ones.
+_SMALL_OBJECT = 512
+
+
+def allocated(size: int) -> int:
+    """What a request for ``size`` bytes takes from the heap."""
+    return -(-(size + 8 * (size > _SMALL_OBJECT)) // 16) * 16
+
+
+def deep_bytes(value: Any, seen: set[int]) -> int:
+    """``value`` and what it holds, leaving out the objects in ``seen`` and adding to them."""
+    total, pending = 0, [value]
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if id(item) in seen or item is None or kind is bool or (kind is int and -5 <= item <= 256):
+            continue
+        seen.add(id(item))
+        size = sys.getsizeof(item)
+        if kind is dict:
+            pending += [*item, *item.values()]
+        elif kind in (list, tuple):
+            pending += item
+        elif kind is np.ndarray:
+            # Arrow's lists become views of one long array, which the views account for.
+            size += 16 + (0 if item.flags.owndata else item.nbytes)
+            pending += item.tolist() if item.dtype == object else []
+        total += allocated(size)
+    return total

@@ -1,0 +1,196 @@
+"""Parquet, read through pandas or pyarrow."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from memguard.sources import parquet_cost, parquet_layout
+from memguard.sources.calls import bind, local_path, require_local
+from memguard.sources.load import Cost, Load, Unsized
+from memguard.sources.parquet_rows import Rows
+from memguard.sources.tables import TableLoad, pandas_converter
+
+_DATASET_OPTIONS = (
+    "schema",
+    "filters",
+    "read_dictionary",
+    "partitioning",
+    "ignore_prefixes",
+    "coerce_int96_timestamp_unit",
+    "binary_type",
+    "list_type",
+)
+# How far off a row count is when some files of a folder stand for the others.
+_FOOTER_SAMPLE_ERROR = 0.05
+
+
+class ParquetLoad(TableLoad):
+    basis = "Parquet metadata and a sample of rows"
+
+    def __init__(
+        self,
+        layout: parquet_layout.Layout,
+        columns: Sequence[str] | None,
+        condition: Any,
+        reading: parquet_cost.Reading,
+        convert: Callable[[Any], Any] | None = None,
+    ) -> None:
+        names = layout.schema.names if columns is None else list(columns)
+        if not all(isinstance(name, str) and name in layout.schema.names for name in names):
+            raise Unsized("it asks for columns that are not at the top level of the file")
+        self.schema = pa.schema(map(layout.schema.field, names), layout.schema.metadata)
+        self.source = Rows(layout, names, condition)
+        self.reading, self.convert = reading, convert
+        matches = self.source.matches
+        self.rows = round(layout.rows * layout.scale * matches.share)
+        self.rows_error = matches.error + _FOOTER_SAMPLE_ERROR * (layout.scale > 1)
+        self.row_bytes = max(1, round(self.source.decoded_bytes(names)))
+        # One null anywhere turns a column of integers into floats, and one of flags into objects.
+        plain = [
+            field.name
+            for field in self.schema
+            if pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)
+        ]
+        self._with_nulls = layout.with_nulls(plain) - set(self.source.tested)
+
+    def read_rows(self, count: int) -> Any:
+        if not count or not self.schema.names:
+            return self.schema.empty_table()
+        columns = self.source.read(count)
+        return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
+
+    def adjust(self, table: Any) -> Any:
+        if len(table) >= self.rows or not len(table):
+            return table
+        last = pa.array(np.arange(len(table)) == len(table) - 1)
+        for at, field in enumerate(table.schema):
+            if field.name in self._with_nulls and not table.column(at).null_count:
+                table = table.set_column(at, field, pc.if_else(last, None, table.column(at)))
+        return table
+
+    def cost(self, sample: Any, result_bytes: int) -> Cost:
+        return parquet_cost.cost(self, result_bytes)
+
+    def column(self, name: Any) -> Iterator[Any] | None:
+        if name not in self.schema.names or self.source.layout.scale > 1:
+            return None
+        return self.source.column(name)
+
+
+def _local_source(source: Any) -> Any:
+    if isinstance(source, list):
+        return [local_path(item) for item in source]
+    if isinstance(source, io.BytesIO):
+        return pa.py_buffer(source.getvalue())
+    return source if isinstance(source, pa.Buffer) else local_path(source)
+
+
+def _with_index(columns: Any, schema: Any) -> Any:
+    """pandas' reads add the stored index to the chosen columns."""
+    if columns is None:
+        return None
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [*columns, *(name for name in stored if isinstance(name, str) and name not in columns)]
+
+
+def _scan(
+    dataset: Any, condition: Any, options: dict[str, Any], convert: Any = None
+) -> ParquetLoad:
+    if not isinstance(dataset, ds.FileSystemDataset):
+        raise Unsized(f"a {type(dataset).__name__} has no files to size")
+    if not isinstance(dataset.format, ds.ParquetFileFormat):
+        raise Unsized("only datasets of Parquet files can be sized")
+    require_local(dataset.filesystem if dataset.files != ["<Buffer>"] else None)
+    columns = options.get("columns")
+    if isinstance(columns, dict):
+        raise Unsized("its columns are computed while reading")
+    if options.get("use_pandas_metadata"):
+        columns = _with_index(columns, dataset.schema)
+    reading = parquet_cost.Reading(
+        scans=True,
+        threaded=bool(options.get("use_threads", True)),
+        buffers_ahead=bool(options.get("pre_buffer", True)) and not options.get("memory_map"),
+    )
+    layout = parquet_layout.of_dataset(dataset, condition)
+    return ParquetLoad(layout, columns, condition, reading, convert)
+
+
+def read_source(source: Any, options: dict[str, Any], convert: Any = None) -> ParquetLoad:
+    """A path, a list of paths or a buffer, with the options of ``pyarrow.parquet.read_table``."""
+    require_local(options.get("filesystem"))
+    if options.get("decryption_properties") is not None:
+        raise Unsized("it is encrypted")
+    given = {name: options[name] for name in _DATASET_OPTIONS if name in options}
+    dataset = pq.ParquetDataset(_local_source(source), **given)
+    return _scan(dataset._dataset, dataset._filter_expression, options, convert)
+
+
+def pandas_read_parquet(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
+    options = bind(function, args, kwargs) | {"use_pandas_metadata": True}
+    load = read_source(options["path"], options, pandas_converter(options))
+    if options.get("engine") == "fastparquet":
+        load.reading = parquet_cost.Reading(fills_frame=True)
+    return load
+
+
+def read_table(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
+    options = bind(function, args, kwargs)
+    options.setdefault("use_pandas_metadata", function.__name__ == "read_pandas")
+    return read_source(options["source"], options)
+
+
+def parquet_dataset_read(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
+    options = bind(function, args, kwargs)
+    options.setdefault("use_pandas_metadata", function.__name__ == "read_pandas")
+    return _scan(options["self"]._dataset, options["self"]._filter_expression, options)
+
+
+def dataset_read(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
+    options = dict(zip(("self", "columns", "filter", "batch_size"), args, strict=False)) | kwargs
+    dataset, condition = options["self"], options.get("filter")
+    # Dataset.filter() keeps its condition aside, and such a dataset won't list its files.
+    earlier = getattr(dataset, "_scan_options", {}).get("filter")
+    if earlier is not None:
+        raise Unsized("the dataset has a filter of its own")
+    load = _scan(dataset, condition, options)
+    if function.__name__ == "to_batches":
+        _in_batches(load, options.get("batch_size", 2**17), across_groups=False)
+    return load
+
+
+def file_read(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
+    options = bind(function, args, kwargs)
+    file, columns = options["self"], options.get("columns")
+    if options.get("use_pandas_metadata"):
+        columns = _with_index(columns, file.schema_arrow)
+    if columns is not None:
+        columns = [
+            name
+            for name in columns
+            if name.partition(".")[0] in file.schema_arrow.names or name in file.schema_arrow.names
+        ]
+    groups = [options["i"]] if "i" in options else options.get("row_groups")
+    reading = parquet_cost.Reading(threaded=bool(options.get("use_threads", True)))
+    load = ParquetLoad(parquet_layout.of_file(file, groups), columns, None, reading)
+    if function.__name__ == "iter_batches":
+        _in_batches(load, options.get("batch_size", 2**16), across_groups=True)
+    return load
+
+
+def _in_batches(load: ParquetLoad, size: int, *, across_groups: bool) -> None:
+    largest = max((group.rows for group in load.source.layout.groups), default=1)
+    load.chunk_rows = size if across_groups else min(size, largest)
+    load.convert = _as_batch
+
+
+def _as_batch(table: Any) -> Any:
+    arrays = [column.combine_chunks() for column in table.columns]
+    return pa.RecordBatch.from_arrays(arrays, schema=table.schema)

@@ -1,0 +1,120 @@
+"""What formats that are read as an Arrow table have in common."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from memguard.sources.calls import quietly
+from memguard.sources.footprint import Footprint, footprints, total_bytes
+from memguard.sources.load import Load
+from memguard.sources.runs import stretched
+
+# Enough rows to tell a column of many values from one of unique values.
+_PROFILE_ROWS = 8_192
+_PROFILE_BYTES = 2 * 2**20
+
+
+def rows_to_keep(count: int, rows: int, row_bytes: float) -> int:
+    """How many rows a load reads and keeps for a sample of ``count``."""
+    return min(rows, max(count, 1, min(_PROFILE_ROWS, int(_PROFILE_BYTES / max(row_bytes, 1)))))
+
+
+def pandas_converter(options: dict[str, Any]) -> Callable[[Any], Any]:
+    """How pandas' Parquet and Feather readers turn a table into a frame, given their options."""
+    from pandas.io import _util
+
+    backend = options.get("dtype_backend")
+    if options.get("use_nullable_dtypes") is True:
+        backend = "numpy_nullable"
+    given = {"dtype_backend": backend} if isinstance(backend, str) else {}
+    if hasattr(_util, "arrow_table_to_pandas"):
+        if options.get("to_pandas_kwargs"):
+            given["to_pandas_kwargs"] = options["to_pandas_kwargs"]
+        return partial(_util.arrow_table_to_pandas, **given)
+    mappers = {"numpy_nullable": _util._arrow_dtype_mapping().get, "pyarrow": pd.ArrowDtype}
+    return lambda table: table.to_pandas(types_mapper=mappers.get(str(backend)))
+
+
+def _with_range_index_of(table: Any, rows: int) -> Any:
+    """Shorten a stored RangeIndex, which pyarrow ignores, name and all, if its length is off."""
+    metadata = table.schema.metadata or {}
+    if b'"range"' not in metadata.get(b"pandas", b""):
+        return table
+    stored = json.loads(metadata[b"pandas"])
+    for index in stored["index_columns"]:
+        if (
+            isinstance(index, dict)
+            and len(range(index["start"], index["stop"], index["step"])) == rows
+        ):
+            index["stop"] = index["start"] + len(table) * index["step"]
+    return table.replace_schema_metadata({**metadata, b"pandas": json.dumps(stored)})
+
+
+class TableLoad(Load):
+    """A read that gives an Arrow table, which ``convert`` may turn into a frame."""
+
+    convert: Callable[[Any], Any] | None = None
+    _kept: Any = None
+    _columns: list[Footprint] | None = None
+
+    @abstractmethod
+    def read_rows(self, count: int) -> Any:
+        """A table of ``count`` rows from all over the source."""
+
+    def adjust(self, table: Any) -> Any:
+        """Give a sample whatever the types of the whole read depend on."""
+        return table
+
+    def prepare(self, count: int) -> None:
+        wanted = rows_to_keep(count, self.rows, self.row_bytes)
+        if self._kept is None or len(self._kept) < wanted:
+            with quietly():
+                self._kept, self._columns = self.read_rows(wanted), None
+
+    def sample(self, count: int) -> Any:
+        self.prepare(count)
+        places = stretched(len(self._kept), min(count, self.rows))
+        with quietly():
+            table = self.adjust(self._kept.take(places))
+            if self.convert is None:
+                return table
+            return self.convert(_with_range_index_of(table, self.rows))
+
+    @property
+    def result_rows(self) -> int:
+        return min(self.rows, self.chunk_rows or self.rows)
+
+    def arrow_bytes(self) -> dict[str, float]:
+        """Each column of the whole result, or of one chunk, as Arrow."""
+        self.prepare(1)
+        return arrow_bytes(self._kept, self.result_rows)
+
+    def frame_columns(self) -> list[Footprint]:
+        """Each column of the result as pandas holds it, or nothing where it is not a frame."""
+        self.prepare(1)
+        if self._columns is None:
+            frame = self.sample(len(self._kept)) if self.convert else None
+            is_frame = isinstance(frame, pd.DataFrame)
+            self._columns = footprints(frame, self.rows, all_categories=True) if is_frame else []
+        return self._columns
+
+    def result_bytes(self, sample: Any) -> int | None:
+        return total_bytes(self.frame_columns()) or int(sum(self.arrow_bytes().values()))
+
+
+def arrow_bytes(sample: Any, rows: int) -> dict[str, float]:
+    """Each column of a table at ``rows`` rows. A dictionary's values don't grow with them."""
+    sizes = {}
+    for name, column in zip(sample.schema.names, sample.columns, strict=True):
+        fixed = 0
+        if pa.types.is_dictionary(column.type):
+            fixed = sum(chunk.dictionary.nbytes for chunk in getattr(column, "chunks", [column]))
+        sizes[name] = fixed + (column.nbytes - fixed) * rows / max(len(sample), 1)
+    return sizes

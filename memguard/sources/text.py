@@ -1,0 +1,217 @@
+"""The bytes of a text source: a file, an archive, an open handle or a buffer."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from memguard.sources.calls import is_path, local_path, position
+from memguard.sources.load import Unsized
+
+# A compressed stream can be read only from its start. This much of it is unpacked.
+HEAD_BYTES = 4 * 2**20
+# How far the compression ratio of the start is taken to be from that of the whole.
+_RATIO_ERROR = 0.1
+
+_SUFFIXES = {
+    **dict.fromkeys([".tar", ".tar.gz", ".tar.bz2", ".tar.xz"], "tar"),
+    **{".gz": "gzip", ".bz2": "bz2", ".zip": "zip", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"},
+}
+_HANDLES = {gzip.GzipFile: "gzip", bz2.BZ2File: "bz2", lzma.LZMAFile: "xz"}
+
+# Gives a binary stream of the text, from its start.
+Opener = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Text:
+    """Text that can be read at any offset below ``reach``, which may be only its start."""
+
+    read: Callable[[int, int], bytes]
+    reach: int
+    size: int
+    size_error: float = 0.0
+    # Set where the bytes differ in encoding from what the caller named.
+    encoding: str | None = None
+    # Set for a plain local file.
+    path: str | None = None
+    # The whole text, where `read` doesn't reach all of it.
+    stream: Opener | None = None
+
+    def blocks(self, start: int, size: int) -> Iterator[bytes]:
+        """All of the text from ``start``."""
+        if self.stream is None:
+            yield from (self.read(offset, size) for offset in range(start, self.reach, size))
+            return
+        with self.stream() as stream:
+            stream.read(start)
+            yield from iter(partial(stream.read, size), b"")
+
+
+def compression_of(source: Any, compression: Any = "infer") -> str | None:
+    method = compression.get("method") if isinstance(compression, dict) else compression
+    if method != "infer":
+        return method  # type: ignore[no-any-return]
+    name = os.fsdecode(source).lower() if is_path(source) else ""
+    return next((kind for suffix, kind in _SUFFIXES.items() if name.endswith(suffix)), None)
+
+
+def open_text(source: Any, compression: Any = "infer", encoding: str | None = None) -> Text:
+    """Look at a source without moving its position."""
+    if isinstance(source, io.StringIO):
+        start = source.tell()
+        size = _buffer_size(source) - start
+        return Text(partial(_read_buffer, source, start), size, size, encoding="utf-8")
+    if isinstance(source, io.TextIOWrapper):
+        text = _open_bytes(source.buffer, None, position(source))
+        return _as_ascii_superset(text, source.encoding)
+    if not is_path(source) and not isinstance(source, io.IOBase):
+        local_path(source)
+    text = _open_bytes(source, compression, position(source))
+    return _as_ascii_superset(text, encoding) if encoding else text
+
+
+def _open_bytes(source: Any, compression: Any, start: int) -> Text:
+    member = None
+    if type(source) in _HANDLES:
+        method: str | None = _HANDLES[type(source)]
+        source = source.fileobj if method == "gzip" else source._fp
+    elif isinstance(source, zipfile.ZipExtFile):
+        method, member, source = "zip", source.name, source._fileobj._file  # type: ignore[attr-defined]
+    else:
+        if is_path(source):
+            source = local_path(source)
+        method = compression_of(source, compression)
+    if isinstance(source, io.BytesIO):
+        if method:
+            return _unpack(partial(io.BytesIO, source.getvalue()), method, member)
+        size = _buffer_size(source) - start
+        return Text(partial(_read_buffer, source, start), size, size)
+    path = local_path(source)
+    if method:
+        return _unpack(partial(open, path, "rb"), method, member)
+    size = max(0, os.path.getsize(path) - start)
+    return Text(partial(_read_file, path, start), size, size, path=path)
+
+
+def _read_file(path: str, start: int, offset: int, size: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        file.seek(start + offset)
+        return file.read(size)
+
+
+def _buffer_size(buffer: io.StringIO | io.BytesIO) -> int:
+    before = buffer.tell()
+    size = buffer.seek(0, os.SEEK_END)
+    buffer.seek(before)
+    return size
+
+
+def _read_buffer(buffer: io.StringIO | io.BytesIO, start: int, offset: int, size: int) -> bytes:
+    before = buffer.tell()
+    buffer.seek(start + offset)
+    data = buffer.read(size)
+    buffer.seek(before)
+    # One byte for each character, so that offsets hold.
+    return data.encode("ascii", "replace") if isinstance(data, str) else data
+
+
+def from_bytes(data: bytes, size: int | None = None, error: float = 0.0, **details: Any) -> Text:
+    """Text held in memory, which may be only the start of ``size`` bytes."""
+    return Text(lambda at, n: data[at : at + n], len(data), size or len(data), error, **details)
+
+
+def _as_ascii_superset(text: Text, encoding: str) -> Text:
+    """In UTF-16 and UTF-32 a newline is not one byte, so their start is turned into UTF-8."""
+    if not codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
+        return Text(**{**vars(text), "encoding": encoding})
+    head = text.read(0, HEAD_BYTES)
+    data = codecs.getincrementaldecoder(encoding)().decode(head).encode()
+    size = len(data) * text.size // max(len(head), 1)
+    return from_bytes(data, size, text.size_error, encoding="utf-8")
+
+
+class _Trickle(io.RawIOBase):
+    """Hands over a little at a time, so that the position shows how much has been unpacked."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        return bytes(self.file.read(4096 if size is None or size < 0 else min(size, 4096)))
+
+
+@contextmanager
+def unpacked(open_raw: Opener, method: str, member: str | None = None) -> Iterator[Any]:
+    """The unpacked stream of a compressed source."""
+    with open_raw() as raw, ExitStack() as stack:
+        yield _decompressor(raw, method, member, stack)[0]
+
+
+def _decompressor(raw: Any, method: str, member: str | None, stack: ExitStack) -> tuple[Any, int]:
+    """The unpacked stream, and its size where the format records that."""
+    if method == "zip":
+        archive = stack.enter_context(zipfile.ZipFile(raw))
+        names = [member] if member else archive.namelist()
+        if len(names) != 1:
+            raise ValueError(f"The ZIP file has {len(names)} files, and a reader takes just one.")
+        return stack.enter_context(archive.open(names[0])), archive.getinfo(names[0]).file_size
+    if method == "tar":
+        tape = stack.enter_context(tarfile.open(fileobj=raw, mode="r|*"))  # noqa: SIM115
+        entry = next(entry for entry in tape if entry.isfile())
+        return tape.extractfile(entry), entry.size
+    openers: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+    if method in openers:
+        return stack.enter_context(openers[method](_Trickle(raw))), 0
+    if method not in ("zstd", "lz4"):
+        raise Unsized(f"{method} is not a known compression")
+    return pa.CompressedInputStream(pa.PythonFile(_Trickle(raw), "r"), method), 0
+
+
+def _unpack(open_raw: Opener, method: str, member: str | None) -> Text:
+    # bzip2 unpacks ten times more slowly than the others.
+    wanted = HEAD_BYTES // 2 if method == "bz2" else HEAD_BYTES
+    head, ratio, error = bytearray(), 1.0, 0.0
+    with open_raw() as raw, ExitStack() as stack:
+        stream, size = _decompressor(raw, method, member, stack)
+        read = getattr(stream, "read1", stream.read)
+        while len(head) < wanted:
+            consumed, piece = raw.tell(), read(2**15)
+            if not piece:
+                return from_bytes(bytes(head))
+            if raw.tell() > consumed and head:
+                # More input was needed, so all the earlier input has come out.
+                ratio = len(head) / consumed
+            head += piece
+        if not size:
+            packed = raw.seek(0, os.SEEK_END)
+            size, error = max(int(packed * ratio), len(head) + 1), _RATIO_ERROR
+            if method == "gzip":
+                size, error = _gzip_size(raw, size)
+    return from_bytes(bytes(head), size, error, stream=partial(unpacked, open_raw, method, member))
+
+
+def _gzip_size(raw: Any, estimate: int) -> tuple[int, float]:
+    """gzip ends with its size modulo 4 GiB, though only that of the last member if it has many."""
+    raw.seek(-4, os.SEEK_END)
+    recorded = int.from_bytes(raw.read(4), "little")
+    size = recorded + max(0, round((estimate - recorded) / 2**32)) * 2**32
+    if not 0.6 < size / estimate < 2.5:
+        return estimate, _RATIO_ERROR
+    return size, 0.0 if estimate < 2**33 else _RATIO_ERROR
