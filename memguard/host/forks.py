@@ -1,0 +1,151 @@
+"""What a forked child inherits and how much memory it adds."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import sys
+import time
+from dataclasses import dataclass
+
+import psutil
+
+_LINUX = sys.platform == "linux"
+# Walking page tables takes about this long for a byte of resident memory.
+_WALK_SECONDS = 17e-3 / 1e9
+_DARWIN_F_GETPATH = 50
+
+
+@dataclass(frozen=True)
+class SharedMapping:
+    """A writable mapping whose changes other processes would see."""
+
+    start: int
+    size: int
+    offset: int
+    inode: int
+    path: str
+
+
+def _read(path: str) -> bytes:
+    # Not open(): a contained child replaces it, and this is read every few milliseconds.
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, 1 << 16), b""))
+    finally:
+        os.close(descriptor)
+
+
+def _kilobyte_fields(path: str, *names: bytes) -> list[int]:
+    text = b"\n" + _read(path)
+    return [int(text.split(b"\n" + name + b":")[1].split(None, 1)[0]) * 1024 for name in names]
+
+
+class MemoryMap:
+    """This process's mappings at one moment. Empty where there is no /proc."""
+
+    def __init__(self) -> None:
+        self._lines = os.fsdecode(_read("/proc/self/maps")).split("\n") if _LINUX else []
+
+    def shared_writable(self) -> list[SharedMapping]:
+        found = []
+        for line in self._lines:
+            if " rw-s " in line or " rwxs " in line or " -w-s " in line:
+                span, _, offset, _, inode, *path = line.split(None, 5)
+                start, end = (int(address, 16) for address in span.split("-"))
+                found.append(
+                    SharedMapping(start, end - start, int(offset, 16), int(inode), "".join(path))
+                )
+        return found
+
+    def libraries(self) -> set[str]:
+        """The paths of the files mapped as code."""
+        return {line[line.index("/") :] for line in self._lines if " r-xp " in line and "/" in line}
+
+
+def open_descriptors() -> list[int]:
+    """This process's descriptors, with the one that listed them, which is closed by now."""
+    return [int(name) for name in os.listdir("/proc/self/fd" if _LINUX else "/dev/fd")]
+
+
+def descriptor_path(descriptor: int) -> str:
+    """The path that a descriptor was opened at."""
+    if _LINUX:
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    import fcntl
+
+    return os.fsdecode(fcntl.fcntl(descriptor, _DARWIN_F_GETPATH, bytes(1024)).rstrip(b"\0"))
+
+
+def reopen_for_reading(descriptor: int) -> int:
+    """A descriptor for the same file with a position and locks of its own."""
+    # The way through /proc works for deleted files too.
+    path = f"/proc/self/fd/{descriptor}" if _LINUX else descriptor_path(descriptor)
+    return os.open(path, os.O_RDONLY)
+
+
+def data_size() -> int | None:
+    """The bytes that count against RLIMIT_DATA, or None where that can't be read."""
+    try:
+        return _kilobyte_fields("/proc/self/status", b"VmData")[0]
+    except (OSError, IndexError):
+        return None
+
+
+def volunteer_for_oom_kill() -> None:
+    """Make this process the first that Linux kills when memory runs out."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+
+
+class ForkMemory:
+    """The memory that a fork adds to its parent's, copy-on-write pages included.
+
+    The exact figure takes a walk over all page tables, a third of a second for 20 GB. So
+    ``ceiling`` keeps an upper bound from two counters, and ``measure`` is for when that is high.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._resident, self._faults = self._counters() or (0, 0)
+        self._measured, self._measured_resident = 0, self._resident
+        self._measured_at = time.monotonic()
+        self._ceiling = 0
+
+    def ceiling(self) -> int:
+        """Every new page raises the resident size, and every copied one is a fault."""
+        if counters := self._counters():
+            resident, faults = counters
+            copied = (faults - self._faults) * mmap.PAGESIZE
+            self._ceiling += max(resident - self._resident, 0) + copied
+            self._resident, self._faults = counters
+        return self._ceiling
+
+    def is_stale(self) -> bool:
+        """Whether to measure anyway: huge pages that replace freed ones move neither counter."""
+        return time.monotonic() - self._measured_at > max(0.25, 10 * _WALK_SECONDS * self._resident)
+
+    def measure(self, *, has_forked: bool = False) -> int:
+        """The exact figure. A process's own pages stop looking private while it has a fork."""
+        self.ceiling()
+        grown = max(self._measured + self._resident - self._measured_resident, 0)
+        try:
+            rollup = f"/proc/{self._pid}/smaps_rollup"
+            private = min(_kilobyte_fields(rollup, b"Private_Dirty", b"Anonymous"))
+        except (OSError, IndexError):
+            private = grown
+        self._ceiling = self._measured = max(private, grown) if has_forked else private
+        self._measured_resident, self._measured_at = self._resident, time.monotonic()
+        return self._measured
+
+    def _counters(self) -> tuple[int, int] | None:
+        """Resident bytes that no file backs, and page faults. None once the process is gone."""
+        try:
+            if not _LINUX:
+                return psutil.Process(self._pid).memory_info().rss, 0
+            resident, file_backed = map(int, _read(f"/proc/{self._pid}/statm").split()[1:3])
+            stat = _read(f"/proc/{self._pid}/stat").rpartition(b")")[2].split()
+            return (resident - file_backed) * mmap.PAGESIZE, int(stat[7]) + int(stat[9])
+        except (OSError, ValueError, IndexError, psutil.Error):
+            return None

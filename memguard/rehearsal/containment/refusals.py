@@ -1,0 +1,147 @@
+"""Turn forbidden acts in Python into ``Blocked``, with words for the card, before the wall."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import errno
+import io
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
+from typing import Any, NoReturn
+
+from memguard.rehearsal.containment import inherited
+from memguard.rehearsal.containment.outcomes import Blocked, Work
+from memguard.rehearsal.containment.patching import loaded, replace
+
+NETWORK = "it uses the network"
+PROGRAM = "it starts another program"
+PROCESS = "it starts other processes"
+SIGNAL = "it signals another process"
+INPUT = "it asks for input"
+
+_REASONS = {
+    NETWORK: """socket.connect socket.bind socket.sendto socket.sendmsg socket.getaddrinfo
+        socket.gethostbyname socket.gethostbyaddr socket.getnameinfo""",
+    PROGRAM: "subprocess.Popen os.system os.exec os.posix_spawn os.spawn os.forkpty pty.spawn",
+    PROCESS: "os.fork",
+    SIGNAL: "os.killpg",
+}
+# Code that asks a program or a socket about the machine, and does without on an OSError.
+_PROBING_MODULES = {
+    "importlib._bootstrap",
+    "_frozen_importlib",
+    "ctypes.util",
+    "platform",
+    "uuid",
+    "matplotlib.font_manager",
+    "joblib.externals.loky.backend.context",
+}
+
+_listeners: dict[str, Callable[..., object]] = {}
+_acting = False
+
+
+def run_work(work: Work, send: Callable[[object], None]) -> None:
+    """Its frame marks where the work's stack begins."""
+    work(send)
+
+
+def refuse(reason: str) -> NoReturn:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not run_work.__code__:
+        if frame.f_globals.get("__name__") in _PROBING_MODULES:
+            raise PermissionError(errno.EPERM, f"not in a rehearsal: {reason}")
+        frame = frame.f_back
+    raise Blocked(reason)
+
+
+@contextlib.contextmanager
+def own_act() -> Iterator[None]:
+    """Let the containment's own fork or signal through."""
+    global _acting
+    _acting = True
+    try:
+        yield
+    finally:
+        _acting = False
+
+
+def _refuser(reason: str) -> Callable[..., None]:
+    def refused(*_: object, **__: object) -> None:
+        if not _acting:
+            refuse(reason)
+
+    return refused
+
+
+def listen(listeners: Mapping[str, Callable[..., object]]) -> None:
+    """Add the one audit hook. It sees every ``id()`` call, so it does as little as it can."""
+    _listeners.update(listeners)
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _listeners:
+            _listeners[event](*arguments)
+
+    sys.addaudithook(hook)
+
+
+class _NoInput(io.TextIOBase):
+    def read(self, size: int | None = -1, /) -> str:
+        refuse(INPUT)
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        refuse(INPUT)
+
+    def fileno(self) -> int:
+        return 0
+
+    @property
+    def buffer(self) -> _NoInput:
+        return self
+
+
+def refuse_input() -> None:
+    ask = _refuser(INPUT)
+    replace(sys, stdin=_NoInput(), __stdin__=_NoInput())
+    replace(builtins, input=ask)
+    replace(sys.modules.get("getpass"), getpass=ask)
+    replace(loaded("ipykernel.kernelbase", "Kernel"), raw_input=ask, _input_request=ask)
+
+
+def refuse_reaching_out() -> None:
+    for reason, events in _REASONS.items():
+        _listeners.update(dict.fromkeys(events.split(), _refuser(reason)))
+    _listeners.update({"socket.__new__": _on_new_socket, "os.kill": _on_kill})
+    # These raise no audit event.
+    replace(sys.modules.get("_posixsubprocess"), fork_exec=_refuser(PROCESS))
+    replace(loaded("multiprocessing.process", "BaseProcess"), start=_refuser(PROCESS))
+    for name in ("send", "sendall", "recv", "recv_into"):
+        replace(socket.socket, **{name: _unless_inherited(getattr(socket.socket, name))})
+    if secure_socket := loaded("ssl", "SSLSocket"):
+        for name in ("send", "read"):
+            replace(secure_socket, **{name: _unless_inherited(getattr(secure_socket, name))})
+    network = _refuser(NETWORK)
+    replace(loaded("zmq.sugar.socket", "Socket"), send=network, recv=network, connect=network)
+
+
+def _on_new_socket(_: object, family: int, *__: object) -> None:
+    if family != socket.AF_UNIX:
+        refuse(NETWORK)
+
+
+def _on_kill(pid: int, number: int) -> None:
+    if number and pid != os.getpid() and not _acting:
+        refuse(SIGNAL)
+
+
+def _unless_inherited(method: Callable[..., object]) -> Callable[..., object]:
+    def checked(self: socket.socket, *arguments: object, **options: object) -> object:
+        if inherited.was_socket(self.fileno()):
+            refuse(NETWORK)
+        return method(self, *arguments, **options)
+
+    return checked

@@ -1,0 +1,73 @@
+"""Give the child private memory where it asks for shared: memory maps and semaphores."""
+
+from __future__ import annotations
+
+import _multiprocessing
+import ctypes
+import mmap
+import os
+import sys
+from typing import Any
+
+from memguard.rehearsal.containment import caps, libc, writes
+from memguard.rehearsal.containment.inherited import MAP_NORESERVE
+from memguard.rehearsal.containment.patching import replace
+from memguard.rehearsal.containment.refusals import PROCESS, refuse
+
+_real_mmap = mmap.mmap
+_semaphores: list[object] = []
+
+
+class _AnyMap(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, _real_mmap)
+
+
+class _PrivateMap(mmap.mmap, metaclass=_AnyMap):
+    """``np.memmap`` in modes r+ and w+ works, and its file stays as it is."""
+
+    def __new__(
+        cls,
+        fileno: int,
+        length: int,
+        flags: int = 1,  # MAP_SHARED
+        prot: int = 3,  # PROT_READ | PROT_WRITE
+        access: int = mmap.ACCESS_DEFAULT,
+        offset: int = 0,
+        **options: Any,
+    ) -> Any:
+        create: Any = _real_mmap.__new__
+        if access == mmap.ACCESS_READ or not prot & mmap.PROT_WRITE:
+            return create(cls, fileno, length, flags, prot, access, offset, **options)
+        if fileno != -1:
+            # In the real run this is a file and not memory. Pages that are touched still count.
+            caps.widen(length or os.fstat(fileno).st_size)
+            if writes.is_null(fileno):
+                fileno, offset = -1, 0
+        flags = mmap.MAP_PRIVATE | MAP_NORESERVE
+        return create(cls, fileno, length, flags, prot, offset=offset, **options)
+
+
+def _private_semaphore_type() -> type:
+    real: Any = _multiprocessing.SemLock
+
+    class PrivateSemLock(real):  # type: ignore[misc]
+        """Thread pools use these too, and a real one is a file in /dev/shm."""
+
+        def __new__(cls, kind: int, value: int, maxvalue: int, *_: object) -> Any:
+            memory = libc.opaque_struct()
+            libc.call("sem_init", memory, 0, value)
+            lock = real._rebuild(ctypes.addressof(memory), kind, maxvalue, None)
+            _semaphores.append((memory, lock))  # sem_close() must never see it.
+            return lock
+
+    return PrivateSemLock
+
+
+def keep_private(*, sealed: bool) -> None:
+    replace(mmap, mmap=_PrivateMap)
+    if sealed and hasattr(_multiprocessing, "SemLock"):
+        replace(_multiprocessing, SemLock=_private_semaphore_type())
+        # joblib's own locks serve only its worker processes.
+        loky = sys.modules.get("joblib.externals.loky.backend.synchronize")
+        replace(loky, _SemLock=lambda *_: refuse(PROCESS))

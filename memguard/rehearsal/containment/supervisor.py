@@ -1,0 +1,200 @@
+"""The parent's side: start a child, collect its messages, hold it to its caps and reap it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import time
+from collections.abc import Iterator
+from typing import NoReturn
+
+from memguard.host.forks import ForkMemory
+from memguard.rehearsal.containment import child, forking, refusals, seccomp
+from memguard.rehearsal.containment.channel import Kind, Receiver
+from memguard.rehearsal.containment.outcomes import Ending, How, Work
+from memguard.sizes import format_size
+
+_POLL_SECONDS = 0.005
+_GRACE_SECONDS = 2.0
+
+
+def run_contained(work: Work, *, seconds: float, memory: int, sealed: bool = True) -> Ending:
+    """Call ``work(send)`` in a forked child that may take ``seconds`` and add ``memory`` bytes.
+
+    What was sent before a timeout or a crash still arrives. An exception that leaves ``work``
+    ends it as "crashed", or as "memory" for a ``MemoryError``. With ``sealed=False`` there is no
+    seccomp filter, and the network and other programs are open to the child.
+    """
+    if not hasattr(os, "fork"):
+        return Ending([], "crashed", "this platform can't fork")
+    if sealed and not seccomp.available():
+        return Ending([], "crashed", "this platform has no seccomp filter")
+    return _Supervisor(child.Plan(work, memory, sealed, nested=False), seconds).run()
+
+
+def run_nested(work: Work, *, seconds: float, memory: int) -> Ending:
+    """From a contained child, run ``work`` in a throwaway copy. The outer caps still hold."""
+    outer = child.current()
+    if outer.plan.nested:
+        raise RuntimeError("a nested child can't have one of its own")
+    with _exit_after_cleanup_on_sigterm():
+        plan = child.Plan(work, memory, outer.plan.sealed, nested=True)
+        return _Supervisor(plan, seconds).run()
+
+
+@contextlib.contextmanager
+def _exit_after_cleanup_on_sigterm() -> Iterator[None]:
+    """Reap the nested child before dying: many containers have no init that reaps orphans."""
+    terminated = []
+
+    def unwind(*_: object) -> NoReturn:
+        terminated.append(True)
+        raise SystemExit
+
+    previous = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        if terminated:
+            os._exit(1)
+        signal.signal(signal.SIGTERM, previous)
+
+
+class _Supervisor:
+    def __init__(self, plan: child.Plan, seconds: float) -> None:
+        self._plan = plan
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        self._messages: list[object] = []
+        self._descriptors: list[int] = []
+        self._pid = 0
+        self._reaped = False
+        self._status: int | None = None
+        self._nested_memory: ForkMemory | None = None
+
+    def run(self) -> Ending:
+        try:
+            try:
+                self._start()
+            except (OSError, MemoryError, RuntimeError) as error:
+                return Ending([], "crashed", f"it could not be started: {error}")
+            outcome = self._watch(Receiver(self._descriptors[0]))
+        finally:
+            with forking.signals_deferred():
+                self._stop()
+        return Ending(self._messages, *(outcome or ("crashed", self._cause_of_death())))
+
+    def _start(self) -> None:
+        parent = os.getpid()
+        with forking.signals_deferred():
+            self._descriptors += os.pipe()
+            with refusals.own_act() if self._plan.nested else contextlib.nullcontext():
+                self._pid = forking.fork()
+            if self._pid == 0:
+                child.live(self._plan, self._descriptors[1], parent)
+            os.close(self._descriptors.pop())
+            self._memory = ForkMemory(self._pid)
+        if self._plan.nested:
+            child.current().sender.send(Kind.NESTED, self._pid)
+
+    def _watch(self, receiver: Receiver) -> tuple[How, str] | None:
+        """Wait for the ending. None if the child died without telling why."""
+        pipe = select.poll()
+        pipe.register(receiver.descriptor, select.POLLIN)
+        next_check = time.monotonic() + _POLL_SECONDS
+        while not receiver.closed:
+            if pipe.poll(_POLL_SECONDS * 1000):
+                if outcome := self._receive(receiver):
+                    return outcome
+            # Another thread's fork may hold the pipe open after the child's death.
+            elif self._reap(os.WNOHANG) and not pipe.poll(0):
+                break
+            if (now := time.monotonic()) < next_check:
+                continue
+            next_check = now + _POLL_SECONDS
+            if self._exceeds(self._plan.memory - receiver.received):
+                return "memory", f"it used more than {format_size(self._plan.memory)}"
+            if now > self._deadline:
+                return self._last_words(receiver, pipe)
+        return None
+
+    def _last_words(self, receiver: Receiver, pipe: select.poll) -> tuple[How, str]:
+        """Take what was sent in time but not yet read: one read empties the pipe."""
+        outcome = self._receive(receiver) if pipe.poll(0) else None
+        return outcome or ("time", f"it took more than {self._seconds:g} s")
+
+    def _receive(self, receiver: Receiver) -> tuple[How, str] | None:
+        try:
+            for kind, value in receiver.read():
+                if kind is Kind.END:
+                    return value[0], value[1]
+                if kind is Kind.MESSAGE:
+                    self._messages.append(value)
+                elif kind is Kind.NESTED:
+                    self._nested_memory = ForkMemory(value) if value else None
+                else:
+                    self._deadline += value
+                    if self._plan.nested:
+                        child.extend_time(value)
+        except Exception as error:
+            return "crashed", f"its message could not be read: {child.describe(error)}"
+        return None
+
+    def _exceeds(self, room: int) -> bool:
+        own, nested = self._memory, self._nested_memory
+        meters = [own, nested] if nested else [own]
+        if sum(meter.ceiling() for meter in meters) <= room and not meters[-1].is_stale():
+            return False
+        return own.measure(has_forked=bool(nested)) + (nested.measure() if nested else 0) > room
+
+    def _stop(self) -> None:
+        if self._pid:
+            if self._plan.nested:
+                self._kill_nested()
+            else:
+                self._kill_tree()
+            self._reap(0)
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+        if self._pid and self._plan.nested:
+            child.current().sender.send(Kind.NESTED, None)
+
+    def _kill_tree(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if self._nested_memory and not self._reaped:
+                os.close(self._descriptors.pop())  # A full pipe must not hold up its cleanup.
+                os.kill(self._pid, signal.SIGTERM)
+                patience = time.monotonic() + _GRACE_SECONDS
+                while not self._reap(os.WNOHANG) and time.monotonic() < patience:
+                    time.sleep(0.001)
+            if not self._reaped:  # It may not have made its group yet.
+                os.kill(self._pid, signal.SIGKILL)
+            os.killpg(self._pid, signal.SIGKILL)
+
+    def _kill_nested(self) -> None:
+        # The filter was fixed before this pid was known, so it lets through only signals to the
+        # whole group. This one is fatal to every member that doesn't ignore it.
+        previous = signal.signal(signal.SIGVTALRM, signal.SIG_IGN)
+        with refusals.own_act():
+            os.kill(0, signal.SIGVTALRM)
+        signal.signal(signal.SIGVTALRM, previous)
+
+    def _reap(self, options: int) -> bool:
+        if not self._reaped:
+            try:
+                pid, status = os.waitpid(self._pid, options)
+            except ChildProcessError:  # SIGCHLD is ignored, or someone else's wait() took it.
+                self._reaped = True
+            else:
+                self._reaped, self._status = bool(pid), status if pid else None
+        return self._reaped
+
+    def _cause_of_death(self) -> str:
+        if self._status is None:
+            return "it ended without a word"
+        code = os.waitstatus_to_exitcode(self._status)
+        if code >= 0:
+            return f"it exited with status {code}"
+        return f"it was ended by signal {-code} ({signal.strsignal(-code)})"
