@@ -80,6 +80,12 @@ def measured(card: Card, timeline: tuple[tuple[float, int], ...], used: int, pea
     return replace(card, quiet=False, gauge=gauge)
 
 
+def without_forecast(card: Card) -> Card:
+    """A final card less what was shown before the run, for where that can't be replaced."""
+    stopped_on = tuple(row for row in card.rows if row.responsible and card.tone == "danger")
+    return replace(card, rows=stopped_on, all_rows=(), offers=())
+
+
 def error_line(report: Report) -> str:
     """All that an error needs to say below its card, and enough for a log that lacks the card."""
     budget, forecast = report.budget, report.forecast

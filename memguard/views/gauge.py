@@ -116,8 +116,9 @@ def _trace(gauge: Gauge, colour: Colour) -> str:
 
     curve = " ".join(f"{1000 * at / seconds:.0f},{y(used)}" for at, used in points)
     stroke = 'fill="none" vector-effect="non-scaling-stroke"'
+    area = f"0,{TRACE_HEIGHT} {curve} 1000,{TRACE_HEIGHT}"
     shapes = [
-        f'<polygon points="0,{TRACE_HEIGHT} {curve} 1000,{TRACE_HEIGHT}" fill="{tint(colour, 0.16)}"/>',
+        f'<polygon points="{area}" fill="{tint(colour, 0.16)}"/>',
         *(
             f'<path d="M0 {y(level)}H1000" stroke="{tint(paint)}" stroke-dasharray="4 4" {stroke}/>'
             for level, paint in guides
@@ -128,8 +129,9 @@ def _trace(gauge: Gauge, colour: Colour) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1000 {TRACE_HEIGHT}"'
         f' preserveAspectRatio="none">{"".join(shapes)}</svg>'
     )
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
     image = (
         f'<img alt="Memory used over time" style="display:block;width:100%;height:{TRACE_HEIGHT}px;'
-        f'margin:8px 0 0 0" src="data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}">'
+        f'margin:8px 0 0 0" src="{source}">'
     )
     return image + div(f"font-size:11px;text-align:right;{MUTED}", format_seconds(seconds))

@@ -11,7 +11,10 @@ from memguard.views.style import GREY, MONO, MUTED, TONES, block, div, literal, 
 
 _RULE = f"border-top:1px solid {tint(GREY, 0.25)}"
 _CELL = "display:table-cell;vertical-align:top"
-_DIFF_TINTS = {"-": tint(TONES["danger"], 0.15), "+": tint(TONES["good"], 0.17)}
+_DIFF_TINTS = {
+    "-": f"background-color:{tint(TONES['danger'], 0.15)}",
+    "+": f"background-color:{tint(TONES['good'], 0.17)}",
+}
 # The button works through JupyterLab's commands, so it stays hidden everywhere else.
 _SHOW_BUTTONS = "<style>.jp-NotebookPanel .memguard-insert{display:block!important}</style>"
 
@@ -36,7 +39,8 @@ def render_details(card: Card) -> str:
         return "".join(notes)
     parts = [_rows(card.rows, card.tone)]
     if card.all_rows:
-        summary = f'<summary style="cursor:pointer;font-size:12px">All {len(card.all_rows)} steps</summary>'
+        label = f"All {len(card.all_rows)} steps"
+        summary = f'<summary style="cursor:pointer;font-size:12px">{label}</summary>'
         parts.append(f"<details>{summary}{_rows(card.all_rows, card.tone)}</details>")
     parts += [*notes, *map(_offer, card.offers)]
     if card.advice:
@@ -106,7 +110,7 @@ def _offer(offer: Offer) -> str:
     )
     lines = [
         div(
-            f"padding:0 8px;white-space:pre-wrap;background-color:{_DIFF_TINTS.get(sign, 'transparent')}",
+            f"padding:0 8px;white-space:pre-wrap;{_DIFF_TINTS.get(sign, '')}",
             literal(f"{sign} {line}"),
         )
         for sign, line in offer.diff

@@ -38,7 +38,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Offer:
-    """One fix. Each line of ``diff`` is a sign (``-``, ``+``, a space, or ``…`` for a gap) and text."""
+    """One fix. Each line of ``diff`` is a sign (-, +, a space, or … for a gap) and its text."""
 
     number: int | None
     title: str

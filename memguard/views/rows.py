@@ -35,7 +35,7 @@ def first_line(code: str) -> str:
 
 
 def responsible_step(steps: Sequence[Step]) -> Step | None:
-    """The step at which the cell peaks. One that only adds a trifle to that peak is not to blame."""
+    """The step at which the cell peaks. One that only adds a trifle is not to blame."""
     highest = max((step.peak or 0 for step in steps), default=0)
     enough = max(highest * (1 - NOTABLE_SHARE), 1)
     return next((step for step in steps if (step.peak or 0) >= enough), None)

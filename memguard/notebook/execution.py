@@ -1,0 +1,143 @@
+"""Running a guarded cell, so that it ends as it would have, or in one ``MemoryLimitError``."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from memguard.errors import MemoryLimitError
+from memguard.notebook.guarded import GuardedCell, History
+from memguard.notebook.header import Cell, marked_cell, python_of
+from memguard.notebook.patching import patched
+
+RunNodes = Callable[..., Awaitable[bool]]
+
+
+def cell_runner(shell: Any, history: History) -> RunNodes:
+    """What stands in front of the shell's ``run_ast_nodes``.
+
+    That method is the one place that spans exactly a cell's execution, awaits included, and can
+    still change its result before history, other extensions and the reply see it.
+    """
+
+    def run_ast_nodes(
+        original: RunNodes, nodelist: list[ast.stmt], cell_name: str, *args: Any, **kwargs: Any
+    ) -> Awaitable[bool]:
+        result = kwargs.get("result")
+        cell = marked_cell(cell_name, result.info.raw_cell) if result else None
+        if cell is None:
+            return original(nodelist, cell_name, *args, **kwargs)
+
+        def run(nodes: list[ast.stmt], name: str) -> Awaitable[bool]:
+            return original(nodes, name, *args, **kwargs)
+
+        return _Execution(shell, result).run(cell, history, run, nodelist, cell_name)
+
+    return run_ast_nodes
+
+
+def run_inside_magic(shell: Any, cell: Cell, history: History) -> Any:
+    """Run a cell for the real cell magic, as under ``%%time``, and return its last expression."""
+    __tracebackhide__ = True
+    guarded = GuardedCell(shell, cell, history)
+    # A syntax error comes before any forecast, as it does for a cell of its own.
+    nodes, name = _parse(shell, cell)
+    chosen = guarded.prepare()
+    if chosen is None:
+        return None
+    if chosen is not cell:
+        nodes, name = _parse(shell, chosen)
+    last = nodes.pop() if nodes and isinstance(nodes[-1], ast.Expr) else None
+    body = shell.compile(ast.Module(nodes, []), name, "exec")
+    value = last and shell.compile(ast.Expression(last.value), name, "eval")  # type: ignore[attr-defined]
+    try:
+        guarded.start(name)
+        exec(body, shell.user_global_ns, shell.user_ns)
+        value = value and eval(value, shell.user_global_ns, shell.user_ns)
+        stop = guarded.finish(None)
+    except BaseException as error:
+        stop = guarded.finish(error)
+        if stop is None:
+            raise
+    if stop:
+        raise stop
+    return None if last and _ends_in_semicolon(name, last) else value
+
+
+class _Execution:
+    """One cell's way through ``run_ast_nodes``. Like that method, ``run`` says if it failed."""
+
+    def __init__(self, shell: Any, result: Any) -> None:
+        self._shell, self._result = shell, result
+        self._show = shell.showtraceback
+
+    async def run(
+        self, cell: Cell, history: History, run: RunNodes, nodes: list[ast.stmt], name: str
+    ) -> bool:
+        try:
+            cell = replace(cell, flags=self._shell.var_expand(cell.flags))
+            self._guarded = GuardedCell(self._shell, cell, history)
+            chosen = self._guarded.prepare()
+            if chosen is None:
+                return False
+            if chosen is not cell:
+                nodes, name = _parse(self._shell, chosen)
+        except BaseException as error:  # a refusal, a usage error, or an interrupt
+            return self._fail(error)
+
+        with patched(self._shell, "showtraceback", self._hold_back_stops):
+            try:
+                self._guarded.start(name)
+                failed = await run(nodes, name)
+                stop = self._guarded.finish(self._error)
+            except BaseException as error:  # an interrupt or a stop that fell between two steps
+                stop = self._guarded.finish(error) or error
+        return self._fail(stop) if stop else failed
+
+    @property
+    def _error(self) -> BaseException | None:
+        before = self._result.error_before_exec
+        return self._result.error_in_exec if before is None else before  # type: ignore[no-any-return]
+
+    def _hold_back_stops(self, show: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        """Show an error as IPython would, unless it is what a library made of a stop."""
+        error = sys.exc_info()[1]
+        ends_cell = error is not None and error is self._error
+        # Formatting a traceback takes memory, so the guard is lifted first.
+        if not (ends_cell and self._guarded.finish(error)):
+            show(*args, **kwargs)
+
+    def _fail(self, error: BaseException) -> bool:
+        self._result.error_before_exec, self._result.error_in_exec = None, error
+        if not isinstance(error, MemoryLimitError):
+            self._show((type(error), error, error.__traceback__))
+            return True
+        # With no traceback, neither `sys.last_traceback` nor the result holds a frame, and there
+        # is nothing for %pdb to open.
+        error.__traceback__ = error.__context__ = None
+        call_pdb, self._shell.call_pdb = self._shell.call_pdb, False
+        try:
+            self._show((type(error), error, None))
+        finally:
+            self._shell.call_pdb = call_pdb
+        return True
+
+
+def _parse(shell: Any, cell: Cell) -> tuple[list[ast.stmt], str]:
+    """The statements of a cell that IPython hasn't seen, and its name in tracebacks."""
+    lines = python_of(shell, cell).splitlines(keepends=True)
+    for transform in shell.input_transformers_post:
+        lines = transform(lines)
+    python = "".join(lines)
+    number = shell.displayhook.prompt_count
+    name = shell.compile.cache(python, number, raw_code=python)
+    return shell.transform_ast(shell.compile.ast_parse(python, filename=name)).body, name
+
+
+def _ends_in_semicolon(filename: str, last: ast.stmt) -> bool:
+    line = linecache.getline(filename, last.end_lineno or 0).encode()
+    return line[last.end_col_offset :].lstrip().startswith(b";")

@@ -1,0 +1,77 @@
+"""Loading and unloading. Each change to the shell is paired here with what undoes it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from memguard import settings
+from memguard.errors import OptionError
+from memguard.notebook.execution import cell_runner
+from memguard.notebook.header import HeaderTransformer
+from memguard.notebook.magics import MemGuard
+from memguard.notebook.patching import patched
+
+ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
+
+_undo_by_shell: dict[Any, ExitStack] = {}
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Called by ``%load_ext memguard``."""
+    unload_ipython_extension(shell)
+    with ExitStack() as undo:
+        undo.callback(settings.configured.clear)
+        magics = MemGuard(shell)
+        shell.register_magics(magics)
+        undo.callback(_unregister, shell, magics)
+
+        transformer = HeaderTransformer(shell)
+        # First, while the blank lines that IPython strips are still there to be counted.
+        shell.input_transformers_cleanup.insert(0, transformer)
+        undo.callback(_discard, shell.input_transformers_cleanup, transformer)
+
+        undo.enter_context(patched(shell, "run_ast_nodes", cell_runner(shell, magics.history)))
+        _choose_arrow_pool(shell, undo)
+        _undo_by_shell[shell] = undo.pop_all()
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    """Called by ``%unload_ext memguard``."""
+    if shell in _undo_by_shell:
+        _undo_by_shell.pop(shell).close()
+
+
+def _choose_arrow_pool(shell: Any, undo: ExitStack) -> None:
+    """Arrow's default allocator holds on to memory, out of the guard's sight; the system's doesn't.
+
+    Arrow reads this variable once, so it is too late after pyarrow has been imported.
+    """
+    try:
+        wanted = settings.arrow_system_pool()
+    except OptionError as error:
+        shell.show_usage_error(error)
+        return
+    if wanted and "pyarrow" not in sys.modules and ARROW_POOL not in os.environ:
+        os.environ[ARROW_POOL] = "system"
+        undo.callback(_forget_arrow_pool)
+
+
+def _forget_arrow_pool() -> None:
+    if os.environ.get(ARROW_POOL) == "system":
+        del os.environ[ARROW_POOL]
+
+
+def _unregister(shell: Any, magics: MemGuard) -> None:
+    manager = shell.magics_manager
+    for table in manager.magics.values():
+        table.pop("memguard", None)
+    manager.registry.pop(type(magics).__name__, None)
+    _discard(shell.configurables, magics)
+
+
+def _discard(items: list[Any], item: object) -> None:
+    with suppress(ValueError):
+        items.remove(item)
