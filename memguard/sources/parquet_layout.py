@@ -20,7 +20,6 @@ _FOOTER_CHUNKS = 20_000
 _MOST_FOOTERS = 256
 _SIZED_CHUNKS = 3_000
 _BATCH_BYTES = 2**19
-_STREAM_BUFFER = 2**14
 
 
 @dataclass(eq=False)
@@ -182,8 +181,9 @@ def of_file(file: Any, indices: Sequence[int] | None) -> Layout:
 
 
 def _open(source: Any, metadata: Any) -> Any:
-    # Unbuffered, a reader fetches a whole column chunk for its first row. Chunks can be gigabytes.
-    return pq.ParquetFile(source, metadata=metadata, buffer_size=_STREAM_BUFFER, pre_buffer=False)
+    # A reader fetches a whole column chunk for its first row, which is free from a mapped file.
+    # `buffer_size` would serve too, but corrupts the heap in pyarrow 18.
+    return pq.ParquetFile(source, metadata=metadata, memory_map=True, pre_buffer=False)
 
 
 def _disk_bytes(fragments: list[Any]) -> float:
