@@ -1,0 +1,28 @@
+"""Reads that give pandas' result in little more memory than the result itself.
+
+The names are imported on first use, so that importing this package doesn't load pandas.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from memguard.lean.estimates import reads_part_by_part, working_memory
+    from memguard.lean.readers import read_csv, read_many, read_parquet
+
+_MODULES = {
+    "read_csv": "readers",
+    "read_many": "readers",
+    "read_parquet": "readers",
+    "reads_part_by_part": "estimates",
+    "working_memory": "estimates",
+}
+__all__ = ["read_csv", "read_many", "read_parquet", "reads_part_by_part", "working_memory"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,99 @@
+"""Memory that goes back to the system as soon as it is dropped, and reserves little it won't use.
+
+``malloc`` keeps what is freed between live blocks, and the guard counts address space as well as
+pages, so values waiting to be joined live in mappings of their own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+_MIN_SEGMENT = 16 * 1024
+_MAX_SEGMENT = 8 * 1024**2
+_HUGE_PAGE = 2 * 1024**2
+# Smaller blocks are allocated at once.
+GROW_ABOVE = 8 * 1024**2
+
+
+class Shelf:
+    """Holds copies of one column's pieces. A segment is unmapped when its last piece goes."""
+
+    def __init__(self) -> None:
+        self._spare: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._held = 0
+
+    def put(self, values: NDArray[Any], dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
+        dtype = values.dtype if dtype is None else dtype
+        size = len(values) * dtype.itemsize
+        self._held += size
+        if self._held < _MIN_SEGMENT or not size:
+            return values.astype(dtype)
+        padded = -(-size // 16) * 16
+        if padded > len(self._spare):
+            roomy = min(max(self._held // 16, _MIN_SEGMENT), _MAX_SEGMENT)
+            mapping = _map(max(roomy // padded, 1) * padded, huge=padded >= _HUGE_PAGE)
+            self._spare = np.frombuffer(mapping, np.uint8)
+        copy: NDArray[Any] = self._spare[:size].view(dtype)
+        self._spare = self._spare[padded:]
+        copy[:] = values
+        return copy
+
+
+def join_block(
+    pieces: Iterator[NDArray[Any]], shape: tuple[int, int], dtype: np.dtype[Any]
+) -> NDArray[Any]:
+    """Copy ``pieces`` end to end into a block, which grows as fast as they are let go."""
+    count = shape[0] * shape[1]
+    size, filled = count * dtype.itemsize, 0
+    # Only Linux can grow a mapping without a copy, and only there is address space limited.
+    if size <= GROW_ABOVE or sys.platform != "linux":
+        block = np.empty(count, dtype)
+        for piece in pieces:
+            block[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return block.reshape(shape)
+    mapping = _map(2 * _HUGE_PAGE, huge=True)
+    for piece in pieces:
+        needed = (filled + len(piece)) * dtype.itemsize
+        if needed > len(mapping):
+            with _as_memory_error(size):
+                mapping.resize(-(-needed // _HUGE_PAGE) * _HUGE_PAGE)
+        np.frombuffer(mapping, dtype, len(piece), filled * dtype.itemsize)[:] = piece
+        filled += len(piece)
+    return np.frombuffer(mapping, dtype, count).reshape(shape)
+
+
+def release() -> None:
+    """Have the allocators give back what they hold unused."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError, OSError):  # musl has no malloc_trim
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+def _map(size: int, *, huge: bool) -> mmap.mmap:
+    with _as_memory_error(size):
+        if sys.platform == "win32":
+            return mmap.mmap(-1, size)
+        mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if huge and sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping
+
+
+@contextlib.contextmanager
+def _as_memory_error(size: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MemoryError(f"Unable to allocate {size:,} bytes: {error.strerror}") from None

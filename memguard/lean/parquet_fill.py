@@ -1,0 +1,259 @@
+"""Parquet read straight into a frame's blocks, a slice of a column at a time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Event
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from memguard.lean.buffers import release
+from memguard.lean.concat import Pile, join_indexes
+from memguard.lean.parquet_plan import BUFFER_BYTES, Plan, Shard
+from memguard.lean.parts import Array, Block, Dtype, NotLean, arrays_of, blocks_of, frame_of
+from memguard.lean.progress import Progress
+
+BATCH_VALUES = 128 * 1024
+# What a thread holds while it decodes, measured.
+WORKER_BYTES = 6 * 1024**2
+_MAX_WORKERS = 16
+_GROUP_BYTES = 16 * 1024**2
+_GROUPS = 16
+
+
+def read(plan: Plan) -> pd.DataFrame:
+    plan.apply_filters()
+    if not plan.rows:
+        raise NotLean("there are no rows")
+    flat = _flat_dtypes(plan)
+    with Progress(plan.name, plan.rows * len(plan.fields), " values") as progress:
+        # What needs room to convert goes first, while the blocks take none.
+        index = plan.index()
+        blocks = blocks_of(_other_columns(plan, flat, progress), plan.rows)
+        blocks += _fill([plan], flat, progress)
+    frame = frame_of(blocks, index, plan.template.columns)
+    frame.attrs = plan.template.attrs
+    return frame
+
+
+def are_alike(plans: Sequence[Plan]) -> bool:
+    """Whether these reads can fill the same blocks."""
+    first, flat = plans[0], plans[0].flat_fields()
+    return all(
+        plan.rows
+        and plan.template.columns.identical(first.template.columns)
+        and plan.flat_fields() == flat
+        for plan in plans
+    )
+
+
+def read_together(plans: Sequence[Plan], *, ignore_index: bool) -> pd.DataFrame | None:
+    """The concatenation of several reads, or None if they differ too much to share blocks."""
+    for plan in plans:
+        plan.apply_filters()
+    if not are_alike(plans):
+        return None
+    each = [_flat_dtypes(plan) for plan in plans]
+    # Integers become floats where any part has a null, and booleans become objects.
+    flat = {
+        position: next((one[position] for one in each if one[position] != dtype), dtype)
+        for position, dtype in plans[0].flat_fields().items()
+        if all(position in one for one in each)
+    }
+    rows, width = sum(plan.rows for plan in plans), len(plans[0].fields)
+    others = [position for position in range(width) if position not in flat]
+    with Progress(f"{len(plans)} files", rows * width, " values") as progress:
+        indexes = [pd.RangeIndex(p.rows) if ignore_index else p.index() for p in plans]
+        index = join_indexes(indexes, ignore_index=ignore_index)
+        del indexes
+        pile, done = Pile(), 0
+        for plan in plans if others else ():
+            columns = _other_columns(plan, flat, progress, done)
+            renumbered = {k: columns[position] for k, position in enumerate(others)}
+            blocks = blocks_of(renumbered, plan.rows)
+            pile.add(frame_of(blocks, pd.RangeIndex(plan.rows), pd.Index(others)))
+            done += plan.rows * len(others)
+        blocks = _blocks_at(pile.concat(ignore_index=True), others) if others else []
+        blocks += _fill(plans, flat, progress)
+    frame = frame_of(blocks, index, plans[0].template.columns)
+    if all(plan.template.attrs == plans[0].template.attrs for plan in plans):
+        frame.attrs = plans[0].template.attrs
+    return frame
+
+
+def workers_for(block_bytes: int) -> int:
+    """As many threads as Arrow would use, if their buffers stay small beside the result."""
+    return int(min(pa.cpu_count(), _MAX_WORKERS, max(2, block_bytes // (25 * WORKER_BYTES))))
+
+
+def other_groups(plan: Plan, flat: Sequence[int]) -> list[tuple[list[int], int]]:
+    """The columns that pandas converts, largest first, in groups with their size in Arrow."""
+    skipped = set(flat)
+    sizes = {k: plan.stored_bytes(name) for k, name in enumerate(plan.fields) if k not in skipped}
+    room = max(_GROUP_BYTES, sum(sizes.values()) // _GROUPS)
+    groups: list[tuple[list[int], int]] = []
+    for position in sorted(sizes, key=lambda k: -sizes[k]):
+        if groups and groups[-1][1] + sizes[position] <= room:
+            groups[-1] = [*groups[-1][0], position], groups[-1][1] + sizes[position]
+        else:
+            groups.append(([position], sizes[position]))
+    return groups
+
+
+def batches(shard: Shard, fields: Sequence[pa.Field]) -> Iterator[list[pa.Array]]:
+    """Flat columns of one file as the dataset has them: cast, filtered, and null where absent."""
+    present = [field.name for field in fields if field.name in shard.leaves]
+    done = 0
+    for count, batch in _stored_batches(shard, present):
+        arrays = [
+            batch[field.name].cast(field.type)
+            if field.name in shard.leaves
+            else pa.nulls(count, field.type)
+            for field in fields
+        ]
+        if shard.mask is not None:
+            keep = shard.mask.slice(done, count).combine_chunks()
+            arrays = [array.filter(keep) for array in arrays]
+        done += count
+        yield arrays
+
+
+def _stored_batches(shard: Shard, names: list[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    if not names:
+        for start in range(0, shard.stored_rows, BATCH_VALUES):
+            yield min(BATCH_VALUES, shard.stored_rows - start), None
+        return
+    leaves = [leaf for name in names for leaf in shard.leaves[name]]
+    size = max(BATCH_VALUES // len(names), 1024)
+    done = 0
+    for buffered in (True, False) if shard.stored_rows * 8 > BUFFER_BYTES else (False,):
+        try:
+            with shard.open(buffered=buffered) as file:
+                passed = 0
+                for batch in file.reader.iter_batches(size, shard.groups, leaves, False):
+                    passed += len(batch)
+                    if passed > done:
+                        fresh = batch.slice(len(batch) - (passed - done))
+                        done = passed
+                        yield len(fresh), fresh
+            return
+        except (OSError, pa.ArrowInvalid):
+            # pyarrow 18 can lose its place in a buffered stream.
+            if not buffered:
+                raise
+
+
+def _flat_dtypes(plan: Plan) -> dict[int, Dtype]:
+    flat = plan.flat_fields()
+    for position, dtype in list(flat.items()):
+        if dtype.kind in "biu" and _has_nulls(plan, plan.fields[position]):
+            if dtype.kind == "b":
+                del flat[position]
+            else:
+                flat[position] = np.dtype(np.float64)
+    return flat
+
+
+def _has_nulls(plan: Plan, name: str) -> bool:
+    if (stated := plan.stated_nulls(name)) is not None:
+        return stated
+    fields = [plan.schema.field(name)]
+    return any(array.null_count for shard in plan.shards for (array,) in batches(shard, fields))
+
+
+def _other_columns(
+    plan: Plan, flat: dict[int, Dtype], progress: Progress, done: int = 0
+) -> dict[int, list[Array]]:
+    columns = {}
+    for positions, size in other_groups(plan, list(flat)):
+        table = plan.read([plan.fields[position] for position in positions], threads=True)
+        arrays = arrays_of(plan.to_pandas(table))
+        del table
+        columns |= {k: [_writable(values)] for k, values in zip(positions, arrays, strict=True)}
+        del arrays
+        if size > _GROUP_BYTES // 4:
+            release()
+        progress.reach(done + len(columns) * plan.rows)
+    return dict(sorted(columns.items()))
+
+
+def _writable(values: Array) -> Array:
+    """Arrow may lend its own memory, which is read-only."""
+    return values.copy() if isinstance(values, pd.Categorical) else values
+
+
+def _blocks_at(frame: pd.DataFrame, positions: list[int]) -> list[Block]:
+    return [(block.values, [positions[k] for k in block.mgr_locs]) for block in frame._mgr.blocks]
+
+
+def _fill(plans: Sequence[Plan], flat: dict[int, Dtype], progress: Progress) -> list[Block]:
+    rows = sum(plan.rows for plan in plans)
+    blocks, targets = _allocate(flat, rows)
+    stop = Event()
+    tasks: list[Callable[[], int]] = []
+    start = 0
+    for plan in plans:
+        fields = [plan.schema.field(plan.fields[position]) for position in flat]
+        for shard in plan.shards:
+            slices = [targets[position][start : start + shard.rows] for position in flat]
+            start += shard.rows
+            # Short columns are read several at a time, to open the file less often.
+            width = max(1, min(4 * BATCH_VALUES // shard.stored_rows, 64))
+            for k in range(0, len(fields), width):
+                chosen = slice(k, k + width)
+                tasks.append(partial(_copy, shard, fields[chosen], slices[chosen], stop))
+    size = sum(target.nbytes for target in targets.values())
+    workers = workers_for(size) if plans[0].threads and size > WORKER_BYTES else 1
+    done = rows * (len(plans[0].fields) - len(flat))
+    with ThreadPoolExecutor(workers, "memguard-parquet") as pool:
+        try:
+            for count in pool.map(_call, tasks) if workers > 1 else map(_call, tasks):
+                progress.reach(done := done + count)
+        finally:
+            stop.set()
+    if size > WORKER_BYTES:
+        release()
+    return blocks
+
+
+def _call(task: Callable[[], int]) -> int:
+    return task()
+
+
+def _allocate(flat: dict[int, Dtype], rows: int) -> tuple[list[Block], dict[int, Array]]:
+    """Empty blocks, and each column's place in them."""
+    groups: dict[Dtype, list[int]] = defaultdict(list)
+    blocks: list[Block] = []
+    targets = {}
+    for position, dtype in flat.items():
+        if isinstance(dtype, np.dtype):
+            groups[dtype].append(position)
+        else:  # A zoned column is a block by itself, over instants in UTC.
+            targets[position] = np.empty(rows, dtype.base)
+            zoned = pd.arrays.DatetimeArray._simple_new(targets[position], dtype=dtype)
+            blocks.append((zoned, [position]))
+    for dtype, positions in groups.items():
+        block = np.empty((len(positions), rows), dtype)
+        blocks.append((block, positions))
+        targets |= dict(zip(positions, block, strict=True))
+    return blocks, targets
+
+
+def _copy(shard: Shard, fields: list[pa.Field], targets: list[Array], stop: Event) -> int:
+    done = 0
+    for arrays in () if stop.is_set() else batches(shard, fields):
+        for array, target in zip(arrays, targets, strict=True):
+            if array.null_count and target.dtype.kind in "biu":
+                raise NotLean("its statistics miscount the nulls")
+            target[done : done + len(array)] = array.to_numpy(zero_copy_only=False)
+        done += len(arrays[0])
+        if stop.is_set():
+            return 0
+    if done != shard.rows and not stop.is_set():
+        raise NotLean("its metadata miscounts the rows")
+    return done * len(fields)

@@ -1,0 +1,215 @@
+"""What one ``pd.read_parquet`` call will return and where it lies, worked out from metadata."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from pandas.io import _util as pandas_io
+
+from memguard.lean.parts import Dtype, NotLean, is_flat
+
+# Arguments for pandas and for the scan; and those that shape the dataset.
+_CALL_OPTIONS = {"engine", "columns", "filters", "dtype_backend", "use_threads", "pre_buffer"}
+_DATASET_OPTIONS = {"partitioning", "ignore_prefixes", "schema", "read_dictionary", "memory_map"}
+# A larger column chunk is read through a buffer instead of whole.
+BUFFER_BYTES = 1024**2
+
+
+@dataclass
+class Shard:
+    """The row groups of one file that a read takes rows from."""
+
+    fragment: Any
+    metadata: pq.FileMetaData
+    groups: list[int]
+    stored_rows: int
+    # Which of the stored rows pass the filters, once they have been applied.
+    mask: pa.ChunkedArray | None = None
+
+    @cached_property
+    def rows(self) -> int:
+        return self.stored_rows if self.mask is None else pc.sum(self.mask).as_py() or 0
+
+    @cached_property
+    def leaves(self) -> dict[str, list[int]]:
+        """The stored columns under each top-level name."""
+        leaves: dict[str, list[int]] = {}
+        with self.open() as file:
+            for position, path in enumerate(file.reader.column_paths):
+                leaves.setdefault(path[0], []).append(position)
+        return leaves
+
+    def open(self, *, buffered: bool = False) -> pq.ParquetFile:
+        size = BUFFER_BYTES if buffered else 0
+        path = self.fragment.path
+        return pq.ParquetFile(path, metadata=self.metadata, buffer_size=size, pre_buffer=False)
+
+    def chunks(self, name: str) -> Iterator[pq.ColumnChunkMetaData]:
+        for group in self.groups:
+            for leaf in self.leaves.get(name, ()):
+                yield self.metadata.row_group(group).column(leaf)
+
+
+class Plan:
+    """Raises ``NotLean`` for a read that is left to pandas, and what pandas would for a bad one."""
+
+    def __init__(self, path: Any, options: Mapping[str, Any]) -> None:
+        options = {name: value for name, value in options.items() if value is not None}
+        path = _checked(path, options)
+        self.backend = options.get("dtype_backend")
+        self.threads = bool(options.get("use_threads", True))
+        self.filtered = "filters" in options
+        # No row passes this filter, so pandas checks the call and gives the columns for nothing.
+        self.template = pd.read_parquet(path, **{**options, "filters": pc.scalar(False)})
+        shaping = {name: options[name] for name in _DATASET_OPTIONS & options.keys()}
+        filters = options.get("filters")
+        self.filter = None if filters is None else pq.filters_to_expression(filters)
+        self.dataset = pq.ParquetDataset(path, filters=self.filter, pre_buffer=False, **shaping)
+        nothing = pq.ParquetDataset(path, filters=pc.scalar(False), **shaping)
+        self.schema = nothing.read(options.get("columns"), use_pandas_metadata=True).schema
+        described = (self.schema.pandas_metadata or {}).get("index_columns", [])
+        self.index_fields = [name for name in self.schema.names if name in described]
+        # The stored name of each column of the result.
+        self.fields = [name for name in self.schema.names if name not in self.index_fields]
+        known = set(self.dataset.schema.names)
+        if len(set(self.fields) & known) != len(self.fields) or len(known) != len(
+            self.dataset.schema
+        ):
+            raise NotLean("columns are repeated, or picked from inside a struct")
+        if len(self.fields) != self.template.shape[1]:
+            raise NotLean("its pandas metadata doesn't match its columns")
+        self.shards = [shard for f in self.dataset.fragments if (shard := self._shard(f))]
+        self.name = os.path.basename(os.path.normpath(path)) if isinstance(path, str) else "Parquet"
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    def apply_filters(self) -> None:
+        """Find the rows that pass, at a bit for each."""
+        if self.filter is None:
+            return
+        for shard in self.shards:
+            passes = {"keep": pc.coalesce(self.filter, pc.scalar(False))}
+            table = self.scanner(shard, passes, None).to_table()
+            shard.mask = table["keep"]
+            vars(shard).pop("rows", None)
+        self.shards = [shard for shard in self.shards if shard.rows]
+
+    def scanner(self, shard: Shard, columns: Any, keep: Any, **options: Any) -> ds.Scanner:
+        return ds.Scanner.from_fragment(
+            shard.fragment,
+            schema=self.dataset.schema,
+            columns=columns,
+            filter=keep,
+            batch_readahead=0,
+            use_threads=False,
+            **options,
+        )
+
+    def flat_fields(self) -> dict[int, Dtype]:
+        """By position, the columns that can be copied straight to a block; as if without nulls."""
+        partitions = {
+            name
+            for shard in self.shards
+            for name in ds.get_partition_keys(shard.fragment.partition_expression)
+        }
+        return {
+            position: dtype
+            for position, (name, dtype) in enumerate(
+                zip(self.fields, self.template.dtypes, strict=True)
+            )
+            if name not in partitions and _copies_as(self.schema.field(name).type, dtype)
+        }
+
+    def stated_nulls(self, name: str) -> bool | None:
+        """Whether a column of the result has nulls, if the statistics tell."""
+        certain = True
+        for shard in self.shards:
+            if name not in shard.leaves:
+                return True
+            for chunk in shard.chunks(name):
+                statistics = chunk.statistics
+                if statistics is None or not statistics.has_null_count:
+                    certain = False
+                elif statistics.null_count:
+                    if not self.filtered:
+                        return True
+                    certain = False
+        return False if certain else None
+
+    def stored_bytes(self, name: str) -> int:
+        """Roughly the size of a column in Arrow."""
+        sizes = (chunk.total_uncompressed_size for s in self.shards for chunk in s.chunks(name))
+        return int(sum(sizes)) + 8 * self.rows
+
+    def read(self, names: Sequence[str], *, threads: bool = False) -> pa.Table:
+        table = self.dataset.read(list(names), use_threads=threads and self.threads)
+        return table.replace_schema_metadata(self.schema.metadata) if names else table
+
+    def index(self) -> pd.Index:
+        if self.index_fields:
+            return self.to_pandas(self.read(self.index_fields)).index.copy(deep=True)
+        for stored in (self.schema.pandas_metadata or {}).get("index_columns", []):
+            if isinstance(stored, dict):
+                bounds = stored["start"], stored["stop"], stored["step"]
+                if len(range(*bounds)) == self.rows:
+                    return pd.RangeIndex(*bounds, name=stored["name"])
+        return pd.RangeIndex(self.rows)
+
+    def to_pandas(self, table: pa.Table) -> pd.DataFrame:
+        """pandas' own conversion."""
+        if hasattr(pandas_io, "arrow_table_to_pandas"):
+            backend = {"dtype_backend": self.backend} if self.backend else {}
+            return pandas_io.arrow_table_to_pandas(table, **backend)
+        mappers = {"numpy_nullable": pandas_io._arrow_dtype_mapping().get, "pyarrow": pd.ArrowDtype}
+        strings = pd.get_option("future.infer_string")
+        default = pandas_io.arrow_string_types_mapper() if strings else None
+        return table.to_pandas(types_mapper=mappers.get(self.backend or "", default))
+
+    def _shard(self, fragment: Any) -> Shard | None:
+        metadata = fragment.metadata
+        groups = list(range(metadata.num_row_groups))
+        if self.filter is not None:
+            fragment = fragment.subset(self.filter, schema=self.dataset.schema)
+            groups = [group.id for group in fragment.row_groups]
+        rows = sum(metadata.row_group(group).num_rows for group in groups)
+        return Shard(fragment, metadata, groups, rows) if rows else None
+
+
+def _checked(path: Any, options: Mapping[str, Any]) -> str | list[str]:
+    if unknown := options.keys() - _CALL_OPTIONS - _DATASET_OPTIONS:
+        raise NotLean(f"{min(unknown)}= is not supported")
+    engine = options.get("engine", "auto")
+    if (pd.get_option("io.parquet.engine") if engine == "auto" else engine) not in (
+        "auto",
+        "pyarrow",
+    ):
+        raise NotLean("only the pyarrow engine is supported")
+    paths = path if isinstance(path, list) else [path]
+    if not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
+        raise NotLean("it is not a local file or folder")
+    names = [os.path.expanduser(os.fspath(one)) for one in paths]
+    if not all(os.path.isfile(name) or os.path.isdir(name) for name in names):
+        raise NotLean("it is not a local file or folder")
+    return names if isinstance(path, list) else names[0]
+
+
+def _copies_as(stored: pa.DataType, dtype: Dtype) -> bool:
+    if pa.types.is_timestamp(stored):
+        zoned = isinstance(dtype, pd.DatetimeTZDtype)
+        return bool(dtype.unit == stored.unit if zoned else dtype == np.dtype(f"M8[{stored.unit}]"))
+    plain = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_duration)
+    if not any(test(stored) for test in plain) or pa.types.is_float16(stored):
+        return False
+    return is_flat(dtype) and bool(dtype == stored.to_pandas_dtype())

@@ -1,0 +1,164 @@
+"""Frames taken apart into columns, so that they can be put together one column at a time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memguard.lean.buffers import Shelf, join_block, release
+
+# A NumPy array or one of pandas' extension arrays, and the dtype of either.
+Array = Any
+Dtype = Any
+# A block's values, and the positions of its columns.
+Block = tuple[Array, Sequence[int]]
+
+# pandas warns of a frame with over 100 blocks; one block of objects would double their pointers.
+_OBJECT_BLOCKS = 16
+_RELEASE_EVERY = 8 * 1024**2
+
+
+class NotLean(Exception):
+    """Only pandas' own whole read can give the exact result. The message says why."""
+
+
+@dataclass
+class Part:
+    """A frame whose columns are each a list of pieces of one dtype."""
+
+    labels: pd.Index
+    index: pd.Index
+    columns: list[list[Array]]
+
+
+class Store:
+    """Copies pieces to where each can be freed by itself."""
+
+    def __init__(self) -> None:
+        self._shelves: dict[Hashable, Shelf] = defaultdict(Shelf)
+
+    def keep(self, label: Hashable, values: Array) -> Array:
+        return self._shelves[label].put(values) if is_flat(values.dtype) else values.copy()
+
+    def take_apart(self, frame: pd.DataFrame) -> Part:
+        pairs = zip(frame.columns, arrays_of(frame), strict=True)
+        columns = [[self.keep(label, values)] for label, values in pairs]
+        # An index made by set_index can be a view that pins the frame's block.
+        return Part(frame.columns, frame.index.copy(deep=True), columns)
+
+    def close(self) -> None:
+        """Let go of the segments that were being filled."""
+        self._shelves.clear()
+
+
+def is_flat(dtype: Dtype) -> bool:
+    """Whether values of this dtype are plain bytes."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufcmM"
+
+
+def unwrap(values: Array) -> Array:
+    """The NumPy array behind values that have a NumPy dtype."""
+    return np.asarray(values) if isinstance(values.dtype, np.dtype) else values
+
+
+def arrays_of(frame: pd.DataFrame) -> list[Array]:
+    return [unwrap(values) for values in frame._iter_column_arrays()]
+
+
+def array_of(series: pd.Series | pd.Index) -> Array:
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
+def series_of(values: Array) -> pd.Series:
+    """A Series over ``values``, with no inference of strings or dates from objects."""
+    return pd.Series(values, dtype=values.dtype, copy=False)
+
+
+def first_valid(values: Array) -> int | None:
+    """The position of the first value that isn't missing."""
+    if len(values) and not pd.isna(values[:1])[0]:
+        return 0
+    missing = np.asarray(pd.isna(values))
+    return None if missing.all() else int(missing.argmin())
+
+
+def missing_values(count: int, dtype: Dtype) -> Array:
+    return array_of(pd.Series(index=pd.RangeIndex(count), dtype=dtype))
+
+
+def join_pieces(pieces: list[Array]) -> Array:
+    """One array from pieces of the same dtype. Empties ``pieces``."""
+    dtype = pieces[0].dtype
+    if is_flat(dtype):
+        return join_block(_drain([pieces]), (1, sum(map(len, pieces))), dtype)[0]
+    if len(pieces) == 1:
+        return pieces.pop()
+    if isinstance(dtype, np.dtype):
+        joined = np.concatenate(pieces)
+    else:
+        joined = type(pieces[0])._concat_same_type(pieces)
+    pieces.clear()
+    return joined
+
+
+def blocks_of(columns: dict[int, list[Array]], rows: int) -> list[Block]:
+    """Consolidated blocks from the pieces of the columns at these positions, which it empties."""
+    groups: dict[Dtype, list[int]] = defaultdict(list)
+    blocks: list[Block] = []
+    freed = 0
+    for position, pieces in columns.items():
+        if isinstance(pieces[0].dtype, np.dtype):
+            groups[pieces[0].dtype].append(position)
+        else:
+            blocks.append((join_pieces(pieces), [position]))
+            freed = _release_after(freed + 8 * rows)
+    for dtype, positions in groups.items():
+        width = len(positions) if is_flat(dtype) else -(-len(positions) // _OBJECT_BLOCKS)
+        for start in range(0, len(positions), width):
+            placed = positions[start : start + width]
+            drained = _drain([columns[position] for position in placed])
+            if is_flat(dtype):
+                blocks.append((join_block(drained, (len(placed), rows), dtype), placed))
+            else:
+                blocks.append((np.concatenate(list(drained)).reshape(len(placed), rows), placed))
+                freed = _release_after(freed + 8 * rows * len(placed))
+    return blocks
+
+
+def frame_of(blocks: list[Block], index: pd.Index, labels: pd.Index) -> pd.DataFrame:
+    """A frame over ``blocks``, which aren't copied."""
+    placed = [(values, np.array(positions, dtype=np.intp)) for values, positions in blocks]
+    try:
+        from pandas.api.internals import create_dataframe_from_blocks
+    except ImportError:  # before pandas 3
+        from pandas.core.internals import BlockManager, make_block
+
+        made = [make_block(values, placement=positions, ndim=2) for values, positions in placed]
+        manager = BlockManager(made, [labels, index])
+        return pd.DataFrame._from_mgr(manager, manager.axes)
+    return create_dataframe_from_blocks(placed, index=index, columns=labels)
+
+
+def put_together(part: Part) -> pd.DataFrame:
+    """The frame that ``part`` stands for. Empties it."""
+    blocks = blocks_of(dict(enumerate(part.columns)), len(part.index))
+    return frame_of(blocks, part.index, part.labels)
+
+
+def _drain(columns: list[list[Array]]) -> Iterator[Array]:
+    for pieces in columns:
+        pieces.reverse()
+        while pieces:
+            yield pieces.pop()
+
+
+def _release_after(freed: int) -> int:
+    if freed < _RELEASE_EVERY:
+        return freed
+    release()
+    return 0

@@ -1,0 +1,198 @@
+"""Reads in pieces that end with the dtypes of a whole read.
+
+A piece has the dtypes that its own rows suggest. A stream is read to its end while a survey notes
+what each column has been; the stream then settles on the dtypes, or revises its options and is
+read again.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Hashable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from memguard.lean.buffers import release
+from memguard.lean.concat import convert, same_dtype
+from memguard.lean.parts import (
+    Array,
+    Dtype,
+    NotLean,
+    Part,
+    Store,
+    array_of,
+    arrays_of,
+    first_valid,
+    join_pieces,
+    put_together,
+    series_of,
+)
+from memguard.lean.progress import Progress
+
+_MAX_PASSES = 4
+
+
+@dataclass
+class Seen:
+    """What one column or index level has been so far: a value for each dtype."""
+
+    label: Hashable
+    in_index: bool
+    valid: list[Array] = field(default_factory=list)
+    # From pieces with nothing but nulls, whose dtype says little.
+    blank: list[Array] = field(default_factory=list)
+
+    def note(self, values: Array) -> None:
+        row = first_valid(values)
+        examples = self.blank if row is None else self.valid
+        if isinstance(values, pd.Categorical) and examples:
+            known, new = examples[-1], values.categories
+            if isinstance(known, pd.Categorical) and known.categories.dtype == new.dtype:
+                examples[-1] = known.add_categories(new[~new.isin(known.categories)])
+                return
+        if not any(same_dtype(example.dtype, values.dtype) for example in examples):
+            examples.append(values.take([row or 0]) if len(values) else values)
+
+    @property
+    def only_dtype(self) -> Dtype | None:
+        """The dtype, if every piece had the same one."""
+        first, *rest = (example.dtype for example in self.valid + self.blank)
+        return first if all(same_dtype(first, other) for other in rest) else None
+
+    @property
+    def text(self) -> list[Array]:
+        return [example for example in self.valid if isinstance(example[0], str)]
+
+    def whole_dtype(self) -> Dtype:
+        """The dtype that pandas infers when it sees all the values at once."""
+        if (dtype := self.only_dtype) is not None:
+            return dtype
+        kinds = {"b" if isinstance(e[0], bool) else e.dtype.kind for e in self.valid}
+        dtype = joined_dtype(self.valid or self.blank)
+        dates = kinds == {"M"} and dtype.kind == "M"
+        if not (len(self.valid) < 2 or kinds <= {"i", "f"} or kinds == {"b"} or dates):
+            raise NotLean(f"column {self.label!r} holds values of several types")
+        if self.blank and isinstance(dtype, np.dtype) and dtype.kind in "biu":
+            if dtype.kind == "u":
+                raise NotLean(f"column {self.label!r} holds nulls and numbers beyond int64")
+            return np.dtype(object if dtype.kind == "b" else np.float64)
+        return dtype
+
+
+class Stream(ABC):
+    """One call of a pandas reader, made in pieces."""
+
+    # For the progress bar: the file's name, and how far a pass has got.
+    name: str
+    size: int | None = None
+    unit = " rows"
+    position = 0
+    # Whether the pieces have an index from the data. If not, rows are counted.
+    indexed = False
+    # Set during a pass once it is known that another will be needed.
+    stale = False
+
+    @abstractmethod
+    def frames(self) -> Generator[pd.DataFrame, None, None]:
+        """One pass, in at least one piece."""
+
+    @abstractmethod
+    def settle(self, survey: list[Seen]) -> list[Dtype] | None:
+        """The dtypes of the index levels and the columns, or None to be read again."""
+
+    def index_of(self, levels: list[Array], names: list[Hashable]) -> pd.Index:
+        if len(levels) > 1:
+            return pd.MultiIndex.from_arrays([series_of(level) for level in levels], names=names)
+        return pd.Index(levels[0], dtype=levels[0].dtype, name=names[0], copy=False)
+
+    def arrays(self, frame: pd.DataFrame) -> list[Array]:
+        levels = range(frame.index.nlevels if self.indexed else 0)
+        return [array_of(frame.index.get_level_values(k)) for k in levels] + arrays_of(frame)
+
+
+@dataclass
+class Layout:
+    """What a survey has settled."""
+
+    labels: pd.Index
+    index_names: list[Hashable]
+    dtypes: list[Dtype]
+    rows: int
+
+
+def joined_dtype(examples: list[Array]) -> Dtype:
+    return pd.concat([series_of(example) for example in examples]).dtype
+
+
+def survey(
+    stream: Stream, store: Store | None = None, kept: list[list[Array]] | None = None
+) -> Layout:
+    """Read until the dtypes are settled. With a store, the last pass's pieces go in ``kept``."""
+    kept = [] if kept is None else kept
+    for _ in range(_MAX_PASSES):
+        seen: list[Seen] = []
+        rows = 0
+        stream.stale = False
+        with Progress(stream.name, stream.size, stream.unit) as bar, closing(stream.frames()) as it:
+            for frame in it:
+                bar.reach(stream.position)
+                if stream.stale:
+                    kept.clear()
+                    continue
+                if not seen:
+                    labels = frame.columns
+                    names = list(frame.index.names) if stream.indexed else []
+                    seen = [Seen(name, True) for name in names] + [Seen(c, False) for c in labels]
+                    kept[:] = [[] for _ in seen]
+                rows += len(frame)
+                _note(stream.arrays(frame), seen, store, kept)
+                del frame
+        if not stream.stale and (dtypes := stream.settle(seen)) is not None:
+            return Layout(labels, names, dtypes, rows)
+        kept.clear()
+    raise NotLean("the types of its columns don't settle")
+
+
+def load(stream: Stream, store: Store) -> Part:
+    """The whole of a stream."""
+    kept: list[list[Array]] = []
+    layout = survey(stream, store, kept)
+    store.close()
+    release()
+    for pieces, dtype in zip(kept, layout.dtypes, strict=True):
+        for k in range(len(pieces)):
+            if not same_dtype(pieces[k].dtype, dtype):
+                pieces[k] = store.keep(None, convert(pieces[k], dtype))
+        store.close()
+    return _part(stream, layout, kept, pd.RangeIndex(layout.rows))
+
+
+def settled_frames(stream: Stream, layout: Layout) -> Iterator[pd.DataFrame]:
+    """A surveyed stream's pieces, each with the dtypes and the index of the whole."""
+    start = 0
+    with closing(stream.frames()) as frames:
+        for frame in frames:
+            pairs = zip(stream.arrays(frame), layout.dtypes, strict=True)
+            columns = [[convert(values, dtype)] for values, dtype in pairs]
+            counted = pd.RangeIndex(start, start := start + len(frame))
+            del frame, pairs
+            yield put_together(_part(stream, layout, columns, counted))
+
+
+def _note(
+    arrays: list[Array], seen: list[Seen], store: Store | None, kept: list[list[Array]]
+) -> None:
+    for position, (values, column) in enumerate(zip(arrays, seen, strict=True)):
+        column.note(values)
+        if store is not None:
+            kept[position].append(store.keep(position, values))
+
+
+def _part(stream: Stream, layout: Layout, columns: list[list[Array]], counted: pd.Index) -> Part:
+    depth = len(layout.index_names)
+    levels = [join_pieces(pieces) for pieces in columns[:depth]]
+    index = stream.index_of(levels, layout.index_names) if depth else counted
+    return Part(layout.labels, index, columns[depth:])
