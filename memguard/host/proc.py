@@ -31,6 +31,16 @@ class Stat(NamedTuple):
     start_time: int
 
 
+class Shares(NamedTuple):
+    """``anon`` and ``shmem`` divide each page among the processes that map it."""
+
+    anon: int
+    shmem: int
+    # How far the plain anonymous figure overstates that, and how much of it others map too.
+    overlap: int
+    shared: int
+
+
 def read(path: str) -> bytes:
     """The whole of a small file, or nothing if it can't be read."""
     try:
@@ -71,16 +81,16 @@ def stat(pid: int) -> Stat | None:
     return Stat(int(fields[1]), forked, int(fields[7]), int(fields[19]))
 
 
-def shares(pid: int) -> tuple[int, int] | None:
-    """A process's proportional and private memory. This walks its pages: about 17 ms a GB."""
+def shares(pid: int) -> Shares | None:
+    """This walks the process's pages, which takes about 17 ms a GB."""
     text = read(f"/proc/{pid}/smaps_rollup")
     if b"Pss:" not in text:
         return None
-    if b"Pss_Anon:" in text:
-        share = _kilobytes(text, b"Pss_Anon:") + _kilobytes(text, b"Pss_Shmem:")
-    else:  # Before Linux 5.3.
-        share = min(_kilobytes(text, b"Pss:"), _kilobytes(text, b"Anonymous:"))
-    return share, min(share, _kilobytes(text, b"Private_Dirty:"))
+    anon = _kilobytes(text, b"Anonymous:")
+    # Linux doesn't split the proportional figure before 5.3.
+    share = min(anon, _kilobytes(text, b"Pss_Anon:" if b"Pss_Anon:" in text else b"Pss:"))
+    private = min(anon, _kilobytes(text, b"Private_Dirty:"))
+    return Shares(share, _kilobytes(text, b"Pss_Shmem:"), anon - share, anon - private)
 
 
 def command(pid: int) -> bytes:
@@ -121,7 +131,9 @@ def _children(pid: int) -> list[int]:
         threads = os.listdir(f"/proc/{pid}/task")
     except OSError:
         return []
-    return [int(c) for thread in threads for c in read(f"/proc/{pid}/task/{thread}/children").split()]
+    return [
+        int(c) for thread in threads for c in read(f"/proc/{pid}/task/{thread}/children").split()
+    ]
 
 
 def _every_process_by_parent() -> dict[int, list[int]]:
@@ -130,6 +142,21 @@ def _every_process_by_parent() -> dict[int, list[int]]:
         if name.isdigit() and (facts := stat(int(name))):
             by_parent.setdefault(facts.parent, []).append(int(name))
     return by_parent
+
+
+def system_anon() -> int:
+    """Anonymous and shared memory of the whole machine."""
+    text = read("/proc/meminfo")
+    return _kilobytes(text, b"AnonPages:") + _kilobytes(text, b"Shmem:")
+
+
+def own_bytes(address: int, count: int) -> bytes:
+    """This process's memory at ``address``, or nothing where a pointer would crash."""
+    try:
+        with open("/proc/self/mem", "rb", buffering=0) as file:
+            return os.pread(file.fileno(), count, address)
+    except (OSError, OverflowError):
+        return b""
 
 
 def reset_high_water() -> bool:
@@ -149,7 +176,7 @@ def used_by(pids: list[int]) -> int:
     total = 0
     for pid, memory in found.items():
         exact = shares(pid) if pid in sharing else None
-        total += exact[0] if exact else memory.used
+        total += exact.anon + exact.shmem if exact else memory.used
     return total
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from types import FrameType, TracebackType
 from typing import Any, TypeVar, cast
@@ -58,8 +58,7 @@ class Guard:
     def __enter__(self) -> Run:
         frame = _caller()
         run = Run(self._options)
-        block = source.with_block(frame) if frame is sys._getframe(1) else None
-        return self._enter(run, frame, block)
+        return self._enter(run, frame, directly=frame is sys._getframe(1))
 
     def __exit__(
         self,
@@ -74,22 +73,19 @@ class Guard:
 
     async def __aenter__(self) -> Run:
         frame = _caller()
-        return self._enter(Run(self._options), frame, source.with_block(frame))
+        return self._enter(Run(self._options), frame, directly=frame is sys._getframe(1))
 
     async def __aexit__(self, *exception: Any) -> None:
         self.__exit__(*exception)
 
-    def _enter(self, run: Run, frame: FrameType, block: source.Block | None) -> Run:
+    def _enter(self, run: Run, frame: FrameType, *, directly: bool) -> Run:
+        if directly and (block := source.with_block(frame)):
+            run.prepare(block.code, _namespace(frame), block.first_line)
         # A block that yields, as in a pytest fixture, guards whatever runs until it is resumed.
-        yields = frame.f_code.co_flags & inspect.CO_GENERATOR
-        if block:
-            at_top_level = frame.f_locals is frame.f_globals
-            names = frame.f_globals if at_top_level else {**frame.f_globals, **frame.f_locals}
-            run.prepare(block.code, names, block.first_line)
-            del names
+        yields = frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+        in_block = directly and not yields and "__enter__" not in frame.f_code.co_names
         self._entered.append((frame, run))
-        owns = None if yields or not block else (lambda other: other is frame)
-        run.start(owns, functools.partial(_variables, frame))
+        run.start((lambda other: other is frame) if in_block else None, lambda: _locals(frame))
         return run
 
     def __call__(self, function: Function) -> Function:
@@ -120,7 +116,8 @@ class Guard:
         if plain and (block := source.function_body(function.__code__, function.__globals__)):
             with suppress(TypeError):  # The call itself will report the wrong arguments.
                 run.prepare(block.code, _call_namespace(function, args, kwargs), block.first_line)
-        run.start(lambda frame: frame.f_back is caller or frame is caller, dict)
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        run.start(lambda frame: frame.f_code is code or frame is caller, dict)
         try:
             yield
         except BaseException as error:
@@ -142,8 +139,21 @@ def _caller() -> FrameType:
     return frame
 
 
-def _variables(frame: FrameType) -> dict[str, Any]:
-    return dict(frame.f_locals)
+def _namespace(frame: FrameType) -> dict[str, Any]:
+    variables = _locals(frame)
+    return frame.f_globals if variables is frame.f_globals else {**frame.f_globals, **variables}
+
+
+def _locals(frame: FrameType) -> Mapping[str, Any]:
+    """Before Python 3.13 a function's ``f_locals`` is a copy that outlives ``del``."""
+    variables = frame.f_locals
+    if type(variables) is not dict or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return variables
+    copy = dict(variables)
+    # The same dict is what an earlier `locals()` gave to the user, or a debugger is writing back.
+    if "locals" not in frame.f_code.co_names and sys.gettrace() is None:
+        variables.clear()
+    return copy
 
 
 def _call_namespace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

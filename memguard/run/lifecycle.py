@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import FrameType
@@ -48,6 +49,7 @@ class Run:
         self._notes: list[str] = []
         self._cell = watch.Cell()
         self._session: watch.Session | None = None
+        self._error: weakref.ref[MemoryLimitError] | None = None
 
     def __repr__(self) -> str:
         return "<memguard run in progress>" if self.report is None else repr(self.report)
@@ -97,24 +99,32 @@ class Run:
         """The run so far. Any thread may ask."""
         if self._session is None:
             return watch.Live(0.0, self.budget.used, 0, ())
-        return self._session.live()
+        return self._session.record.live()
+
+    def is_stop(self, error: BaseException | None) -> bool:
+        """Whether ``finish`` would replace ``error``, so that its traceback need not be shown."""
+        return self._session is not None and self._session.is_stop(error)
 
     def finish(self, error: BaseException | None) -> BaseException | None:
-        """Disarm the guard and set ``report``. Only the first call does anything.
+        """Disarm the guard and set ``report``. A second call only repeats the answer.
 
         Returns the ``MemoryLimitError`` to raise in place of ``error``, or although there is none.
         """
         if self.report is not None:
-            return None
+            return self._error() if self._error else None
         stop = None
         if self._session is not None:
             try:
-                stop = self._session.end(error)
+                stop = watch.end(self._session, error)
             except Exception as failure:
                 self._notes.append(_apology("The guard failed as it finished", failure))
             self._notes += self._session.notes
+            self.budget = self._session.budget
         if stop is not None:
-            return _error(self._conclude("stopped", stop))
+            replacement = _error(self._conclude("stopped", stop))
+            # Its traceback will lead back to whoever keeps this run.
+            self._error = weakref.ref(replacement)
+            return replacement
         if isinstance(error, MemoryLimitError) and error.report is not None:
             # A guard inside this one has already dealt with it.
             self._conclude("stopped" if error.report._stop else "failed", error.report._stop)
@@ -146,7 +156,7 @@ class Run:
             outcome=outcome,
             forecast=self.forecast,
             peak=live.peak,
-            kept=live.used - self._session.baseline if self._session else 0,
+            kept=live.used - self._session.record.baseline if self._session else 0,
             seconds=live.seconds,
             timeline=live.timeline,
             budget=self.budget,

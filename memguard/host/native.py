@@ -1,0 +1,74 @@
+"""The C library's allocator and pages, where this platform has them."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import sys
+from typing import Any
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = (
+        ("_before", ctypes.c_size_t * 8),
+        ("free", ctypes.c_size_t),
+        ("_top", ctypes.c_size_t),
+    )
+
+
+@functools.cache
+def function(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of the C library, or None if there is no such."""
+    found = getattr(ctypes.CDLL(None), name, None) if sys.platform == "linux" else None
+    if found is not None:
+        found.restype, found.argtypes = result, arguments
+    return found
+
+
+def release_unused() -> None:
+    """Hand memory that malloc and Arrow hold for reuse back to the system."""
+    for pool in arrow_pools():
+        pool.release_unused()
+    if trim := function("malloc_trim", ctypes.c_int, ctypes.c_size_t):
+        trim(0)
+
+
+def arrow_pools() -> list[Any]:
+    """Arrow's own allocators that have been used, if pyarrow is loaded."""
+    arrow = sys.modules.get("pyarrow")
+    if not hasattr(arrow, "supported_memory_backends") or arrow is None:
+        return []
+    names = [name for name in arrow.supported_memory_backends() if name != "system"]
+    pools = [getattr(arrow, f"{name}_memory_pool")() for name in names]
+    return [pool for pool in pools if pool.max_memory()]
+
+
+def malloc_spare() -> int:
+    """Address space that malloc has mapped and could hand out again."""
+    info = function("mallinfo2", _MallocInfo)
+    return int(info().free) if info else 0
+
+
+class Reservation:
+    """An untouched block from malloc, freed with this object."""
+
+    def __init__(self, size: int) -> None:
+        self._free = function("free", None, ctypes.c_void_p)
+        self._address = function("malloc", ctypes.c_void_p, ctypes.c_size_t)(size)
+
+    def __bool__(self) -> bool:
+        return bool(self._address)
+
+    def __del__(self) -> None:
+        self._free(self._address)
+
+
+def untouched(address: int, size: int) -> int:
+    """How much of a range of this process's memory has no page behind it yet."""
+    mincore = function("mincore", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p)
+    start = address - address % mmap.PAGESIZE
+    pages = ctypes.create_string_buffer(size // mmap.PAGESIZE)
+    if mincore is None or mincore(start, len(pages) * mmap.PAGESIZE, pages) != 0:
+        return 0
+    return pages.raw.count(0) * mmap.PAGESIZE

@@ -1,0 +1,100 @@
+"""Measuring a run, and stopping it before it reaches the limit.
+
+``lines`` says where a run is stopped. ``sentry`` measures, in the ``watcher`` process if there can
+be one. ``supervisor`` is the kernel's side, with a ``session`` for each run.
+"""
+
+from __future__ import annotations
+
+import atexit
+import dataclasses
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from memguard.records import Budget, Stop
+from memguard.watch.lines import reserve
+from memguard.watch.record import Live
+from memguard.watch.session import Cell, Session
+from memguard.watch.supervisor import Supervisor
+
+__all__ = [
+    "Cell",
+    "Live",
+    "Session",
+    "begin",
+    "end",
+    "reserve",
+    "unguarded",
+    "within_enclosing_guards",
+]
+
+_supervisor: Supervisor | None = None
+_starting = threading.Lock()
+
+
+def begin(budget: Budget, cell: Cell, *, watch_only: bool) -> Session:
+    """Start watching, in the thread that will run ``cell``."""
+    global _supervisor
+    with _starting:
+        if _supervisor is None or not _supervisor.is_usable():
+            shut_down()
+            _supervisor = Supervisor()
+        session = Session(budget, cell, enforce=not watch_only)
+        _supervisor.add(session)
+    return session
+
+
+def end(session: Session, error: BaseException | None) -> Stop | None:
+    """Stop watching. If the run was stopped, clear up after it and say where."""
+    if _supervisor is None or session not in _supervisor.sessions:
+        return None  # This is a fork of the process in which it began.
+    return _supervisor.finish(session, error)
+
+
+def within_enclosing_guards(budget: Budget) -> Budget:
+    """``budget``, or less if this thread is already under a tighter guard."""
+    for session in _supervisor.sessions if _supervisor else ():
+        outer = session.budget
+        if (
+            session.enforce
+            and session.target.includes_current_thread()
+            and outer.limit < budget.limit
+        ):
+            free = max(0, outer.limit - budget.used)
+            budget = dataclasses.replace(outer, used=budget.used, free=free)
+    return budget
+
+
+@contextmanager
+def unguarded() -> Iterator[None]:
+    """Lift an enclosing run's address-space limit, for work of memguard's own."""
+    clamp = _supervisor.clamp if _supervisor and _supervisor.sessions else None
+    if clamp:
+        clamp.lift()
+    try:
+        yield
+    finally:
+        if clamp and _supervisor:
+            clamp.lower()
+
+
+@atexit.register
+def shut_down() -> None:
+    """End the watcher. The next run starts another."""
+    global _supervisor
+    if _supervisor is not None:
+        _supervisor.close()
+        _supervisor = None
+
+
+def _start_afresh_in_fork() -> None:
+    global _supervisor, _starting
+    inherited, _supervisor, _starting = _supervisor, None, threading.Lock()
+    if inherited is not None:
+        inherited.abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh_in_fork)

@@ -1,0 +1,85 @@
+"""The page of memory that the kernel and its watcher share. Standard library only."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import struct
+
+MOST_SPARED = 2000
+
+# A reading on its way to the kernel: time.monotonic() and used bytes.
+SAMPLE = struct.Struct("dq")
+
+
+class Board(ctypes.Structure):
+    """Whoever changes the orders or the address-space limit holds the board's lock."""
+
+    # The kernel's orders. `epoch` changes with them, and is 0 between runs.
+    epoch: int
+    # The epoch in which the outermost of the present runs began.
+    outermost: int
+    enforce: int
+    limit: int
+    baseline: int
+    untouched: int
+    signal: int
+    spared_count: int
+    # The address space at the moment the cell was told to stop. It needs a little more to do so.
+    unwinding: int
+
+    # The sliding limit. `own_soft` and `own_hard` are the RLIMIT_DATA to go back to.
+    may_clamp: int
+    own_soft: int
+    own_hard: int
+    lifted: int
+    clamped: int
+    soft: int
+    stack: int
+    last_data: int
+    last_used: int
+    last_threads: int
+    unstarted_threads: int
+    pending: int
+    spare: int
+
+    # The watcher's findings. `ceiling` is what RAM and the cgroups allow at present.
+    ceiling: int
+    used: int
+    children: int
+    unsent_peak: int
+    most_file: int
+    breached: int
+    killed: int
+
+
+Board._fields_ = [
+    *((name, ctypes.c_int64) for name in Board.__annotations__),
+    ("spared", ctypes.c_int32 * MOST_SPARED),
+]
+SIZE = ctypes.sizeof(Board)
+
+
+def attach(descriptor: int) -> Board:
+    return Board.from_buffer(mmap.mmap(descriptor, SIZE))
+
+
+class FileLock:
+    """Keeps the two processes apart. The system releases it if its holder dies."""
+
+    def __init__(self, descriptor: int | None) -> None:
+        """With no descriptor there is no other process, and nothing to do."""
+        self._descriptor = descriptor
+
+    def acquire(self, blocking: bool = True) -> bool:
+        if self._descriptor is not None:
+            try:
+                os.lockf(self._descriptor, os.F_LOCK if blocking else os.F_TLOCK, 0)
+            except (BlockingIOError, PermissionError):
+                return False
+        return True
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.lockf(self._descriptor, os.F_ULOCK, 0)

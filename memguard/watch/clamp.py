@@ -1,0 +1,126 @@
+"""The kernel's hand on its own address-space limit: setting, lifting and restoring it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from memguard.host import proc
+from memguard.watch.lines import account
+from memguard.watch.link import Link
+from memguard.watch.sentry import slide
+
+if sys.platform != "win32":
+    import resource
+
+_DEFAULT_STACK = 8 * 2**20
+# After this many calls in a row that each took less than that, the watcher puts the limit back.
+_QUICK_CALLS, _QUICK_SECONDS = 30, 0.002
+
+
+class Clamp:
+    def __init__(self, link: Link) -> None:
+        self._link, self._board = link, link.board
+        self._threads = threading.RLock()
+        self._depth = 0
+        self._lifts: list[None] = []
+        self._quick, self._last_lift = 0, 0.0
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._threads:
+            self._depth += 1
+            try:
+                if self._depth == 1:
+                    self._link.lock.acquire()
+                yield
+            finally:
+                self._depth -= 1
+                if not self._depth:
+                    self._link.lock.release()
+
+    def engage(self) -> None:
+        board = self._board
+        with self.locked():
+            if not board.may_clamp:
+                board.own_soft, board.own_hard = resource.getrlimit(resource.RLIMIT_DATA)
+                stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
+                board.stack = stack if stack > 0 else _DEFAULT_STACK
+                board.unstarted_threads = len(os.sched_getaffinity(0))
+                board.last_threads, board.may_clamp = sys.maxsize, 1
+            self._restore()
+            board.pending = 0
+            self.slide()
+
+    def disengage(self) -> None:
+        with self.locked():
+            self._restore()
+            self._board.may_clamp = 0
+
+    def slide(self) -> None:
+        with self.locked():
+            slide(self._board, os.getpid())
+
+    def restore_in_fork(self) -> None:
+        """The board is the parent's, and must only be read."""
+        if self._board.may_clamp or self._board.soft == resource.getrlimit(resource.RLIMIT_DATA)[0]:
+            resource.setrlimit(resource.RLIMIT_DATA, (self._board.own_soft, self._board.own_hard))
+
+    def lift(self) -> None:
+        self._lifts.append(None)
+        self._board.lifted = 1
+        if self._board.clamped:
+            with self.locked():
+                self._restore()
+
+    def lower(self) -> None:
+        self._lifts.pop()
+        if self._lifts:
+            return
+        self._board.lifted = 0
+        now = time.monotonic()
+        self._quick = self._quick + 1 if now - self._last_lift < _QUICK_SECONDS else 0
+        self._last_lift = now
+        if self._quick < _QUICK_CALLS and self._board.may_clamp:
+            self.slide()
+
+    def exempt(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """``function``, with no limit while it runs and no charge for what it only reserves."""
+
+        @functools.wraps(function)
+        def exempted(*args: Any, **kwargs: Any) -> Any:
+            if self._link.forgotten:
+                return function(*args, **kwargs)
+            self.lift()
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self.lower()
+
+        return exempted
+
+    @contextmanager
+    def no_new_mappings(self, but_for: int) -> Iterator[None]:
+        with self.locked():
+            own, before = proc.status(os.getpid()), resource.getrlimit(resource.RLIMIT_DATA)
+            assert own is not None
+            soft = own.data + but_for if before[0] < 0 else min(own.data + but_for, before[0])
+            resource.setrlimit(resource.RLIMIT_DATA, (soft, before[1]))
+            try:
+                yield
+            finally:
+                resource.setrlimit(resource.RLIMIT_DATA, before)
+
+    def _restore(self) -> None:
+        board = self._board
+        if board.clamped:
+            resource.setrlimit(resource.RLIMIT_DATA, (board.own_soft, board.own_hard))
+            if own := proc.status(os.getpid()):
+                account(board, own, guarded=True)
+            board.clamped = 0

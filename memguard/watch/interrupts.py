@@ -1,0 +1,200 @@
+"""Getting a stop into the thread, the task and the helper threads that run a cell."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from memguard.watch import frames, refusals, workers
+from memguard.watch.refusals import Stopped
+
+_RETRY_SECONDS = 0.02
+_STUCK_SECONDS = 1.0
+_THREAD_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
+
+
+class Target:
+    """The thread, and the asyncio task if there is one, that made this object."""
+
+    def __init__(self, owns_frame: Callable[[FrameType], bool] | None) -> None:
+        self.owns_frame = owns_frame
+        self.thread = threading.get_ident()
+        self.task = _current_task()
+        # A run that starts inside an `except` block has not caused that error.
+        self.earlier_error = sys.exc_info()[1]
+        self.helpers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._busy_threads = {
+            ident for ident, frame in sys._current_frames().items() if _runs_main_module(frame)
+        }
+        self._older_tasks = weakref.WeakSet(_all_tasks() if self.task else ())
+        self._attempts, self._last_attempt, self._waiting_since = 0, 0.0, 0.0
+        self._cancelled = self._closed = False
+
+    def includes_current_thread(self) -> bool:
+        ident = threading.get_ident()
+        return ident == self.thread or any(helper.ident == ident for helper in list(self.helpers))
+
+    def may_raise(self, frame: FrameType, handling: BaseException | None, *, dire: bool) -> bool:
+        """Whether a stop can be raised in this target's thread, which is at ``frame``."""
+        if time.monotonic() < self._last_attempt + _RETRY_SECONDS or frames.in_the_guard(frame):
+            return False
+        stack = list(frames.stack(frame))
+        if not self._is_in_run(stack):
+            return False
+        # A second exception would cut short a library's cleaning up while its threads still work.
+        if self._is_unwinding(handling) or _is_joining_pool(stack):
+            self._waiting_since = self._waiting_since or time.monotonic()
+            stuck = time.monotonic() > self._waiting_since + _STUCK_SECONDS
+            if not (stuck and workers.unblock_pools(stack)) and not (
+                dire and frames.is_users(frame)
+            ):
+                return False
+        self._attempts += 1
+        self._last_attempt, self._waiting_since = time.monotonic(), 0.0
+        return True
+
+    def raise_here(self, frame: FrameType) -> None:
+        if self._attempts > 2 and sys.gettrace() is None:
+            _raise_again_in_handler(frame)
+        raise Stopped
+
+    def raise_there(self, *, dire: bool) -> FrameType | None:
+        """Stop the thread from another one. Returns the frame it was at, if it did."""
+        frame = sys._current_frames().get(self.thread)
+        if frame is None or not self.may_raise(frame, _handled_in(self.thread), dire=dire):
+            return None
+        _raise_in_thread(self.thread)
+        return frame
+
+    def cancel_task(self) -> None:
+        """Wake the run's task if it is waiting while something else takes the memory."""
+
+        def cancel() -> None:
+            if not self._closed and not self._cancelled and self.is_suspended():
+                self._cancelled = self.task.cancel()
+
+        if self.task and not self._cancelled:
+            with suppress(RuntimeError):  # The loop is closed.
+                self.task.get_loop().call_soon_threadsafe(cancel)
+
+    def is_suspended(self) -> bool:
+        return self.task is not None and not getattr(self.task.get_coro(), "cr_running", True)
+
+    def stop_helpers(self) -> bool:
+        """Stop the threads that work for the run. Returns whether any still does."""
+        started = {helper.ident for helper in list(self.helpers)}
+        working = False
+        for ident, frame in sys._current_frames().items():
+            stack = list(frames.stack(frame))
+            in_pool = any(frames.module(f) in _THREAD_POOLS for f in stack)
+            borrowed = in_pool and ident not in self._busy_threads and _runs_main_module(frame)
+            if ident == self.thread or not (ident in started or borrowed):
+                continue
+            if any(map(frames.is_users, stack)):
+                working = True
+                if not self._is_unwinding(_handled_in(ident)) and not frames.in_the_guard(frame):
+                    _raise_in_thread(ident)
+            _drop_queued_work(stack if ident in started else [])
+        return working
+
+    def close(self, *, stopped: bool) -> None:
+        self._closed = True
+        if self._cancelled and hasattr(self.task, "uncancel"):
+            self.task.uncancel()
+        # Only in a kernel's task is it certain that new tasks in the user's code are the cell's.
+        if stopped and self.task and not _is_users_task(self.task):
+            for task in _all_tasks():
+                if task not in self._older_tasks and _is_users_task(task):
+                    task.cancel()
+        self.owns_frame = self.earlier_error = None
+
+    def _is_in_run(self, stack: list[FrameType]) -> bool:
+        if self.is_suspended():
+            # The loop itself must never get the exception, but a task that the run made may.
+            task = sys.modules["asyncio"].current_task(self.task.get_loop())
+            is_new = task is not None and task not in self._older_tasks and _is_users_task(task)
+            return is_new and task.get_coro().cr_running
+        if self.owns_frame is None:
+            return self._attempts == 0 or frames.is_users(stack[0])
+        return any(map(self.owns_frame, stack))
+
+    def _is_unwinding(self, handling: BaseException | None) -> bool:
+        errors = refusals.chain(handling, self.earlier_error)
+        return any(isinstance(error, Stopped) or refusals.is_refusal(error) for error in errors)
+
+
+def _current_task() -> Any:
+    with suppress(KeyError, RuntimeError, AttributeError):
+        return sys.modules["asyncio"].current_task()
+    return None
+
+
+def _all_tasks() -> set[Any]:
+    with suppress(RuntimeError):
+        return set(sys.modules["asyncio"].all_tasks())
+    return set()
+
+
+def _is_users_task(task: Any) -> bool:
+    code = getattr(task.get_coro(), "cr_code", None)
+    return code is not None and frames.is_users_file(code.co_filename)
+
+
+def _runs_main_module(frame: FrameType) -> bool:
+    return any(frames.module(f) == "__main__" and frames.is_users(f) for f in frames.stack(frame))
+
+
+def _is_joining_pool(stack: list[FrameType]) -> bool:
+    return any(
+        frames.module(f) == _THREAD_POOLS[0] and f.f_code.co_name == "shutdown" for f in stack
+    )
+
+
+def _drop_queued_work(stack: list[FrameType]) -> None:
+    """Leaving an executor's block waits for every task that was submitted."""
+    for frame in stack:
+        if frames.module(frame) == _THREAD_POOLS[0] and frame.f_code.co_name == "_worker":
+            queue, kept = frame.f_locals["work_queue"], []
+            with suppress(Exception):
+                while True:
+                    item = queue.get_nowait()
+                    if item is None:  # The order to shut down.
+                        kept.append(item)
+                    elif item.future.set_running_or_notify_cancel():
+                        item.future.set_exception(Stopped())
+            for item in kept:
+                queue.put(item)
+
+
+def _handled_in(thread: int) -> BaseException | None:
+    handled: Any = sys._current_exceptions().get(thread)
+    error: BaseException | None = handled[1] if isinstance(handled, tuple) else handled
+    return error
+
+
+def _raise_in_thread(thread: int) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Stopped))
+
+
+def _raise_again_in_handler(frame: FrameType) -> None:
+    """Get past a bare ``except:`` in a loop. Python ends the tracing once this has raised."""
+
+    def on_line(frame: FrameType, event: str, argument: object) -> Any:
+        if event == "line":
+            raise Stopped
+        return on_line
+
+    for outer in filter(frames.is_users, frames.stack(frame)):
+        outer.f_trace = on_line
+    sys.settrace(ignore_calls)
+
+
+def ignore_calls(frame: FrameType, event: str, argument: object) -> None:
+    """Switches tracing on, for the frames that were given a function of their own."""

@@ -1,0 +1,65 @@
+"""One run's peak and timeline."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import NamedTuple
+
+from memguard.host import facilities, proc
+from memguard.watch.timeline import Timeline
+
+_NOTICEABLE = 16 * 10**6
+
+
+class Live(NamedTuple):
+    """``used`` and the timeline are levels; ``peak`` is growth since the start."""
+
+    seconds: float
+    used: int
+    peak: int
+    timeline: tuple[tuple[float, int], ...]
+
+
+class Record:
+    def __init__(self, baseline: int) -> None:
+        self.baseline = self._used = self._highest = baseline
+        self._began = time.monotonic()
+        self._seconds: float | None = None
+        self._timeline = Timeline()
+        own = proc.status(os.getpid())
+        self.children = baseline - own.used if own else 0
+
+    @property
+    def has_sample(self) -> bool:
+        return bool(self._timeline.points)
+
+    def add(self, moment: float, used: int) -> None:
+        if self._seconds is None and moment >= self._began:
+            self._timeline.add(moment - self._began, used)
+            self._used, self._highest = used, max(self._highest, used)
+
+    def add_spike(self, used: int) -> None:
+        """A level that was reached between two samples, most likely next to the highest one."""
+        if used > self._highest:
+            if not self._timeline.points:
+                self._timeline.add((time.monotonic() - self._began) / 2, used)
+            points = self._timeline.points
+            top = max(range(len(points)), key=lambda n: points[n][1])
+            self._highest, points[top] = used, (points[top][0], used)
+
+    def add_high_water(self, most_file: int, children: int) -> None:
+        """Take in the system's own peak, which misses nothing but includes mapped files."""
+        own = proc.status(os.getpid()) if facilities.available().high_water else None
+        # If a file was mapped and dropped again, nobody knows how much of the peak it was.
+        if own and most_file < own.file + _NOTICEABLE:
+            self.add_spike(own.high_water - max(most_file, own.file) + min(children, self.children))
+
+    def close(self, used: int) -> None:
+        self._used, self._highest = used, max(self._highest, used)
+        self._seconds = time.monotonic() - self._began
+
+    def live(self) -> Live:
+        seconds = time.monotonic() - self._began if self._seconds is None else self._seconds
+        points = ((0.0, self.baseline), *self._timeline.points, (seconds, self._used))
+        return Live(seconds, self._used, self._highest - self.baseline, points)

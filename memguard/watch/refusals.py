@@ -1,0 +1,123 @@
+"""Telling that an allocation was refused, whatever a library made of it and whoever caught it."""
+
+from __future__ import annotations
+
+import ctypes
+import dis
+import errno
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from memguard.errors import MemoryLimitError
+from memguard.watch import frames
+from memguard.watch.patches import Patches
+
+_WORDS = re.compile(
+    r"out of memory|bad_alloc|bad allocation|(can't|cannot|could not|unable to|failed to) allocate"
+    r"|alloc(ation)? (of size \d+ )?fail|not enough memory|can't start new thread"
+    r"|failed to map segment|insufficient memory",
+    re.IGNORECASE,
+)
+_OTHER_MEMORY = re.compile(r"\b(cuda|gpu|mps|hip|xpu|tpu|device)\b", re.IGNORECASE)
+_BYTES = re.compile(r"(?:of size|allocate) (\d+)(?: bytes| failed)")
+
+_FREE_LIST = 16
+_MARK = 1 << 20
+
+
+class Stopped(BaseException):
+    """Unwinds the cell. ``except Exception`` lets it by, and it doesn't end an event loop."""
+
+
+def chain(error: BaseException | None, until: BaseException | None) -> Iterator[BaseException]:
+    """The error and all that led to it, short of ``until``, which was raised before the run."""
+    seen, queue = {id(until), id(None)}, [error]
+    for link in queue:
+        if link is not None and id(link) not in seen:
+            seen.add(id(link))
+            yield link
+            members = getattr(link, "exceptions", ())
+            queue += [link.__cause__, link.__context__]
+            if isinstance(members, tuple):
+                queue += [member for member in members if isinstance(member, BaseException)]
+
+
+def is_refusal(error: BaseException) -> bool:
+    if isinstance(error, MemoryLimitError) or raised_by_user(error):
+        return False
+    if isinstance(error, MemoryError):
+        return True
+    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+        return True
+    text = _text(error)
+    return bool(_WORDS.search(text)) and not _OTHER_MEMORY.search(text)
+
+
+def raised_by_user(error: BaseException) -> bool:
+    """Whether it comes from a ``raise`` statement in the user's own code."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or not frames.is_users(last.tb_frame):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+
+def requested(error: BaseException) -> int | None:
+    """The size of the refused allocation, if the error tells it."""
+    size = getattr(error, "_total_size", None)  # NumPy's.
+    match = None if isinstance(size, int) else _BYTES.search(_text(error))
+    return size if isinstance(size, int) else int(match[1]) if match else None
+
+
+def _text(error: BaseException) -> str:
+    """Without calling ``__str__``, which is anyone's code."""
+    return " ".join(part[:400] for part in error.args if isinstance(part, str))
+
+
+def report_subclasses(patches: Patches, notify: Callable[[BaseException], None]) -> None:
+    """Call ``notify`` whenever NumPy or Arrow makes its kind of MemoryError."""
+
+    def wrapper(original: Callable[..., None]) -> Callable[..., None]:
+        def initialise(error: BaseException, *args: Any, **kwargs: Any) -> None:
+            original(error, *args, **kwargs)
+            notify(error)
+
+        return initialise
+
+    for kind in MemoryError.__subclasses__():
+        if kind.__module__.partition(".")[0] in ("numpy", "pyarrow"):
+            patches.wrap(kind, "__init__", wrapper)
+
+
+class Tripwire:
+    """Notices that a plain MemoryError was made, at no cost to the code that runs.
+
+    Nothing reports a refused allocation, and tracing exceptions slows every line. But CPython
+    takes its MemoryErrors from a list of spares, and overwrites the reference count of the one it
+    takes. A spare's count is otherwise unused, so a mark can be left in it.
+    """
+
+    def __init__(self) -> None:
+        self._counts: list[ctypes.c_ssize_t] = []
+
+    def set(self) -> None:
+        self._counts = []
+        known = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
+        if not known or sysconfig.get_config_var("Py_GIL_DISABLED") or hasattr(sys, "getobjects"):
+            return
+        spares = [MemoryError() for _ in range(_FREE_LIST)]
+        counts = [ctypes.c_ssize_t.from_address(address) for address in map(id, spares)]
+        del spares
+        for count in counts:
+            count.value = _MARK
+        self._counts = counts
+
+    def clear(self) -> None:
+        self._counts = []
+
+    def tripped(self) -> bool:
+        return any(count.value != _MARK for count in self._counts)

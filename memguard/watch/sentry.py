@@ -1,0 +1,117 @@
+"""One round of watching: measure, slide the limit, raise the alarm. Standard library only."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+
+from memguard.host import proc
+from memguard.watch import lines
+from memguard.watch.board import Board, FileLock
+from memguard.watch.meters import PortableMeter, ProcMeter, send
+
+if sys.platform != "win32":
+    import resource
+
+# The fastest that memory is filled, in bytes a second. It sets how long it is safe to look away.
+_FILL_RATE = 20e9
+_SHORTEST_NAP, _LONGEST_NAP = 0.001, 0.1
+_SAMPLE_SECONDS = 0.02
+_ALARM_SECONDS = 0.004
+
+
+def slide(board: Board, pid: int) -> None:
+    """Move the address-space limit of ``pid``. The caller holds the board's lock."""
+    if not board.may_clamp or board.lifted:
+        return
+    was_clamped, board.clamped = board.clamped, 1
+    # The kernel raises `lifted` without the lock and then looks at `clamped`; here it is the other
+    # way round. So one of the two always sees the other.
+    own = proc.status(pid)
+    if own is None or board.lifted:
+        board.clamped = was_clamped
+        return
+    lines.account(board, own, guarded=bool(was_clamped))
+    board.soft = lines.data_limit(board, own, guarded=bool(was_clamped))
+    resource.prlimit(pid, resource.RLIMIT_DATA, (board.soft, board.own_hard))
+
+
+class Sentry:
+    def __init__(
+        self,
+        pid: int,
+        board: Board,
+        lock: FileLock,
+        emit: Callable[[float, int], None],
+        *,
+        portable: bool = False,
+    ) -> None:
+        self._pid, self._board, self._lock, self._emit = pid, board, lock, emit
+        self._portable = portable
+        self._meter: ProcMeter | PortableMeter | None = None
+        self._outermost = 0
+        self._sampled = self._alarmed = 0.0
+        self._highest = (0, 0.0)
+
+    def poll(self) -> float | None:
+        """Take one reading. Returns the seconds until the next, or None between runs."""
+        board = self._board
+        epoch = board.epoch
+        if self._meter is not None and (not epoch or board.outermost != self._outermost):
+            self._meter.close()
+            self._meter, self._highest = None, (0, 0.0)
+            return 0.0
+        if not epoch:
+            return None
+        if self._meter is None:
+            self._outermost = board.outermost
+            self._meter = PortableMeter() if self._portable else ProcMeter(self._pid, board)
+        ceiling = self._meter.ceiling() if board.enforce else None
+        now = time.monotonic()
+        used = self._meter.read(lines.current_lines(board).stop if board.enforce else sys.maxsize)
+        # The kernel may be holding the lock while it waits for the GIL: never wait for it.
+        if not self._lock.acquire(blocking=False):
+            return _SHORTEST_NAP
+        try:
+            if board.epoch != epoch:
+                return 0.0
+            board.ceiling = ceiling or board.ceiling
+            distance = self._act(self._meter, used)
+        finally:
+            self._lock.release()
+        self._report(now, used, alarm=distance <= 0 or bool(board.breached))
+        return min(_LONGEST_NAP, max(_SHORTEST_NAP, distance / _FILL_RATE))
+
+    def _act(self, meter: ProcMeter | PortableMeter, used: int) -> float:
+        """Returns how far the run is from the stop line."""
+        board, own = self._board, meter.own()
+        board.used = used
+        if own is not None:
+            board.children = used - own.used
+            board.most_file = max(board.most_file, own.file)
+        if not board.enforce:
+            return _FILL_RATE
+        slide(board, self._pid)
+        at = lines.current_lines(board)
+        if used >= at.stop:
+            killed = meter.restrain_children()
+            board.killed += killed
+            # So close to the wall, something has been refused, even if memory falls again.
+            board.breached |= killed > 0 or used >= (
+                at.wall - lines.MB if board.clamped else at.limit
+            )
+        return at.stop - used
+
+    def _report(self, now: float, used: int, *, alarm: bool) -> None:
+        self._highest = max(self._highest, (used, now))
+        self._board.unsent_peak = self._highest[0]
+        urgent = alarm and now >= self._alarmed + _ALARM_SECONDS
+        if urgent:
+            self._alarmed = now
+            if self._board.signal and self._pid != os.getpid():
+                send([self._pid], self._board.signal)
+        if urgent or now >= self._sampled + _SAMPLE_SECONDS:
+            self._emit(self._highest[1], self._highest[0])
+            self._sampled, self._highest = now, (0, 0.0)

@@ -1,0 +1,161 @@
+"""One run under the guard: whether it must stop, where it did, and clearing up after it."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from memguard import host
+from memguard.errors import MemoryLimitError
+from memguard.records import Budget, Stop
+from memguard.watch import frames, leftovers, lines, refusals, reserved, workers
+from memguard.watch.interrupts import Target, ignore_calls
+from memguard.watch.record import Record
+
+_HELPER_PATIENCE = 2.0
+_RAISES_MEMORY_ERROR = re.compile(r"\braise +MemoryError\b|\bMemoryError\(")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What the guard knows of the code that it runs."""
+
+    code: str = ""
+    first_line: int = 1
+    variables: Callable[[], Mapping[str, Any]] = dict
+    owns_frame: Callable[[FrameType], bool] | None = None
+    # Address space that the forecast expects to be reserved and left alone.
+    untouched: int = 0
+
+
+class Session:
+    def __init__(self, budget: Budget, cell: Cell, *, enforce: bool) -> None:
+        self.budget, self.cell, self.enforce = budget, cell, enforce
+        self.target = Target(cell.owns_frame)
+        self.older = set(workers.descendants())
+        self.record = Record(host.used())
+        self.lines = lines.lines(budget.limit, self.record.baseline)
+        self.notes: list[str] = []
+        self.stopping = False
+        self.refused_at: float | None = None
+        self.makes_memory_errors = bool(_RAISES_MEMORY_ERROR.search(cell.code))
+        self.killed_by_watcher = 0
+        self._requested: int | None = None
+        self._place: tuple[int, str] | None = None
+        self._ended: set[int] = set()
+        self._variables = leftovers.snapshot(cell.variables()) if enforce else {}
+        self._tracer: Any = None
+
+    def note_refusal(self, error: BaseException | None, frame: FrameType | None) -> None:
+        if self.refused_at is None:
+            self.refused_at = time.monotonic()
+            self._requested = refusals.requested(error) if error else None
+            self.note_place(frame)
+
+    def note_place(self, frame: FrameType | None) -> None:
+        if self.target.is_suspended() and frame is not None and not self._place:
+            self._note_line((f, f.f_lineno) for f in _awaiting(self.target.task))
+        self._note_line((f, f.f_lineno) for f in frames.stack(frame))
+
+    def note_traceback(self, error: BaseException) -> None:
+        self._note_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+    def end_processes(self) -> None:
+        self._ended |= workers.end_all(self.older)
+
+    def check_reserved_arrays(self, free: Callable[[], int]) -> None:
+        """Trace the cell, if it is set to fill more of an older array than there is room for."""
+        cell, owns = self.cell, self.cell.owns_frame
+        if owns is None or sys.gettrace() is not None:
+            return
+        writes = reserved.risky_writes(cell.code, cell.variables(), free())
+
+        def on_event(frame: FrameType, event: str, argument: object) -> Any:
+            if not writes or not owns(frame):
+                return None
+            target = (
+                writes.pop(frame.f_lineno - cell.first_line + 1, None) if event == "line" else None
+            )
+            if (
+                target
+                and (size := reserved.growth(target, frame.f_globals | frame.f_locals)) > free()
+            ):
+                self.stopping, self._requested = True, size
+                self.note_place(frame)
+                raise refusals.Stopped
+            return on_event
+
+        if writes:
+            for frame in filter(owns, frames.stack(sys._getframe())):
+                frame.f_trace = on_event
+            self._tracer = on_event
+            sys.settrace(on_event)
+
+    def is_stop(self, error: BaseException | None) -> bool:
+        """Whether a run that ends with ``error`` was stopped, or went on without what it asked for."""
+        errors = list(refusals.chain(error, self.target.earlier_error))
+        if not self.enforce or (isinstance(error, MemoryLimitError) and not self.stopping):
+            return False
+        if self.stopping or any(map(refusals.is_refusal, errors)):
+            return True
+        own_doing = any(type(e) is MemoryError and refusals.raised_by_user(e) for e in errors)
+        return self.refused_at is not None and not own_doing
+
+    def clear_up(self, error: BaseException | None) -> Stop:
+        errors = list(refusals.chain(error, self.target.earlier_error))
+        for link in reversed(errors):
+            self._requested = self._requested or refusals.requested(link)
+            self.note_traceback(link)
+        self.end_processes()
+        workers.bury(self._ended)
+        leftovers.release(errors)
+        line, code = self._place or (None, "")
+        partial = leftovers.partial_results(self.cell.variables(), self._variables)
+        return Stop(
+            line, code, self._requested, partial, max(len(self._ended), self.killed_by_watcher)
+        )
+
+    def wait_for_helpers(self) -> None:
+        deadline = time.monotonic() + _HELPER_PATIENCE
+        while self.target.stop_helpers():
+            if time.monotonic() > deadline:
+                self.notes.append("A thread that this started is busy or waiting, and was left.")
+                return
+            time.sleep(0.005)
+
+    def stop_tracing(self) -> None:
+        if sys.gettrace() is not None and sys.gettrace() in (self._tracer, ignore_calls):
+            sys.settrace(None)
+            for frame in frames.stack(sys._getframe()):
+                frame.f_trace = None
+
+    def close(self, *, stopped: bool) -> None:
+        self.record.close(host.used())
+        self.target.close(stopped=stopped)
+        self.cell, self._variables, self._tracer = Cell(), {}, None
+
+    def _note_line(self, places: Iterable[tuple[FrameType, int]]) -> None:
+        """Keep the first place that is offered in the cell. ``places`` is innermost first."""
+        owns = self.cell.owns_frame or frames.is_users
+        for frame, line in places:
+            if self._place is None and line and owns(frame) and frames.is_users(frame):
+                # Python's own copy of a cell has IPython's syntax rewritten.
+                typed, index = self.cell.code.split("\n"), line - self.cell.first_line
+                known = self.cell.code and 0 <= index < len(typed)
+                text = typed[index] if known else linecache.getline(frame.f_code.co_filename, line)
+                self._place = line, text.strip()
+
+
+def _awaiting(task: Any) -> list[FrameType]:
+    found, coroutine = [], task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        found.append(frame)
+        coroutine = coroutine.cr_await
+    return found[::-1]

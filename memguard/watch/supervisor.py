@@ -1,0 +1,355 @@
+"""The process's one guard. Runs may nest or overlap in threads; the tightest limit governs."""
+
+from __future__ import annotations
+
+import _thread
+import dataclasses
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from memguard.host import facilities, native, proc
+from memguard.records import Stop
+from memguard.sizes import format_size
+from memguard.watch import board as boards
+from memguard.watch import frames, lines, refusals
+from memguard.watch.armour import Armour
+from memguard.watch.clamp import Clamp
+from memguard.watch.link import Link, ProcessLink, ThreadLink, WatcherGone
+from memguard.watch.patches import Patches
+from memguard.watch.session import Session
+
+# Ignored by default, so that one which arrives late does no harm. SIGINT stays the user's own.
+SIGNAL = getattr(signal, "SIGURG", 0)
+
+_TICK_WHILE_STOPPING = 0.01
+# A refusal that hasn't ended the run by then was swallowed.
+_SWALLOWED_SECONDS = 0.05
+_NO_LIMIT = 2**60
+
+NO_WATCHER = (
+    "No watcher process can run here: a call that holds the GIL is not seen until it returns."
+)
+NO_DATA_LIMIT = (
+    "This system can't refuse an allocation: one large enough can still end the process."
+)
+WATCHER_DIED = "The watcher process ended, so a thread watched the rest and nothing was refused."
+
+
+class Supervisor:
+    def __init__(self) -> None:
+        self.sessions: tuple[Session, ...] = ()
+        self._lock = threading.RLock()
+        self._patches = Patches()
+        self._previous_handler: Any = None
+        self._epoch = 0
+        self._trimmed = 0.0
+        self._facilities = facilities.available()
+        link: Link | None = None
+        if self._facilities.proc:
+            with suppress(OSError, WatcherGone, NotImplementedError):
+                link = ProcessLink()
+        self._connect(link or ThreadLink(portable=not self._facilities.proc))
+        # Not a threading.Thread: code that joins every thread would wait for it forever.
+        _thread.start_new_thread(self._mind, ())
+
+    def is_usable(self) -> bool:
+        """Whether another run should use this supervisor, or get a fresh one."""
+        self.collect()
+        return bool(self.sessions) or (
+            not self._lost and self._facilities == facilities.available()
+        )
+
+    def add(self, session: Session) -> None:
+        with self._lock:
+            self._take_peaks()
+            if self._facilities.high_water:
+                proc.reset_high_water()
+            was_enforcing = self._enforcing()
+            self.sessions += (session,)
+            try:
+                self._give_orders(fresh=len(self.sessions) == 1)
+                if session.enforce:
+                    self._enforce(session, first=not was_enforcing)
+            except BaseException:
+                self._remove(session)
+                raise
+        self._link.wake()
+
+    def finish(self, session: Session, error: BaseException | None) -> Stop | None:
+        stopped = False
+        try:
+            session.stop_tracing()
+            if session.enforce:
+                self._notice_refusal()
+                if self._board.breached:
+                    self._mark_stopping()
+            # The user's own interrupt stays what it is.
+            interrupted = (
+                isinstance(error, KeyboardInterrupt) and not self._armour.polars.interrupted
+            )
+            if stopped := session.is_stop(error) and not interrupted:
+                session.killed_by_watcher = self._board.killed
+                self._note_shrunken_limit(session)
+                session.stopping = True
+                session.wait_for_helpers()
+        finally:
+            with self._lock:
+                self._remove(session)
+        try:
+            return session.clear_up(error) if stopped else None
+        finally:
+            session.close(stopped=stopped)
+
+    def collect(self) -> None:
+        """Pass the sentry's samples on to the runs."""
+        with self._lock:
+            try:
+                samples = self._link.take()
+            except WatcherGone:
+                self._carry_on_alone()
+                return
+            for session in self.sessions:
+                for sample in samples:
+                    session.record.add(*sample)
+
+    def close(self) -> None:
+        self._closed = True
+        self._link.close()
+
+    def abandon(self) -> None:
+        """In a fork: undo everything, and leave the parent's watcher alone."""
+        if self._facilities.data_limit:
+            self.clamp.restore_in_fork()
+        self._link.forget()
+        self._armour.take_off(in_fork=True)
+        self._stop_enforcing()
+        for session in self.sessions:
+            session.stop_tracing()
+        self.sessions = ()
+
+    def _connect(self, link: Link) -> None:
+        self._link, self._board, self.clamp = link, link.board, Clamp(link)
+        self._armour = Armour(link.board, self.clamp, self._on_refusal)
+        self._lost = self._closed = False
+
+    def _carry_on_alone(self) -> None:
+        self._armour.take_off()
+        self._link.close()
+        self._connect(ThreadLink(portable=False))
+        self._lost = True
+        for session in self.sessions:
+            session.notes.append(WATCHER_DIED)
+        self._give_orders(fresh=True)
+        self._link.wake()
+
+    def _enforcing(self) -> list[Session]:
+        return [session for session in self.sessions if session.enforce]
+
+    def _give_orders(self, *, fresh: bool = False) -> None:
+        board, enforcing = self._board, self._enforcing()
+        with self.clamp.locked():
+            self._epoch += 1
+            if fresh:
+                board.outermost, board.ceiling = self._epoch, _NO_LIMIT
+                board.most_file = board.unsent_peak = board.spare = 0
+            if not any(session.stopping for session in enforcing):
+                board.breached = board.killed = board.unwinding = 0
+            board.enforce = bool(enforcing)
+            if enforcing:
+                tightest = min(reversed(enforcing), key=lambda session: session.lines.stop)
+                board.limit, board.baseline = tightest.budget.limit, tightest.record.baseline
+                board.untouched = max(session.cell.untouched for session in enforcing)
+                spared = [self._link.pid, *enforcing[-1].older][: boards.MOST_SPARED]
+                board.spared[: len(spared)], board.spared_count = spared, len(spared)
+            if fresh and self.sessions:
+                record = self.sessions[0].record
+                board.used, board.children = record.baseline, record.children
+            board.epoch = self._epoch if self.sessions else 0
+
+    def _enforce(self, session: Session, *, first: bool) -> None:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if on_main_thread and self._facilities.signals and not self._board.signal:
+            self._install_handler()
+        if first:
+            self._patches.wrap(threading.Thread, "start", self._starting)
+            self._patches.wrap(threading, "excepthook", self._excepthook)
+        if not self._link.pid:
+            session.notes.append(NO_WATCHER)
+        if self._link.pid and self._facilities.data_limit:
+            self._armour.put_on(self._room)
+        else:
+            session.notes.append(NO_DATA_LIMIT)
+        session.check_reserved_arrays(self._room)
+
+    def _install_handler(self) -> None:
+        previous = signal.getsignal(SIGNAL)
+        if previous is not None:  # None is native code's handler, which couldn't be put back.
+            signal.signal(SIGNAL, self._on_signal)
+            self._previous_handler, self._board.signal = previous, SIGNAL
+
+    def _remove(self, session: Session) -> None:
+        if session.enforce and self._enforcing() == [session]:
+            self._armour.take_off()
+            self._stop_enforcing()
+        self._take_peaks()
+        self.sessions = tuple(other for other in self.sessions if other is not session)
+        self._give_orders()
+        if session.enforce and self._enforcing() and self._board.may_clamp:
+            self.clamp.engage()
+            self._armour.tripwire.set()
+        self._link.wake()
+
+    def _stop_enforcing(self) -> None:
+        self._patches.undo()
+        if self._previous_handler is not None:
+            with suppress(ValueError):  # Only the main thread may. The handler is idle till then.
+                if signal.getsignal(SIGNAL) == self._on_signal:
+                    signal.signal(SIGNAL, self._previous_handler)
+                self._previous_handler = None
+                if not self._link.forgotten:
+                    self._board.signal = 0
+
+    def _take_peaks(self) -> None:
+        self.collect()
+        for session in self.sessions:
+            session.record.add_high_water(self._board.most_file, self._board.children)
+            if session.record.has_sample or len(self.sessions) == 1:
+                session.record.add_spike(self._board.unsent_peak)
+
+    def _used(self) -> int:
+        own = proc.status(os.getpid()) if self._facilities.proc else None
+        return own.used + self._board.children if own else self._board.used
+
+    def _room(self) -> int:
+        return lines.current_lines(self._board).wall - self._used()
+
+    def _is_over(self) -> bool:
+        stop = lines.current_lines(self._board).stop
+        if self._board.breached or self._used() < stop:
+            return bool(self._board.breached)
+        # What the allocators keep for reuse is no reason to stop.
+        if time.monotonic() > self._trimmed + 0.25 and not self._armour.polars.running:
+            native.release_unused()
+            self._trimmed = time.monotonic()
+        return self._used() >= stop
+
+    def _mark_stopping(self) -> None:
+        """In each thread and task that is at its limit, the innermost run takes the stop."""
+        enforcing, board = self._enforcing(), self._board
+        level = board.limit if board.ceiling >= board.limit else _NO_LIMIT
+        at_limit = [s for s in enforcing if s.budget.limit <= level + 16 * lines.MB]
+        innermost = {(s.target.thread, s.target.task): s for s in enforcing}
+        for session in {innermost[s.target.thread, s.target.task] for s in at_limit}:
+            session.stopping = True
+
+    def _on_refusal(self, error: BaseException) -> None:
+        if session := self._session_of_this_thread():
+            session.note_refusal(error, sys._getframe())
+
+    def _notice_refusal(self) -> None:
+        enforcing = self._enforcing()
+        if enforcing and self._armour.tripwire.tripped() and not enforcing[-1].makes_memory_errors:
+            enforcing[-1].note_refusal(None, None)
+
+    def _session_of_this_thread(self) -> Session | None:
+        enforcing = self._enforcing()[::-1]
+        return next((s for s in enforcing if s.target.includes_current_thread()), None)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if frame is None or not self._enforcing() or frames.in_the_guard(frame):
+            return
+        if self._is_over():
+            self._mark_stopping()
+        mine = [s for s in self._enforcing() if s.target.thread == threading.get_ident()]
+        for session in reversed(mine):
+            if not session.stopping:
+                continue
+            session.note_place(frame)
+            session.target.cancel_task()
+            if session.target.may_raise(frame, sys.exc_info()[1], dire=self._room() <= 0):
+                self._make_way(session)
+                session.target.raise_here(frame)
+        if self._armour.needs_ballast() and not any(s.stopping or s.target.helpers for s in mine):
+            self._armour.take_ballast()
+
+    def _make_way(self, session: Session) -> None:
+        if self._board.may_clamp and not self._board.unwinding:
+            self._board.unwinding = self._board.last_data
+            self.clamp.slide()
+        session.end_processes()
+
+    def _mind(self) -> None:
+        """The kernel's own thread. It sleeps until the sentry has something to say."""
+        while not self._closed:
+            try:
+                stopping = any(session.stopping for session in self.sessions)
+                self._link.wait(_TICK_WHILE_STOPPING if stopping else None)
+                with self._lock:
+                    if not self._closed:
+                        self.collect()
+                        self._tick()
+            except Exception:  # Memory is short, or the interpreter is shutting down.
+                time.sleep(_TICK_WHILE_STOPPING)
+
+    def _tick(self) -> None:
+        enforcing, main = self._enforcing(), threading.main_thread().ident
+        if not enforcing:
+            return
+        signalled = [s for s in enforcing if self._board.signal and s.target.thread == main]
+        alarm = self._board.used >= lines.current_lines(self._board).stop or self._board.breached
+        # The main thread decides once its C call is over, when a spike may have passed.
+        if alarm and (signalled != enforcing or self._armour.polars.running) and self._is_over():
+            self._mark_stopping()
+        self._notice_refusal()
+        for session in enforcing:
+            if session.refused_at and time.monotonic() > session.refused_at + _SWALLOWED_SECONDS:
+                session.stopping |= not session.makes_memory_errors
+            if session.stopping:
+                self._armour.polars.interrupt()
+                session.target.stop_helpers()
+                if session not in signalled:
+                    self._stop_from_afar(session)
+        wanted = alarm or self._armour.needs_ballast() or any(s.stopping for s in signalled)
+        if signalled and wanted and main is not None:
+            signal.pthread_kill(main, SIGNAL)
+
+    def _stop_from_afar(self, session: Session) -> None:
+        session.note_place(sys._current_frames().get(session.target.thread))
+        session.target.cancel_task()
+        self._make_way(session)
+        session.target.raise_there(dire=self._room() <= 0)
+
+    def _starting(self, start: Callable[[threading.Thread], None]) -> Callable[..., None]:
+        def call(thread: threading.Thread) -> None:
+            if session := self._session_of_this_thread():
+                session.target.helpers.add(thread)
+            # Stacks are reserved faster than the watcher can allow for them.
+            self.clamp.slide()
+            start(thread)
+
+        return call
+
+    def _excepthook(self, previous: Callable[[Any], None]) -> Callable[[Any], None]:
+        def on_error(details: Any) -> None:
+            error, session = details.exc_value, self._session_of_this_thread()
+            if session and error and refusals.is_refusal(error):
+                session.note_refusal(error, None)
+                session.note_traceback(error)
+            elif not isinstance(error, refusals.Stopped):
+                previous(details)
+
+        return on_error
+
+    def _note_shrunken_limit(self, session: Session) -> None:
+        lost, budget = session.budget.limit - self._board.ceiling, session.budget
+        if lost > max(50 * lines.MB, budget.free // 20):
+            session.notes.append(f"Other processes took {format_size(lost)} while this ran.")
+            free = max(0, budget.free - lost)
+            session.budget = dataclasses.replace(budget, limit=budget.limit - lost, free=free)

@@ -1,0 +1,98 @@
+"""Ending the processes that a run started."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from memguard.host import facilities, proc
+from memguard.watch.meters import send, started_since
+
+# `multiprocess` is the copy that Hugging Face's datasets uses.
+_PACKAGES = ("multiprocessing", "multiprocess")
+_POOL_PARTS = (
+    *("taskqueue", "inqueue", "outqueue", "pool", "change_notifier"),
+    *("worker_handler", "task_handler", "result_handler", "cache"),
+)
+_PATIENCE = 2.0
+
+
+def descendants() -> dict[int, int]:
+    if facilities.available().proc:
+        return proc.descendants(os.getpid())
+    from memguard.host import portable
+
+    return portable.descendants()
+
+
+def end_all(older: Collection[int]) -> set[int]:
+    """Kill this process's descendants other than ``older`` and theirs. Returns those it found."""
+    for parts in _pools():
+        if not any(worker.pid in older for worker in parts["pool"]):
+            _dismantle(parts)
+    if not facilities.available().proc:
+        from memguard.host import portable
+
+        own = started_since(descendants(), os.getpid(), older, portable.command)
+        portable.kill(own)
+        return set(own)
+    own = started_since(descendants(), os.getpid(), older, proc.command)
+    send(own, signal.SIGKILL)
+    return set(own)
+
+
+def bury(pids: Collection[int]) -> None:
+    """Wait until they have let go of their memory, and have their owners reap them."""
+    deadline = time.monotonic() + _PATIENCE
+    while any(map(proc.status, pids)) and time.monotonic() < deadline:
+        time.sleep(0.002)
+    for package in _PACKAGES:
+        if pids and (module := sys.modules.get(package)):
+            module.active_children()
+
+
+def unblock_pools(stack: Iterable[FrameType]) -> bool:
+    """Free a pool whose ``terminate`` waits for a lock that a killed worker held."""
+    stuck = [frame for frame in stack if frame.f_code.co_name == "_terminate_pool"]
+    for frame in stuck:
+        _dismantle(frame.f_locals)
+    return bool(stuck)
+
+
+def _pools() -> Iterable[dict[str, Any]]:
+    """The parts of each process pool. Its own way to end hangs if a worker died in mid-message."""
+    for package in _PACKAGES:
+        registry = getattr(sys.modules.get(f"{package}.util"), "_finalizer_registry", {})
+        for finalizer in list(registry.values()):
+            if getattr(finalizer._callback, "__name__", "") == "_terminate_pool":
+                parts = dict(zip(_POOL_PARTS, finalizer._args, strict=False))
+                if hasattr(parts["inqueue"], "_reader"):
+                    yield parts | {"finalizer": finalizer}
+
+
+def _dismantle(parts: dict[str, Any]) -> None:
+    with suppress(KeyError, AttributeError, OSError):
+        if "finalizer" in parts:
+            parts["finalizer"].cancel()
+        for name in ("worker_handler", "task_handler", "result_handler"):
+            parts[name]._state = "TERMINATE"
+        parts["change_notifier"].put(None)
+        parts["worker_handler"].join(_PATIENCE)
+        for worker in parts["pool"]:
+            worker.kill()
+        for worker in parts["pool"]:
+            worker.join(_PATIENCE)
+        # With the far ends gone, the threads that write tasks and read results come unstuck.
+        parts["inqueue"]._reader.close()
+        with suppress(ValueError):
+            parts["outqueue"]._wlock.release()
+        parts["task_handler"].join(_PATIENCE)
+        parts["outqueue"]._writer.close()
+        parts["result_handler"].join(_PATIENCE)
+        parts["cache"].clear()
