@@ -29,7 +29,7 @@ class ThisPythonManager(KernelManager):
     @property
     def kernel_spec(self) -> KernelSpec:
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        return KernelSpec(argv=[*argv, "--HistoryManager.hist_file=:memory:"], language="python")
+        return KernelSpec(argv=argv, language="python")
 
 
 @dataclass
@@ -97,7 +97,10 @@ class Kernel:
         inherited.pop("PYTEST_CURRENT_TEST", None)
         self.manager = ThisPythonManager(ip="127.0.0.1")
         self.manager.start_kernel(
-            cwd=str(folder), env={**inherited, **(env or {})}, stderr=subprocess.DEVNULL
+            cwd=str(folder),
+            env={**inherited, **(env or {})},
+            extra_arguments=["--HistoryManager.hist_file=:memory:"],
+            stderr=subprocess.DEVNULL,
         )
         self.client = self.manager.client()
         self.client.start_channels()

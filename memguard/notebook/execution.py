@@ -106,9 +106,12 @@ class _Execution:
     def _hold_back_stops(self, show: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Show an error as IPython would, unless it is what a library made of a stop."""
         error = sys.exc_info()[1]
-        ends_cell = error is not None and error is self._error
-        # Formatting a traceback takes memory, so the guard is lifted first.
-        if not (ends_cell and self._guarded.finish(error)):
+        if error is not None and error is self._error:
+            # Formatting a traceback takes memory, so the guard is lifted first.
+            stopped = self._guarded.finish(error) is not None
+        else:  # the cell goes on, as after an error under an inner %%capture
+            stopped = error is not None and self._guarded.is_stop(error)
+        if not stopped:
             show(*args, **kwargs)
 
     def _fail(self, error: BaseException) -> bool:

@@ -38,7 +38,7 @@ class GuardedCell:
     def __init__(self, shell: Any, cell: Cell, history: History) -> None:
         self._shell, self._cell, self._history = shell, cell, history
         self._screen = screen_for(shell)
-        self._finished = False
+        self._finished = self._apologised = False
         self._stop: BaseException | None = None
         with _as_usage_error():
             options = flags.parse(cell.flags)
@@ -61,10 +61,13 @@ class GuardedCell:
 
     def start(self, filename: str) -> None:
         run = self._run
-        with _only_a_note():
+        with self._only_a_note():
             card = cards.running(run.budget, run.forecast, run.applied, self._header)
             self._screen.open(card, run.live)
         run.start(lambda frame: frame.f_code.co_filename == filename)
+
+    def is_stop(self, error: BaseException | None) -> bool:
+        return self._run.is_stop(error)
 
     def finish(self, error: BaseException | None) -> BaseException | None:
         """Returns the error in which the cell must end instead, if it was stopped."""
@@ -78,17 +81,28 @@ class GuardedCell:
         return self._stop
 
     def _conclude(self, error: BaseException | None) -> None:
-        report = self._run.report
-        self._history.report, self._history.header = report, self._header
+        # Where a guard inside the cell stopped it, that guard's limit is the one to explain.
+        report = getattr(error, "report", None) or self._run.report
+        self._history.report, self._history.header = self._run.report, self._header
         card = None
-        with _only_a_note():
+        with self._only_a_note():
             card = cards.of(report, self._header) if report else None
-        with _only_a_note():
+        with self._only_a_note():
             self._screen.close(card)
             if card and report and error:
                 # The card has said the rest. A partial, so that the error can still be pickled.
                 line = f"MemoryLimitError: {cards.error_line(report)}"
                 vars(error)["_render_traceback_"] = functools.partial(list, [line])
+
+    @contextmanager
+    def _only_a_note(self) -> Iterator[None]:
+        """A card that can't be drawn is no reason to fail the cell."""
+        try:
+            yield
+        except Exception as error:
+            if not self._apologised:
+                print(f"memguard could not show its card: {error!r}", file=sys.stderr)
+            self._apologised = True
 
 
 @contextmanager
@@ -97,12 +111,3 @@ def _as_usage_error() -> Iterator[None]:
         yield
     except OptionError as error:
         raise UsageError(str(error)) from None
-
-
-@contextmanager
-def _only_a_note() -> Iterator[None]:
-    """A card that can't be drawn is no reason to fail the cell."""
-    try:
-        yield
-    except Exception as error:
-        print(f"memguard could not show its card: {error!r}", file=sys.stderr)

@@ -41,19 +41,14 @@ class MemGuard(Magics):
         super().__init__(shell)
         self.history = History()
 
-    @traitlets.validate("limit", "rehearse", "arrow_system_pool", "progress")
-    def _pass_on(self, proposal: Any) -> Any:
-        """Hand a setting to the rest of memguard. A bad one is reported and changes nothing."""
-        name = proposal.trait.name
-        previous = settings.configured.get(name)
-        settings.configured[name] = proposal.value
+    @traitlets.observe("limit", "rehearse", "arrow_system_pool", "progress")
+    def _pass_on(self, change: Any) -> None:
+        """Hand a setting to the rest of memguard. A bad one is reported now, and when it's used."""
+        settings.configured[change.name] = change.new
         try:
-            if proposal.value is not None:
-                getattr(settings, name)()
+            getattr(settings, change.name)()
         except OptionError as error:
-            settings.configured[name] = self.config.MemGuard[name] = previous
             self._shell.show_usage_error(error)
-        return settings.configured[name]
 
     @line_cell_magic
     def memguard(self, line: str, cell: str | None = None) -> Any:
@@ -99,7 +94,7 @@ class MemGuard(Magics):
             raise UsageError(str(error)) from None
 
     def _show_help(self, arguments: list[str]) -> None:
-        print(inspect.getdoc(self.memguard))
+        print(inspect.getdoc(MemGuard.memguard))
 
     def _insert_fix(self, arguments: list[str]) -> None:
         word = " ".join(arguments) or "1"

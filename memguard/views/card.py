@@ -68,7 +68,7 @@ def running(
         return replace(_of_forecast(forecast, magic), title=title, tone="warning", advice=())
     if _is_small(forecast.high, budget):
         card = replace(card, quiet=True)
-    unknown = [step for step in forecast.steps if step.peak is None]
+    unknown = [step for step in forecast.steps if not rows.is_sized(step)]
     return replace(card, summary=_needs(forecast), rows=rows.choose(unknown)[0])
 
 
@@ -83,7 +83,7 @@ def measured(card: Card, timeline: tuple[tuple[float, int], ...], used: int, pea
 def without_forecast(card: Card) -> Card:
     """A final card less what was shown before the run, for where that can't be replaced."""
     stopped_on = tuple(row for row in card.rows if row.responsible and card.tone == "danger")
-    return replace(card, rows=stopped_on, all_rows=(), offers=())
+    return replace(card, rows=stopped_on, rows_caption="", all_rows=(), offers=())
 
 
 def error_line(report: Report) -> str:
@@ -145,15 +145,16 @@ def _of_report(report: Report, magic: str | None) -> Card:
         peak=before + report.peak,
         timeline=report.timeline,
     )
-    card = replace(card, gauge=gauge)
+    forecast_rows = any(row.peak_share is not None for row in card.rows)
+    card = replace(card, gauge=gauge, rows_caption="Forecast by line" * forecast_rows)
     if report._applied and forecast:
         # The forecast's lines are those of the cell that didn't run.
         offer = offer_of(report._applied, forecast._code, cell=_cell(report._applied, magic))
         card = replace(card, rows=(), all_rows=(), offers=(offer,), advice=())
-    return _stopped(report, card) if report.outcome == "stopped" else _ended(report, card)
+    return _stopped(report, card) if report.outcome == "stopped" else _ended(report, card, magic)
 
 
-def _ended(report: Report, card: Card) -> Card:
+def _ended(report: Report, card: Card, magic: str | None) -> Card:
     forecast, budget, failed = report.forecast, report.budget, report.outcome == "failed"
     figures = f"peak {format_size(report.peak)}{_against_forecast(report)}"
     change = (
@@ -175,14 +176,18 @@ def _ended(report: Report, card: Card) -> Card:
     if over:
         summary += f" That is {format_size(report.peak - budget.free)} over the limit."
     tone: Tone = "warning" if over else "calm" if failed else "good"
-    advice = card.advice[-1:] if card.offers else ()
+    advice = card.advice[-1:] if card.offers and magic else ()
     return replace(card, title=title, summary=summary, tone=tone, advice=advice)
 
 
 def _stopped(report: Report, card: Card) -> Card:
     budget, stop = report.budget, report._stop or Stop(None, "")
     grown, free = format_size(report.peak), format_size(budget.free)
-    asked = f" and asked for {format_size(stop.requested)} more" if stop.requested else ""
+    asked = ""
+    if stop.requested:
+        asked = f" and asked for {format_size(stop.requested)} more"
+    elif report.peak < budget.free / 2:
+        asked = " and asked for more than was left"
     summary = f"this cell had taken {grown} of the {free} that was free{asked} ({_limit(budget)})."
     notes = ["Your earlier variables are intact."]
     if stop.partial_results:
@@ -197,7 +202,7 @@ def _stopped(report: Report, card: Card) -> Card:
         )
         notes.append(f"{ended} ended.")
     advice = card.advice or (
-        "Try it on less data or in pieces, `del` what you no longer need, or raise the limit.",
+        "Try it on less data or in pieces, or delete variables that you no longer need.",
     )
     shown = card.rows
     if stop.line is not None or stop.code:
@@ -251,7 +256,7 @@ def _against_forecast(report: Report) -> str:
 
 
 def _unsized(forecast: Forecast) -> str:
-    lines = list(dict.fromkeys(str(step.line) for step in forecast.steps if step.peak is None))
+    lines = list(dict.fromkeys(str(s.line) for s in forecast.steps if not rows.is_sized(s)))
     return f"line{'s' * (len(lines) > 1)} {_listed(lines)} could not be sized" if lines else ""
 
 

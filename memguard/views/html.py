@@ -9,7 +9,7 @@ from memguard.views import gauge
 from memguard.views.model import Card, Offer, Row, Tone
 from memguard.views.style import GREY, MONO, MUTED, TONES, block, div, literal, prose, span, tint
 
-_RULE = f"border-top:1px solid {tint(GREY, 0.25)}"
+_SECTION = f"margin-top:10px;padding-top:6px;border-top:1px solid {tint(GREY, 0.25)}"
 _CELL = "display:table-cell;vertical-align:top"
 _DIFF_TINTS = {
     "-": f"background-color:{tint(TONES['danger'], 0.15)}",
@@ -20,11 +20,10 @@ _SHOW_BUTTONS = "<style>.jp-NotebookPanel .memguard-insert{display:block!importa
 
 
 def render(card: Card) -> str:
-    return _root(card, render_top(card) + render_details(card))
+    return _root(card, _top(card) + _details(card))
 
 
-def render_top(card: Card) -> str:
-    """The headline and the gauge: the part that changes while a cell runs."""
+def _top(card: Card) -> str:
     if card.quiet:
         return div(f"font-size:12px;{MUTED}", prose(card.headline))
     title = f"<b>{literal(card.title)}:</b> " if card.title else ""
@@ -33,18 +32,18 @@ def render_top(card: Card) -> str:
     )
 
 
-def render_details(card: Card) -> str:
+def _details(card: Card) -> str:
     notes = [div("margin-top:6px", prose(note)) for note in card.notes]
     if card.quiet:
         return "".join(notes)
-    parts = [_rows(card.rows, card.tone)]
+    parts = [_rows(card.rows, card.tone, card.rows_caption)]
     if card.all_rows:
         label = f"All {len(card.all_rows)} steps"
         summary = f'<summary style="cursor:pointer;font-size:12px">{label}</summary>'
         parts.append(f"<details>{summary}{_rows(card.all_rows, card.tone)}</details>")
     parts += [*notes, *map(_offer, card.offers)]
     if card.advice:
-        parts.append(div(f"margin-top:10px;padding-top:8px;{_RULE}", prose(" ".join(card.advice))))
+        parts.append(div(_SECTION, prose(" ".join(card.advice))))
     if any(offer.cell for offer in card.offers):
         parts.append(_SHOW_BUTTONS)
     return "".join(parts)
@@ -65,10 +64,11 @@ def _root(card: Card, content: str) -> str:
     return f'<div class="memguard tex2jax_ignore mathjax_ignore" style="{style}">{content}</div>'
 
 
-def _rows(rows: tuple[Row, ...], tone: Tone) -> str:
+def _rows(rows: tuple[Row, ...], tone: Tone, caption: str = "") -> str:
     if not rows:
         return ""
-    return div(f"margin-top:8px;padding-top:4px;{_RULE}", *(_row(row, tone) for row in rows))
+    heading = div(f"font-size:11px;{MUTED}", caption) if caption else ""
+    return div(_SECTION, heading, *(_row(row, tone) for row in rows))
 
 
 def _row(row: Row, tone: Tone) -> str:
@@ -116,7 +116,7 @@ def _offer(offer: Offer) -> str:
         for sign, line in offer.diff
     ]
     return div(
-        f"margin-top:10px;padding-top:8px;{_RULE}",
+        _SECTION,
         heading,
         div("margin-top:2px", prose(caveat)) if caveat else "",
         div(f"{MONO};margin-top:6px;background-color:{tint(GREY, 0.08)}", *lines),

@@ -61,6 +61,8 @@ class Card:
     quiet: bool = False
     gauge: Gauge | None = None
     rows: tuple[Row, ...] = ()
+    # Said above the rows, where their figures could be taken for measurements.
+    rows_caption: str = ""
     # Every line, where ``rows`` leaves out some that take memory.
     all_rows: tuple[Row, ...] = ()
     notes: tuple[str, ...] = ()

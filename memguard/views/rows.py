@@ -19,14 +19,19 @@ def row_of(step: Step, highest: int, *, responsible: bool = False) -> Row:
     code = first_line(step.code)
     if step.peak is None:
         return Row(step.line, code, "unknown", step.cause, step.basis)
-    figures = f"peak {format_size(step.peak)}"
+    figures = f"{'peak' if is_sized(step) else 'at least'} {format_size(step.peak)}"
     kept = step.kept or 0
-    if step.kept is not None:
+    if is_sized(step):
         figures += f", keeps {format_size(kept)}" if kept >= 0 else f", frees {format_size(-kept)}"
     peak_share, kept_share = (max(size, 0) / max(highest, 1) for size in (step.peak, kept))
     return Row(
         step.line, code, figures, step.cause, step.basis, peak_share, kept_share, responsible
     )
+
+
+def is_sized(step: Step) -> bool:
+    """A step with a peak but nothing kept was cut short: its peak is only a floor."""
+    return step.peak is not None and step.kept is not None
 
 
 def first_line(code: str) -> str:
@@ -48,11 +53,11 @@ def choose(steps: Sequence[Step]) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
     rows = [row_of(step, highest, responsible=step is top) for step in steps]
     moves = _moves(steps)
     floor = max(highest * NOTABLE_SHARE, MB)
-    unknown = [i for i, step in enumerate(steps) if step.peak is None]
+    unknown = [i for i, step in enumerate(steps) if not is_sized(step)]
     notable = [i for i, move in moves.items() if move >= floor or steps[i].cause or steps[i] is top]
     notable.sort(key=lambda i: (steps[i] is not top, -moves[i]))
-    shown = sorted((unknown[:MOST_UNKNOWN_ROWS] + notable)[:MOST_ROWS])
-    left_out = len(shown) < len(unknown) + len(notable)
+    shown = sorted(list(dict.fromkeys(unknown[:MOST_UNKNOWN_ROWS] + notable))[:MOST_ROWS])
+    left_out = len(shown) < len({*unknown, *notable})
     return _each_basis_once([rows[i] for i in shown]), _each_basis_once(rows) if left_out else ()
 
 
@@ -61,7 +66,7 @@ def stop_row(stop: Stop, steps: Sequence[Step]) -> Row:
     figures = f"asked for {format_size(stop.requested)}" if stop.requested else "stopped here"
     step = next((step for step in steps if step.line == stop.line), None)
     cause = step.cause if step else ""
-    basis = f"not forecast: {step.basis}" if step and step.peak is None else ""
+    basis = f"not forecast: {step.basis}" if step and not is_sized(step) else ""
     return Row(stop.line, first_line(stop.code), figures, cause, basis, responsible=True)
 
 

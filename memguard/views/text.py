@@ -17,7 +17,7 @@ def render(card: Card) -> str:
         return "\n".join(map(printable, [card.headline, *card.notes]))
     sections = [
         [card.headline] if card.headline else [],
-        list(_rows(card.rows, len(card.all_rows))),
+        list(_rows(card.rows, card.rows_caption, len(card.all_rows))),
         [f"  {note}" for note in card.notes],
         list(_offers(card.offers)),
         ["  " + " ".join(card.advice).replace("`", "")] if card.advice else [],
@@ -30,7 +30,9 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def _rows(rows: Sequence[Row], total: int) -> Iterator[str]:
+def _rows(rows: Sequence[Row], caption: str, total: int) -> Iterator[str]:
+    if rows and caption:
+        yield f"  {caption}:"
     labels = [f"line {row.line}" if row.line else "in" for row in rows]
     codes = [r.code if len(r.code) <= CODE_WIDTH else r.code[: CODE_WIDTH - 1] + "…" for r in rows]
     label_width, code_width = (max(map(len, texts), default=0) for texts in (labels, codes))
