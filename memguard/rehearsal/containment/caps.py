@@ -8,11 +8,11 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from memguard.host.forks import data_size
 from memguard.rehearsal.containment import libc
+from memguard.rehearsal.containment.patching import replace
 
 if sys.platform != "win32":
     import resource
@@ -117,10 +117,11 @@ def _shrink_native_stacks() -> None:
         libc.call("pthread_setattr_default_np", attributes)
 
 
-def _make_room_for_stack(*_: object) -> None:
-    widen(_PYTHON_STACK)
+def make_room_for_python_threads() -> None:
+    real_start = threading.Thread.start
 
+    def start(thread: threading.Thread) -> None:
+        widen(_PYTHON_STACK)
+        real_start(thread)
 
-AUDITED: dict[str, Callable[..., Any]] = dict.fromkeys(
-    ["_thread.start_new_thread", "_thread.start_joinable_thread"], _make_room_for_stack
-)
+    replace(threading.Thread, start=start)

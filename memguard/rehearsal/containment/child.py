@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from memguard.host.forks import MemoryMap, volunteer_for_oom_kill
 from memguard.rehearsal.containment import (
+    arrow_files,
     caps,
     forking,
     inherited,
@@ -101,11 +102,13 @@ def _contain(plan: Plan, sender: Sender, parent: int) -> None:
     if not plan.nested:
         silence.silence_output()
         writes.discard_writes(null)
+        arrow_files.discard_arrow_writes()
         shared_memory.keep_private(sealed=plan.sealed)
         refusals.refuse_input()
         if plan.sealed:
             refusals.refuse_reaching_out()
-        refusals.listen({**writes.AUDITED, **caps.AUDITED})
+        refusals.listen(writes.AUDITED)
+        caps.make_room_for_python_threads()
     caps.set_room(plan.memory)
 
 

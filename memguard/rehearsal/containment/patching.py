@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any
 
 # What was replaced stays alive, so that no finalizer runs.
 _replaced: list[object] = []
+_waiting: dict[str, Callable[[Any], None]] = {}
 
 
 def nothing(*_: object, **__: object) -> None:
@@ -24,3 +29,35 @@ def replace(owner: object, **attributes: object) -> None:
         for name, value in attributes.items():
             _replaced.append(getattr(owner, name, None))
             setattr(owner, name, value)
+
+
+def when_imported(name: str, patch: Callable[[Any], None]) -> None:
+    """Patch a module now if it is loaded, or else when the work imports it."""
+    if module := sys.modules.get(name):
+        _apply(patch, module)
+        return
+    if _PatchOnImport not in sys.meta_path:
+        sys.meta_path.insert(0, _PatchOnImport)
+    _waiting[name] = patch
+
+
+def _apply(patch: Callable[[Any], None], module: ModuleType) -> None:
+    # These patches are kindnesses. If a library's inside has changed, the wall still stands.
+    with contextlib.suppress(AttributeError):
+        patch(module)
+
+
+class _PatchOnImport:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None, /) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _waiting else None
+        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            _apply(_waiting[name], module)
+
+        replace(spec.loader, exec_module=execute_and_patch)
+        return spec

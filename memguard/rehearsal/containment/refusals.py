@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from memguard.rehearsal.containment import inherited
 from memguard.rehearsal.containment.outcomes import Blocked, Work
-from memguard.rehearsal.containment.patching import loaded, replace
+from memguard.rehearsal.containment.patching import loaded, replace, when_imported
 
 NETWORK = "it uses the network"
 PROGRAM = "it starts another program"
@@ -118,7 +118,8 @@ def refuse_reaching_out() -> None:
     _listeners.update({"socket.__new__": _on_new_socket, "os.kill": _on_kill})
     # These raise no audit event.
     replace(sys.modules.get("_posixsubprocess"), fork_exec=_refuser(PROCESS))
-    replace(loaded("multiprocessing.process", "BaseProcess"), start=_refuser(PROCESS))
+    start = _refuser(PROCESS)
+    when_imported("multiprocessing.process", lambda it: replace(it.BaseProcess, start=start))
     for name in ("send", "sendall", "recv", "recv_into"):
         replace(socket.socket, **{name: _unless_inherited(getattr(socket.socket, name))})
     if secure_socket := loaded("ssl", "SSLSocket"):

@@ -29,8 +29,8 @@ _HARMLESS_IOCTLS = (0x541B, 0x5421, 0x5450, 0x5451)  # FIONREAD, FIONBIO, FIONCL
 _AF_UNIX = 1
 
 _CHANGE_FILES = """
-    creat truncate ftruncate fallocate rename renameat renameat2 mkdir mkdirat rmdir link linkat
-    unlink unlinkat symlink symlinkat mknod mknodat chmod fchmod fchmodat chown fchown lchown
+    creat truncate ftruncate fallocate rename renameat renameat2 mkdir mkdirat link linkat
+    symlink symlinkat mknod mknodat chmod fchmod fchmodat chown fchown lchown
     fchownat utime utimes futimesat utimensat setxattr lsetxattr fsetxattr removexattr
     lremovexattr fremovexattr open_by_handle_at mount umount2
 """
@@ -43,8 +43,8 @@ _REACH_OUT = """
 # A filter can't see the arguments of the first three, and callers fall back to the older calls.
 # A memfd would be memory that no cap counts.
 _ABSENT = "clone3 openat2 io_uring_setup memfd_create"
-# Locks would hold up other processes, and a sink can't be synced.
-_PRETEND = "flock fsync fdatasync"
+# Locks would hold up other processes, a sink can't be synced, and cleanup code expects to succeed.
+_PRETEND = "flock fsync fdatasync unlink unlinkat rmdir"
 
 
 def _fail(code: int) -> Rule:

@@ -6,12 +6,11 @@ import _multiprocessing
 import ctypes
 import mmap
 import os
-import sys
 from typing import Any
 
 from memguard.rehearsal.containment import caps, libc, writes
 from memguard.rehearsal.containment.inherited import MAP_NORESERVE
-from memguard.rehearsal.containment.patching import replace
+from memguard.rehearsal.containment.patching import replace, when_imported
 from memguard.rehearsal.containment.refusals import PROCESS, refuse
 
 _real_mmap = mmap.mmap
@@ -54,7 +53,7 @@ def _private_semaphore_type() -> type:
     class PrivateSemLock(real):  # type: ignore[misc]
         """Thread pools use these too, and a real one is a file in /dev/shm."""
 
-        def __new__(cls, kind: int, value: int, maxvalue: int, *_: object) -> Any:
+        def __new__(cls, kind: int, value: int, maxvalue: int, *_: object, **__: object) -> Any:
             memory = libc.opaque_struct()
             libc.call("sem_init", memory, 0, value)
             lock = real._rebuild(ctypes.addressof(memory), kind, maxvalue, None)
@@ -69,5 +68,7 @@ def keep_private(*, sealed: bool) -> None:
     if sealed and hasattr(_multiprocessing, "SemLock"):
         replace(_multiprocessing, SemLock=_private_semaphore_type())
         # joblib's own locks serve only its worker processes.
-        loky = sys.modules.get("joblib.externals.loky.backend.synchronize")
-        replace(loky, _SemLock=lambda *_: refuse(PROCESS))
+        when_imported(
+            "joblib.externals.loky.backend.synchronize",
+            lambda loky: replace(loky, _SemLock=lambda *_: refuse(PROCESS)),
+        )

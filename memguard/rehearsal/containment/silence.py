@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-from memguard.rehearsal.containment.patching import loaded, nothing, replace
+from memguard.rehearsal.containment.patching import loaded, nothing, replace, when_imported
 
 
 def _swallow(*arguments: Any) -> int:
@@ -22,9 +22,14 @@ def silence_output() -> None:
     # Handlers hold streams, sockets and queues of their own.
     replace(loaded("logging", "Logger"), callHandlers=nothing)
     # Showing a figure renders it, or waits for its window to close.
-    replace(sys.modules.get("matplotlib.pyplot"), show=nothing)
+    when_imported("matplotlib.pyplot", _never_show)
     if bar := loaded("tqdm.std", "tqdm"):
         _renew_tqdm_lock(bar, threading.RLock())
+
+
+def _never_show(pyplot: Any) -> None:
+    # A function of its own: pyplot sets attributes on it when it picks a backend.
+    replace(pyplot, show=lambda *_, **__: None)
 
 
 def _silence_kernel() -> None:
@@ -39,7 +44,7 @@ def _silence_kernel() -> None:
                 replace(stream, write=_swallow, _buffer_lock=threading.RLock())
 
 
-def _renew_tqdm_lock(bar: type, lock: object) -> None:
+def _renew_tqdm_lock(bar: Any, lock: object) -> None:
     replace(bar, _lock=lock, monitor_interval=0)
     for subclass in bar.__subclasses__():
         _renew_tqdm_lock(subclass, lock)

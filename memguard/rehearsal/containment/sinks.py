@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Callable
 from typing import Any
 
 from memguard.rehearsal.containment.refusals import refuse
@@ -17,17 +18,25 @@ class Sink(io.FileIO):
     The descriptor is /dev/null or, for an update in place, the real file opened for reading.
     """
 
-    def __init__(self, descriptor: int, *, closefd: bool = True) -> None:
+    def __init__(
+        self, descriptor: int, on_change: Callable[[int], None], *, closefd: bool = True
+    ) -> None:
         super().__init__(descriptor, "r+", closefd=closefd)
         self._position = 0
         self._size = os.fstat(descriptor).st_size
+        self._on_change = on_change
         self._changed = False
+
+    def _change(self) -> None:
+        if not self._changed:
+            self._changed = True
+            self._on_change(self.fileno())
 
     def write(self, data: Any, /) -> int:
         size = memoryview(data).nbytes
         self._position += size
         self._size = max(self._size, self._position)
-        self._changed = True
+        self._change()
         return size
 
     def tell(self) -> int:
@@ -40,7 +49,7 @@ class Sink(io.FileIO):
 
     def truncate(self, size: int | None = None, /) -> int:
         self._size = self._position if size is None else size
-        self._changed = True
+        self._change()
         return self._size
 
     def read(self, size: int | None = -1, /) -> bytes:

@@ -70,6 +70,7 @@ class _Supervisor:
         self._messages: list[object] = []
         self._descriptors: list[int] = []
         self._pid = 0
+        self._told_end = False
         self._reaped = False
         self._status: int | None = None
         self._nested_memory: ForkMemory | None = None
@@ -82,8 +83,11 @@ class _Supervisor:
                 return Ending([], "crashed", f"it could not be started: {error}")
             outcome = self._watch(Receiver(self._descriptors[0]))
         finally:
-            with forking.signals_deferred():
-                self._stop()
+            try:
+                with forking.signals_deferred():
+                    self._stop()
+            finally:
+                self._stop()  # In case an interrupt came before it could be deferred.
         return Ending(self._messages, *(outcome or ("crashed", self._cause_of_death())))
 
     def _start(self) -> None:
@@ -129,6 +133,7 @@ class _Supervisor:
         try:
             for kind, value in receiver.read():
                 if kind is Kind.END:
+                    self._told_end = True
                     return value[0], value[1]
                 if kind is Kind.MESSAGE:
                     self._messages.append(value)
@@ -150,21 +155,22 @@ class _Supervisor:
         return own.measure(has_forked=bool(nested)) + (nested.measure() if nested else 0) > room
 
     def _stop(self) -> None:
+        while self._descriptors:  # First, so that a full pipe can't hold up the child's cleanup.
+            os.close(self._descriptors.pop())
         if self._pid:
             if self._plan.nested:
                 self._kill_nested()
             else:
                 self._kill_tree()
             self._reap(0)
-        while self._descriptors:
-            os.close(self._descriptors.pop())
-        if self._pid and self._plan.nested:
+        started, self._pid = self._pid, 0
+        if started and self._plan.nested:
             child.current().sender.send(Kind.NESTED, None)
 
     def _kill_tree(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            if self._nested_memory and not self._reaped:
-                os.close(self._descriptors.pop())  # A full pipe must not hold up its cleanup.
+            if not self._told_end and not self._reaped:
+                # It may have a child of its own to reap first.
                 os.kill(self._pid, signal.SIGTERM)
                 patience = time.monotonic() + _GRACE_SECONDS
                 while not self._reap(os.WNOHANG) and time.monotonic() < patience:

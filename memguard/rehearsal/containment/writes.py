@@ -9,11 +9,12 @@ import os
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 from memguard.host.forks import descriptor_path
-from memguard.rehearsal.containment.patching import loaded, nothing, replace
+from memguard.rehearsal.containment.patching import loaded, nothing, replace, when_imported
 from memguard.rehearsal.containment.refusals import refuse
 from memguard.rehearsal.containment.sinks import READS_OWN_WRITE, Sink, as_opened
 
@@ -32,7 +33,7 @@ _OPEN_ALIASES = {
     "IPython.core.interactiveshell": "io_open",  # behind the `open` among a notebook's variables
 }
 
-_real_open, _real_os_open, _real_stat = io.open, os.open, os.stat
+_real_open, _real_os_open, _real_stat, _real_write = io.open, os.open, os.stat, os.write
 _files: set[str] = set()
 _resolved: set[str] = set()  # The same files with symbolic links followed.
 _folders: set[str] = set()
@@ -49,7 +50,7 @@ def _absolute(path: Any, dir_fd: int | None = None) -> str:
     return os.path.abspath(os.path.join(folder, os.fsdecode(path)))
 
 
-def _record(path: str) -> None:
+def record(path: str) -> None:
     if not path.startswith("/dev/") or path.startswith("/dev/shm/"):
         _files.add(path)
         _resolved.add(os.path.realpath(path))
@@ -61,11 +62,24 @@ def _os_open(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = N
     target = _absolute(path, dir_fd)
     keeps_content = not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL)
     if keeps_content and (os.path.isfile(target) or not flags & os.O_CREAT):
-        descriptor = _real_os_open(target, os.O_RDONLY)
-    else:
-        descriptor = os.dup(_null)
-    _record(target)
-    return descriptor
+        # Recorded only at its first write: np.memmap and others open "r+" just to read.
+        return _real_os_open(target, os.O_RDONLY)
+    record(target)
+    return os.dup(_null)
+
+
+def _record_descriptor(descriptor: int) -> None:
+    record(descriptor_path(descriptor))
+
+
+def _os_write(descriptor: int, data: Any, /) -> int:
+    try:
+        return _real_write(descriptor, data)
+    except OSError as error:
+        if error.errno != errno.EBADF or not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise
+    _record_descriptor(descriptor)
+    return memoryview(data).nbytes
 
 
 def _open(
@@ -78,19 +92,23 @@ def _open(
     closefd: bool = True,
     opener: Callable[[Any, int], int] | None = None,
 ) -> Any:
-    if not set(mode) & set("wxa+") or (isinstance(file, int) and not is_null(file)):
+    if not set(mode) & set("wxa+") or (isinstance(file, int) and not _is_sink(file)):
         return _real_open(file, mode, buffering, encoding, errors, newline, closefd, opener)
     if isinstance(file, int):
-        sink = Sink(file, closefd=closefd)
+        sink = Sink(file, _record_descriptor, closefd=closefd)
     else:
         flags = next((_MODE_FLAGS[letter] for letter in mode if letter in _MODE_FLAGS), 0)
         if "+" in mode:
             flags = flags & ~os.O_WRONLY | os.O_RDWR
-        sink = Sink((opener or _os_open)(os.fspath(file), flags))
+        sink = Sink((opener or _os_open)(os.fspath(file), flags), _record_descriptor)
         sink.name = os.fspath(file)
         if "a" in mode:
             sink.seek(0, os.SEEK_END)
     return as_opened(sink, mode, buffering, encoding, errors, newline)
+
+
+def _is_sink(descriptor: int) -> bool:
+    return is_null(descriptor) or stat.S_ISREG(os.fstat(descriptor).st_mode)
 
 
 def is_null(descriptor: int) -> bool:
@@ -106,12 +124,12 @@ def _mkdir(path: Any, mode: int = 0o777, *, dir_fd: int | None = None) -> None:
 
 def _make_from(src: Any, dst: Any, *_: object, **options: Any) -> None:
     """rename, link and symlink: the destination would have new content."""
-    _record(_absolute(dst, options.get("dst_dir_fd", options.get("dir_fd"))))
+    record(_absolute(dst, options.get("dst_dir_fd", options.get("dir_fd"))))
 
 
 def _change(path: Any, *_: object, **options: Any) -> None:
     if not isinstance(path, int):
-        _record(_absolute(path, options.get("dir_fd")))
+        record(_absolute(path, options.get("dir_fd")))
 
 
 def _copy(src: Any, dst: Any, **_: object) -> Any:
@@ -130,11 +148,24 @@ def _stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True)
         if target not in _files and target not in _folders:
             raise
     kind = stat.S_IFDIR if target in _folders else stat.S_IFREG
-    times = {f"st_{letter}time{unit}": 0 for letter in "amc" for unit in ("", "_ns")}
-    return os.stat_result((kind | 0o700, 0, 0, 1, os.getuid(), os.getgid(), 0, 0, 0, 0), times)
+    now = int(time.time())
+    fields = (kind | 0o700, 0, 0, 1, os.getuid(), os.getgid(), 0, now, now, now)
+    return os.stat_result(fields, {f"st_{letter}time_ns": now * 10**9 for letter in "amc"})
 
 
-def _on_open(path: Any, _: object, flags: int) -> None:
+def _skip_written_members(zipfile: Any) -> None:
+    """Zipping a discarded file into a discarded archive is how ``to_excel`` ends."""
+    real_write = zipfile.ZipFile.write
+
+    def write(archive: Any, filename: Any, *arguments: Any, **options: Any) -> None:
+        is_discarded = isinstance(getattr(archive.fp, "raw", None), Sink)
+        if not (is_discarded and _absolute(filename) in _files):
+            real_write(archive, filename, *arguments, **options)
+
+    replace(zipfile.ZipFile, write=write)
+
+
+def refuse_if_written(path: Any, *_: object) -> None:
     if _files and not isinstance(path, int) and os.path.realpath(os.fsdecode(path)) in _resolved:
         refuse(READS_OWN_WRITE)
 
@@ -145,7 +176,7 @@ def _on_listing(path: Any) -> None:
 
 
 AUDITED: dict[str, Callable[..., Any]] = {
-    "open": _on_open,
+    "open": refuse_if_written,
     "os.listdir": _on_listing,
     "os.scandir": _on_listing,
 }
@@ -160,6 +191,7 @@ def discard_writes(null: int) -> None:
         **dict.fromkeys(["rename", "replace", "link", "symlink"], _make_from),
         **dict.fromkeys(["truncate", "mkfifo", "mknod"], _change),
         "open": _os_open,
+        "write": _os_write,
         "mkdir": _mkdir,
         "stat": _stat,
     }
@@ -169,6 +201,7 @@ def discard_writes(null: int) -> None:
                 supported.add(stand_in)
     replace(os, **stand_ins)
     replace(shutil, rmtree=nothing, copyfile=_copy)  # They would read whole trees for nothing.
+    when_imported("zipfile", _skip_written_members)
     replace(builtins, open=_open)
     replace(io, open=_open)
     for module, name in _OPEN_ALIASES.items():
