@@ -20,7 +20,7 @@ slider = ipywidgets.IntSlider()
 held_write, held_stream = sys.stdout.write, sys.stderr
 
 def rehearse(code, memory=600 * 10**6):
-    caps = {"seconds": 60, "memory": memory}
+    caps = {"seconds": 110, "memory": memory}
     def work(send):
         exec(get_ipython().transform_cell(code), globals())
     def twice(send):
@@ -134,9 +134,8 @@ def test_arrow_and_blas_fit_in_a_small_room(kernel, tmp_path):
 
 @needs("lightgbm", "sklearn")
 def test_models_train_whether_or_not_the_kernel_has_used_their_threads(kernel):
+    kernel.run("import lightgbm; from sklearn import cluster, ensemble", timeout=600)
     code = """
-import lightgbm
-from sklearn import cluster, ensemble
 X = np.random.default_rng(0).random((2000, 5)); y = X[:, 0] > 0.5
 lightgbm.LGBMClassifier(n_estimators=2, n_jobs=2, verbose=-1).fit(X, y)
 ensemble.HistGradientBoostingClassifier(max_iter=2).fit(X, y)

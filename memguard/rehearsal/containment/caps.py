@@ -27,6 +27,7 @@ _OPENMP = re.compile(r"/lib[gi]?omp[^/]*$")
 _OPENBLAS = re.compile(r"/lib[^/]*openblas[^/]*$")
 _FOR_LATER_IMPORTS = {
     "OMP_NUM_THREADS": "1",
+    "OMP_THREAD_LIMIT": "1",  # Also where a library asks for more: they spin on a busy machine.
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "ARROW_DEFAULT_MEMORY_POOL": "system",
