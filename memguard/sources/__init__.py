@@ -16,6 +16,7 @@ __all__ = ["Cost", "Load", "Unsized", "describe", "is_reader"]
 _READERS = [
     ("pandas", "read_csv", "csv_pandas.read_csv"),
     ("pandas", "read_table", "csv_pandas.read_table"),
+    ("pyarrow._csv", "read_csv", "csv_arrow.read_csv"),
     ("pandas", "read_parquet", "parquet.pandas_read_parquet"),
     ("pyarrow.parquet", "read_table", "parquet.read_table"),
     ("pyarrow.parquet", "read_pandas", "parquet.read_table"),

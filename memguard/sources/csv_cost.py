@@ -1,16 +1,131 @@
-"""The memory that parsing delimited text takes beyond its result."""
+"""What each of pandas' CSV parsers holds beyond the frame."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
+from memguard.sizes import MB
+from memguard.sources import arrow_cost
+from memguard.sources.arrow_cost import TableRead, ranged
+from memguard.sources.footprint import Footprint
 from memguard.sources.load import Cost
 
+_PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
+# The C tokenizer keeps the text, with the place of each field and of each line.
+_FIELD_BYTES = 8 if _PANDAS >= (3, 1) else 16
+_LINE_BYTES = 16
+# pandas' bounds on the pieces of a parallel read.
+_PARALLEL_PIECE = 4 * 2**20
+_PARALLEL_COLUMN_PIECES = 1800
+# glibc keeps the first heap of each thread, which is half used on average.
+_THREAD_HEAP = 2**25
+_LARGEST_FROM_HEAP = 2**25
+# A Python int and its slot in a set.
+_SKIPPED_LINE = 32 + 45
+_ARROW_BLOCK = 2**20
 
-def strings_shared_within(load: Any) -> int | None:
-    return int(2 ** max(0, (2**20 // load.fields - 1).bit_length() - 1))
+
+@dataclass(frozen=True)
+class Parse:
+    """One pass of a parser: over the file, or over one chunk."""
+
+    rows: int
+    fields: int
+    line_bytes: float
+    columns: Sequence[Footprint]
+    # Columns that are read as text first, such as dates, in that first form.
+    interim: Sequence[Footprint] = ()
+    skipped_lines: int = 0
+
+    def tokens(self, rows: float) -> float:
+        return rows * (self.line_bytes + self.fields * _FIELD_BYTES + _LINE_BYTES)
+
+    @property
+    def arrays(self) -> float:
+        """The columns that are copied when pieces are joined. Arrow's pieces are just listed."""
+        return sum(column.array for column in self.columns if not column.is_arrow)
+
+    @property
+    def has_text(self) -> bool:
+        return any(column.is_arrow or column.objects for column in self.columns)
+
+    @property
+    def cause(self) -> str:
+        return arrow_cost.dimensions(self.rows, len(self.columns))
 
 
-def cost(load: Any, result_bytes: int) -> Cost:
-    working = int(sum(column.array for column in load.columns) * 1.5)
-    return Cost(working, working // 2, working * 2, 0, f"{load.rows:,} rows")
+def piece_rows(fields: int) -> int:
+    """The rows that the C parser takes at a time: a power of two, with under 2**20 fields."""
+    return int(2 ** max(0, (2**20 // fields - 1).bit_length() - 1))
+
+
+def parallel_workers(path: str | None, options: dict[str, Any]) -> int:
+    """How many threads pandas would read with, by its own rules."""
+    from pandas.io.parsers import readers
+
+    if path is None or not hasattr(readers, "_can_parallelize_csv"):
+        return 1
+    given = dict(options)
+    given["delimiter"] = options.get("delimiter") or options.get("sep", ",")
+    eligible = readers._can_parallelize_csv(options["filepath_or_buffer"], given)
+    serial = options.get("on_bad_lines") == "warn" or options.get("date_format") is not None
+    return int(readers._default_n_workers()) if eligible and not serial else 1
+
+
+def c_parser(parse: Parse, result: int, low_memory: bool) -> Cost:
+    piece = min(parse.rows, piece_rows(parse.fields)) if low_memory else parse.rows
+    tokens = parse.tokens(piece)
+    # A column of dates is neither joined nor made until all of its text has been read.
+    interim = sum(max(0, column.total - 16 * parse.rows) for column in parse.interim)
+    if _PANDAS == (3, 0):
+        # Text is made into Python strings first, and then into Arrow.
+        interim += sum(2 * column.array for column in parse.columns if column.is_arrow)
+    # The pieces of all columns lie interleaved in the heap. Joined columns fit in the holes only
+    # once enough neighbouring pieces have been freed.
+    pieces = parse.rows / max(piece, 1)
+    holes = parse.arrays * min(1, (pieces + 1) / max(len(parse.columns), 1)) if pieces > 1 else 0
+    # Text allocated among the pieces keeps the heap from shrinking.
+    retained = holes if parse.has_text else 0
+    doubt = 0.2 * (holes + interim)
+    working = max(tokens + interim, holes + interim + tokens * (pieces > 1))
+    cause = "parsed in pieces and then joined" if pieces > 1 else "with all of the text in memory"
+    if _PANDAS < (3, 0):
+        # pandas 2 copies the columns once more, into one block for each type.
+        working = max(working, parse.arrays + retained + interim)
+        doubt += 0.3 * holes
+        cause = "parsed and then copied into blocks" if pieces > 1 else cause
+        retained *= 0.5
+    working += parse.skipped_lines * _SKIPPED_LINE
+    return ranged(result, working, doubt + 4 * MB, f"{parse.cause}, {cause}", retained=retained)
+
+
+def parallel_parser(parse: Parse, result: int, workers: int) -> Cost:
+    size = parse.rows * parse.line_bytes
+    pieces = max(3 * workers, min(size / _PARALLEL_PIECE, _PARALLEL_COLUMN_PIECES / parse.fields))
+    tokens = workers * parse.tokens(parse.rows / pieces)
+    working = max(tokens, parse.arrays + min(tokens / 4, workers * _THREAD_HEAP))
+    retained = working if parse.has_text else workers * _THREAD_HEAP
+    cause = f"{parse.cause}, parsed in pieces and then joined"
+    return ranged(result, working, tokens / 2, cause, retained=retained, reusable=False)
+
+
+def python_parser(parse: Parse, result: int, row_objects: float) -> Cost:
+    """Every row becomes a list of strings, and those go into a matrix of pointers."""
+    kept = sum(column.objects for column in parse.columns)
+    text = sum(column.array for column in parse.columns if column.is_arrow)
+    working = parse.rows * (row_objects + 8 * parse.fields + 24) - kept + text / 2
+    working += parse.arrays * (_PANDAS < (3, 0))
+    cause = f"{parse.cause}, with every field as a Python string"
+    return ranged(result, working, 0.2 * working, cause, retained=working / 2 * bool(kept))
+
+
+def arrow_read(rows: int, fields: int, line_bytes: float, table: float, infers: bool) -> TableRead:
+    """Arrow keeps every parsed block to the end, in case a late value changes a column's type."""
+    blocks = rows * (line_bytes + 4 * fields)
+    if not infers:
+        blocks = min(blocks, 48 * _ARROW_BLOCK)
+    return TableRead(table, blocks, blocks, table, 0.12 * blocks)

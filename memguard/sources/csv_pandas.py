@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import csv
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
-from memguard.sources import csv_cost
-from memguard.sources.calls import bind, quietly
-from memguard.sources.csv_shape import Shape, splitter_for
+from memguard.sources import arrow_cost, csv_cost
+from memguard.sources.calls import bind, is_path, quietly
+from memguard.sources.csv_shape import Shape, separator_of, splitter_for
+from memguard.sources.dialect import missing_options
 from memguard.sources.footprint import Footprint, footprints, total_bytes
 from memguard.sources.lines import Records
 from memguard.sources.load import Cost, Load
-from memguard.sources.runs import stretched
+from memguard.sources.objects import deep_bytes
+from memguard.sources.runs import spread, stretched
 from memguard.sources.tables import rows_to_keep
 from memguard.sources.text import open_text
 
@@ -35,6 +34,7 @@ _SPENT = (
     "chunksize",
     "iterator",
 )
+_COLUMN_BATCH = 2**16
 
 
 class CsvLoad(Load):
@@ -51,15 +51,19 @@ class CsvLoad(Load):
         self.records = Records(self.text, self.splitter, shape.start, shape.skip, wanted)
         self.rows = shape.rows_kept(self.records.rows, most)
         self.rows_error = self.records.error + (shape.share_error if self.rows != most else 0)
-        self.fields = max(1, self.splitter.shape((shape.header or [shape.first_row])[-1]) + 1)
-        self.row_bytes = round(self.records.record_bytes + 8 * self.fields)
+        self.row_bytes = round(self.records.record_bytes + 8 * shape.fields)
         if options.get("chunksize") is not None:
             self.chunk_rows = int(options["chunksize"])
         elif options.get("iterator"):
             self.chunk_rows = max(self.rows, 1)
-        part = "the start" if self.text.reach < self.text.size else "a sample"
-        self.basis = f"the file's size and {part} of its rows"
-        self.notes = _notes(self.text.path, options, separator)
+        self._result_rows = min(self.rows, self.chunk_rows or self.rows)
+        self._has_levels = np.ndim(options.get("header")) > 0
+        self.basis = self.records.basis
+        self.engine = _engine(options, separator_of(options, separator))
+        given = options if separator == "," else {"sep": separator} | options
+        self.workers = csv_cost.parallel_workers(self.text.path, given)
+        advice = missing_options(source, given)
+        self.notes = (advice,) if advice else ()
         self._kept: list[bytes] | None = None
         self._asked = 0
         self._dtypes: list[Any] = []
@@ -69,14 +73,10 @@ class CsvLoad(Load):
         options = {name: value for name, value in self.options.items() if name not in _SPENT}
         if self.text.encoding:
             options["encoding"] = self.text.encoding
-        if options.get("on_bad_lines") == "warn":
-            # The C parser of pandas 2 writes these straight to stderr.
-            options["on_bad_lines"] = "skip"
-        if self.options.get("skipfooter"):
-            options["engine"] = "python"
+        options["engine"] = self.engine
         data = self.splitter.newline.join([*self.shape.header, *rows, b""])
         with quietly():
-            return self.function(io.BytesIO(data), **options | changes)
+            return self.function(io.BytesIO(data), **self._harmless(options) | changes)
 
     def prepare(self, count: int) -> None:
         wanted = rows_to_keep(count, self.rows, self.row_bytes)
@@ -86,8 +86,7 @@ class CsvLoad(Load):
         partial = wanted < self.rows and not self.options.get("skipfooter")
         frame = self.parse(self._kept + (self.records.last() if partial else []))
         self._dtypes = list(frame.dtypes)
-        rows = min(self.rows, self.chunk_rows or self.rows)
-        self.columns = footprints(frame, rows, shared_within=csv_cost.strings_shared_within(self))
+        self.columns = footprints(frame, self._result_rows, shared_within=self._shared_within())
 
     def sample(self, count: int) -> Any:
         self.prepare(count)
@@ -107,11 +106,91 @@ class CsvLoad(Load):
 
     def cost(self, sample: Any, result_bytes: int) -> Cost:
         self.prepare(1)
-        return csv_cost.cost(self, result_bytes)
+        rows, line_bytes = self._result_rows, self.records.record_bytes
+        if self.engine == "pyarrow":
+            return self._arrow_cost(result_bytes)
+        parse = csv_cost.Parse(
+            rows, self.shape.fields, line_bytes, self.columns, self._interim(), self.shape.listed
+        )
+        if self.engine == "python":
+            some = spread(self._kept or [b""], 64)
+            split = [row.decode("latin-1").split(self.splitter.separator.decode()) for row in some]
+            # Python keeps one copy of each single character.
+            seen = {id(field) for row in split for field in row if len(field) < 2}
+            return csv_cost.python_parser(parse, result_bytes, deep_bytes(split, seen) / len(split))
+        if self.workers > 1:
+            return csv_cost.parallel_parser(parse, result_bytes, self.workers)
+        return csv_cost.c_parser(parse, result_bytes, bool(self.options.get("low_memory", True)))
+
+    def _interim(self) -> list[Footprint]:
+        """The columns that are read as text before they become dates."""
+        dates = {column.name for column in self.columns if column.dtype.kind == "M"}
+        if not dates or not self.options.get("parse_dates"):
+            return []
+        frame = self.parse(self._kept or [], parse_dates=False, date_format=None, index_col=None)
+        frame = frame.loc[:, frame.columns.isin(dates)]
+        return footprints(frame, self._result_rows, shared_within=self._shared_within())
+
+    def _arrow_cost(self, result_bytes: int) -> Cost:
+        # The table has Arrow's own types, whatever `dtype` makes of them afterwards.
+        frame = self.parse(self._kept or [], dtype=None, dtype_backend="pyarrow")
+        arrow = {str(column.name): column.array for column in footprints(frame, self.rows)}
+        line_bytes, table = self.records.record_bytes, sum(arrow.values())
+        read = csv_cost.arrow_read(self.rows, self.shape.fields, line_bytes, table, infers=True)
+        return arrow_cost.cost(read, self.columns, arrow, self.rows, result_bytes)
+
+    def _shared_within(self) -> int | None:
+        """The C parser shares equal strings only within each piece that it reads."""
+        in_pieces = self.engine == "c" and self.options.get("low_memory", True)
+        return csv_cost.piece_rows(self.shape.fields) if in_pieces else None
+
+    def column(self, name: Any) -> Iterator[Any] | None:
+        self.prepare(1)
+        options = self.options
+        dtypes = {column.name: column.dtype for column in self.columns}
+        if not is_path(options["filepath_or_buffer"]) or name not in dtypes:
+            return None
+        if callable(options.get("skiprows")) or options.get("skipfooter") or self._has_levels:
+            return None
+        is_date = dtypes[name].kind == "M"
+        changes = {
+            "usecols": [name],
+            "index_col": None,
+            "parse_dates": [name] if is_date else False,
+            "dtype": None if is_date or dtypes[name].kind in "iufb" else {name: str},
+            "chunksize": _COLUMN_BATCH if self.engine != "python" else _COLUMN_BATCH // 16,
+            "engine": "python" if self.engine == "python" else "c",
+        }
+        return self._batches(self._harmless(options) | changes, dtypes[name])
+
+    def _batches(self, options: dict[str, Any], dtype: Any) -> Iterator[Any]:
+        with quietly():
+            reader = self.function(**options)
+        with reader:
+            while True:
+                with quietly():
+                    chunk = next(reader, None)
+                    if chunk is None:
+                        return
+                    values = chunk.iloc[:, 0]
+                    if dtype.kind == "f" and values.dtype.kind in "iuf":
+                        values = values.astype(dtype)
+                    array = pa.array(values, from_pandas=True)
+                yield from getattr(array, "chunks", [array])
+
+    @staticmethod
+    def _harmless(options: dict[str, Any]) -> dict[str, Any]:
+        # The C parser of pandas 2 writes its warnings about bad lines straight to stderr.
+        warns = options.get("on_bad_lines") == "warn"
+        return options | {"on_bad_lines": "skip"} if warns else dict(options)
 
 
-def _notes(path: str | None, options: dict[str, Any], separator: str) -> tuple[str, ...]:
-    return ()
+def _engine(options: dict[str, Any], separator: Any) -> str:
+    """The parser that pandas uses: it falls back on Python's for what the C one can't do."""
+    if options.get("engine"):
+        return str(options["engine"]).partition("-")[0]
+    is_plain = separator is not None and (len(separator.encode()) == 1 or separator == r"\s+")
+    return "c" if is_plain and not options.get("skipfooter") else "python"
 
 
 def read_csv(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:

@@ -85,6 +85,7 @@ class Shape:
         self._scattered: Any = range(0)
         skipped = skiprows if callable(skiprows) else skiprows.__contains__
         line = self._line = self._read_header(text, splitter, skipped, _header_rows(options))
+        self.fields = max(0, splitter.shape(self.first_row)) + 1
         if callable(skiprows):
             self._try_lines(skipped, text.size // (len(self.first_row) + 1))
         elif isinstance(skiprows, range) and skiprows.step == 1 and skiprows.start <= line:

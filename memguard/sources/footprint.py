@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ class Footprint:
     objects: float = 0
     distinct: float = 0
     is_arrow: bool = False
+    holds_text: bool = False
 
     @property
     def total(self) -> float:
@@ -77,8 +79,10 @@ def _column(name: Any, values: Any, rows: int, window: int, all_categories: bool
         return Footprint(name, dtype, rows * width, count * each, count)
     storage = getattr(dtype, "storage", None)
     if dtype == np.dtype(object) or storage == "python":
-        count, size = _python_objects(np.asarray(values.array), rows, window)
-        return Footprint(name, dtype, rows * 8, size, count)
+        objects = np.asarray(values.array)
+        count, size = _python_objects(objects, rows, window)
+        text = any(isinstance(value, str | bytes) for value in objects[:: len(objects) // 64 + 1])
+        return Footprint(name, dtype, rows * 8, size, count, holds_text=text)
     return Footprint(name, dtype, values.array.nbytes * scale, is_arrow=storage is not None)
 
 
@@ -101,5 +105,5 @@ def footprints(
     return [_column(name, values, rows, window, all_categories) for name, values in columns]
 
 
-def total_bytes(columns: list[Footprint]) -> int:
+def total_bytes(columns: Sequence[Footprint]) -> int:
     return int(sum(column.total for column in columns))

@@ -136,6 +136,8 @@ class Records:
             self.error = 0.0
         elif self.rows:
             self.error *= total / self.rows
+        part = "the start" if text.reach < text.size else "a sample"
+        self.basis = f"the file's size and {part} of its rows"
         self._first = skip if skip < reached else 0
         self._reached = min(self.rows, round(reached) - self._first)
         self.record_bytes = seen / reached if reached else 1.0

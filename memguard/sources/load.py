@@ -20,10 +20,13 @@ class Cost:
     working: int
     low: int
     high: int
-    # What the allocators still hold once the read has returned. Later steps can reuse it.
+    # What the allocators still hold once the read has returned.
     retained: int = 0
     # In the user's terms: "47,127,338 rows x 92 columns, held as Arrow and as pandas at once".
     cause: str = ""
+    # Whether any later step can reuse `retained`. What lies in the heaps of a reader's threads,
+    # or in Arrow's own allocator, serves only later reads.
+    reusable: bool = True
 
 
 class Load(ABC):
@@ -69,7 +72,10 @@ class Load(ABC):
 
     @abstractmethod
     def cost(self, sample: Any, result_bytes: int) -> Cost:
-        """The cost of the real call, whose result (or one chunk) takes ``result_bytes``."""
+        """The cost of the real call, whose result (or one chunk) takes ``result_bytes``.
+
+        The chunk before, which a loop's variable still holds, is not part of it.
+        """
 
     def result_bytes(self, sample: Any) -> int | None:
         """The size of the real result, where it is known better than by scaling the sample."""

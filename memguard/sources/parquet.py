@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,8 +14,9 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from memguard.sources import parquet_cost, parquet_layout
+from memguard.sources.arrow_cost import TableRead
 from memguard.sources.calls import bind, local_path, require_local
-from memguard.sources.load import Cost, Load, Unsized
+from memguard.sources.load import Load, Unsized
 from memguard.sources.parquet_rows import Rows
 from memguard.sources.tables import TableLoad, pandas_converter
 
@@ -76,8 +78,9 @@ class ParquetLoad(TableLoad):
                 table = table.set_column(at, field, pc.if_else(last, None, table.column(at)))
         return table
 
-    def cost(self, sample: Any, result_bytes: int) -> Cost:
-        return parquet_cost.cost(self, result_bytes)
+    def table_read(self, arrow: dict[str, float]) -> TableRead:
+        batched = self.chunk_rows is not None
+        return parquet_cost.table_read(self.source, self.reading, arrow, self.result_rows, batched)
 
     def column(self, name: Any) -> Iterator[Any] | None:
         if name not in self.schema.names or self.source.layout.scale > 1:
@@ -178,7 +181,11 @@ def file_read(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> L
             if name.partition(".")[0] in file.schema_arrow.names or name in file.schema_arrow.names
         ]
     groups = [options["i"]] if "i" in options else options.get("row_groups")
-    reading = parquet_cost.Reading(threaded=bool(options.get("use_threads", True)))
+    reading = parquet_cost.Reading(
+        threaded=bool(options.get("use_threads", True)),
+        # An open file doesn't tell its options, so they are taken to be the defaults.
+        buffers_ahead=inspect.signature(pq.ParquetFile).parameters["pre_buffer"].default,
+    )
     load = ParquetLoad(parquet_layout.of_file(file, groups), columns, None, reading)
     if function.__name__ == "iter_batches":
         _in_batches(load, options.get("batch_size", 2**16), across_groups=True)

@@ -17,7 +17,7 @@ import pyarrow as pa
 from memguard.sources.parquet_layout import Group, Layout, batch_rows
 from memguard.sources.runs import RUNS, Positions, positions, spread, stretched
 
-_PAGE_BYTES = 2**20
+PAGE_BYTES = 2**20
 # Bytes to decode for a sample, and bytes of pages to hold at once.
 _DECODED_BYTES = 24 * 2**20
 _OPEN_BYTES = 3 * 2**20
@@ -125,7 +125,7 @@ class Rows:
     def _page_bytes(self, name: str) -> float:
         """What the first row of a group costs: a dictionary and a page, or all there is."""
         typical = self.layout.rows / len(self.layout.groups)
-        return min(self.stored[name].pages * typical, 1.5 * _PAGE_BYTES) + _START_BYTES
+        return min(self.stored[name].pages * typical, 1.5 * PAGE_BYTES) + _START_BYTES
 
     def _visits(self, names: list[str]) -> int:
         return max(1, int(_DECODED_BYTES / max(sum(map(self._page_bytes, names)), 1)))

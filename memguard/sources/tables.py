@@ -11,9 +11,10 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from memguard.sources import arrow_cost
 from memguard.sources.calls import quietly
 from memguard.sources.footprint import Footprint, footprints, total_bytes
-from memguard.sources.load import Load
+from memguard.sources.load import Cost, Load
 from memguard.sources.runs import stretched
 
 # Enough rows to tell a column of many values from one of unique values.
@@ -68,6 +69,10 @@ class TableLoad(Load):
     def read_rows(self, count: int) -> Any:
         """A table of ``count`` rows from all over the source."""
 
+    @abstractmethod
+    def table_read(self, arrow: dict[str, float]) -> arrow_cost.TableRead:
+        """What the reader holds, given the bytes of each column of its table."""
+
     def adjust(self, table: Any) -> Any:
         """Give a sample whatever the types of the whole read depend on."""
         return table
@@ -105,8 +110,25 @@ class TableLoad(Load):
             self._columns = footprints(frame, self.rows, all_categories=True) if is_frame else []
         return self._columns
 
+    def cost(self, sample: Any, result_bytes: int) -> Cost:
+        arrow = self.arrow_bytes()
+        read, columns = self.table_read(arrow), self.frame_columns()
+        return arrow_cost.cost(read, columns, arrow, self.result_rows, result_bytes)
+
     def result_bytes(self, sample: Any) -> int | None:
         return total_bytes(self.frame_columns()) or int(sum(self.arrow_bytes().values()))
+
+
+def to_pandas(table: Any, frame: Any, rows: int) -> tuple[int, Cost]:
+    """The new bytes and the cost of ``Table.to_pandas()`` at ``rows`` rows.
+
+    ``frame`` is what the call gave for ``table``, a sample. The table itself counts in neither.
+    """
+    columns, arrow = footprints(frame, rows, all_categories=True), arrow_bytes(table, rows)
+    result = total_bytes(columns) - int(arrow_cost.shared_bytes(columns, arrow, rows))
+    working = arrow_cost.conversion_bytes(columns, arrow, rows)
+    cause = arrow_cost.dimensions(rows, len(arrow)) + ", copied from Arrow to pandas"
+    return result, arrow_cost.ranged(result, working, working / 2, cause)
 
 
 def arrow_bytes(sample: Any, rows: int) -> dict[str, float]:

@@ -1,0 +1,295 @@
+"""Forecast against actual memory for a spread of reads, each in a fresh process. Linux only.
+
+python benchmarks/loads.py [--pool system|default] [--cores N] [--scale X] [PATTERN]
+"""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import json
+import mmap
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+MB = 10**6
+
+CASES = [
+    "pd.read_parquet('floats.parquet')",
+    "pd.read_parquet('floats_one_group.parquet')",
+    "pd.read_parquet('floats_small_groups.parquet')",
+    "pd.read_parquet('floats_hive')",
+    "pd.read_parquet('wide.parquet')",
+    "pd.read_parquet('trips.parquet')",
+    "pd.read_parquet('reviews.parquet')",
+    "pd.read_parquet('narrow.parquet')",
+    "pd.read_parquet('nested.parquet')",
+    "pd.read_parquet('trips.parquet', dtype_backend='pyarrow')",
+    "pd.read_parquet('trips.parquet', dtype_backend='numpy_nullable')",
+    "pd.read_parquet('trips.parquet', columns=['borough', 'fare', 'km'])",
+    "pd.read_parquet('trips.parquet', filters=[('hour', '<', 2)])",
+    "pq.read_table('floats.parquet')",
+    "pq.read_table('floats_one_group.parquet')",
+    "pq.read_table('floats_small_groups.parquet')",
+    "pq.read_table('floats_hive')",
+    "pq.read_table('wide.parquet')",
+    "pq.read_table('trips.parquet')",
+    "pq.read_table('reviews.parquet')",
+    "pq.read_table('narrow.parquet')",
+    "pq.ParquetFile('floats.parquet').read()",
+    "pq.ParquetFile('reviews.parquet').read()",
+    "pq.ParquetFile('floats_one_group.parquet').read_row_group(0)",
+    "pq.ParquetFile('floats.parquet').iter_batches()",
+    "pq.ParquetFile('trips.parquet').iter_batches()",
+    *(
+        f"pd.read_csv('{name}.csv'{options})"
+        for options in ["", ", index_col=0", ", low_memory=False", ", engine='pyarrow'"]
+        for name in ["floats", "wide", "trips", "reviews", "narrow"]
+    ),
+    "pd.read_csv('trips.csv.gz')",
+    "pd.read_csv('trips.csv', usecols=['borough', 'fare', 'km'])",
+    "pd.read_csv('trips.csv', dtype={'borough': 'category', 'status': 'category', 'km': 'f4'})",
+    "pd.read_csv('trips.csv', dtype=str, nrows=700_000)",
+    "pd.read_csv('narrow.csv', parse_dates=['time'])",
+    "pd.read_csv('trips.csv', chunksize=400_000)",
+    "pd.read_csv('trips.csv', engine='python', nrows=200_000)",
+    "pd.read_csv('reviews.csv', engine='python', nrows=300_000)",
+    "pacsv.read_csv('floats.csv')",
+    "pacsv.read_csv('trips.csv')",
+    "pacsv.read_csv('reviews.csv')",
+]
+
+
+def tables(scale: float) -> dict:
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    rng = np.random.default_rng(0)
+
+    def pick(values, rows):
+        return pa.array(values).take(rng.integers(0, len(values), rows))
+
+    def floats(rows):
+        return {
+            f"x{k}": pa.array(
+                rng.standard_normal(rows, dtype="float32"),
+                mask=rng.random(rows) < 0.1 if k % 2 else None,
+            )
+            for k in range(40)
+        }
+
+    def wide(rows):
+        return {f"v{k}": rng.integers(0, 100, rows) for k in range(400)}
+
+    def trips(rows):
+        return {
+            "trip": np.arange(rows),
+            "borough": pick(["North Quay", "Old Town", "Riverside", "University Hill"], rows),
+            "status": pick(["completed", "cancelled_by_rider", "cancelled_by_driver"], rows),
+            **{name: rng.integers(0, 7, rows) for name in ["seats", "bags", "hour", "stops"]},
+            **{name: rng.gamma(2, 6, rows).round(2) for name in ["km", "fare", "tip"]},
+        }
+
+    def reviews(rows):
+        phrases = [" ".join(f"w{k}" for k in rng.integers(0, 999, n % 9 + 1)) for n in range(5000)]
+        return {
+            "id": pa.array(np.arange(rows) + 10**9).cast("string"),
+            "user": pick([f"user_{k:07d}" for k in range(90_000)], rows),
+            "stars": rng.integers(1, 6, rows),
+            "text": pc.binary_join_element_wise(*(pick(phrases, rows) for _ in range(5)), " "),
+        }
+
+    def narrow(rows):
+        return {
+            "time": (np.arange(rows) * 7 + 16 * 10**8).astype("datetime64[s]"),
+            "sensor": rng.integers(0, 5000, rows),
+            "value": rng.random(rows).round(4),
+        }
+
+    def nested(rows):
+        values = rng.random(rows * 8, dtype="float32")
+        return {
+            "day": pa.array(rng.integers(0, 900, rows, dtype="int32")).cast("date32"),
+            "vector": pa.ListArray.from_arrays(np.arange(rows + 1, dtype="int32") * 8, values),
+            "point": pa.StructArray.from_arrays([rng.random(rows)] * 2, ["x", "y"]),
+            "count": pa.array(rng.integers(0, 9, rows), mask=rng.random(rows) < 0.01),
+        }
+
+    sizes = {floats: 1e6, wide: 6e4, trips: 2.2e6, reviews: 8e5, narrow: 6e6, nested: 5e5}
+    return {
+        make.__name__: lambda make=make, rows=rows: pa.table(make(int(rows * scale)))
+        for make, rows in sizes.items()
+    }
+
+
+def write(name: str, scale: float) -> None:
+    import pyarrow as pa
+    import pyarrow.csv as pacsv
+    import pyarrow.parquet as pq
+
+    table = tables(scale)[re.match("[a-z]+", name)[0]]()
+    if name.endswith("_hive"):
+        rows = len(table) // 8
+        for part in range(8):
+            os.makedirs(f"{name}/part={part}")
+            pq.write_table(table.slice(part * rows, rows), f"{name}/part={part}/0.parquet")
+    elif name.endswith(".parquet"):
+        group = {"floats": 200_000, "floats_small_groups": 10_000}.get(name.partition(".")[0])
+        pq.write_table(table, name, row_group_size=group)
+    elif ".csv" in name:
+        with pa.output_stream(name) as stream:
+            pacsv.write_csv(table, stream)
+
+
+def status() -> dict[str, int]:
+    lines = Path("/proc/self/status").read_text()
+    return {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s+(\d+) kB", lines)}
+
+
+def used(now: dict[str, int]) -> int:
+    return now.get("RssAnon", 0) + now.get("RssShmem", 0)
+
+
+def namespace(cores: int) -> dict:
+    import numpy as np
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.csv as pacsv
+    import pyarrow.dataset
+    import pyarrow.parquet as pq
+
+    if cores:
+        pa.set_cpu_count(cores)
+        if "max_threads" in dir(pd.options.mode):
+            pd.options.mode.max_threads = min(cores, 4)
+    return {"np": np, "pd": pd, "pa": pa, "pq": pq, "pacsv": pacsv}
+
+
+def parts(case: str, names: dict) -> tuple:
+    call = ast.parse(case, mode="eval").body
+    function = eval(ast.unparse(call.func), names)
+    args = [eval(ast.unparse(arg), names) for arg in call.args]
+    kwargs = {word.arg: eval(ast.unparse(word.value), names) for word in call.keywords}
+    return function, args, kwargs
+
+
+def forecast(function, args, kwargs) -> dict:
+    from memguard import sources
+
+    before, started = status(), time.process_time()
+    load = sources.describe(function, args, kwargs)
+    count = max(16, min(16_000, 2 * MB // load.row_bytes))
+    load.prepare(count)
+    sample = [load.sample(count // 2), load.sample(count)][1] if load.has_sample else None
+    result = load.result_bytes(sample)
+    cost = load.cost(sample, result)
+    # A loop over chunks holds the last one while the next is read.
+    result *= 2 if load.chunk_rows else 1
+    return {
+        "result": result,
+        "peak": result + cost.working,
+        "low": result * (1 - load.rows_error) + cost.low,
+        "high": result * (1 + load.rows_error) + cost.high,
+        "kept": result + cost.retained,
+        "seconds": time.process_time() - started,
+        "own": used(status()) - used(before),
+    }
+
+
+def measure(function, args, kwargs) -> dict:
+    before = status()
+    Path("/proc/self/clear_refs").write_text("5")
+    result = function(*args, **kwargs)
+    if hasattr(result, "__next__"):
+        for _chunk in result:
+            pass
+    after = status()
+    return {
+        "start": used(before),
+        "high_water": after["VmHWM"] - after["RssFile"],
+        "pool": sys.modules["pyarrow"].default_memory_pool().max_memory(),
+        "mapped": after["RssFile"],
+        "kept": used(after) - used(before),
+    }
+
+
+def run(role: str, case: str, options: argparse.Namespace) -> dict:
+    environment = dict(os.environ)
+    environment.pop("ARROW_DEFAULT_MEMORY_POOL", None)
+    if options.pool == "system":
+        environment["ARROW_DEFAULT_MEMORY_POOL"] = "system"
+    command = [sys.executable, os.path.abspath(__file__), "--role", role, case]
+    command += ["--cores", str(options.cores), "--scale", str(options.scale)]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, cwd=options.data)
+    polled = mapped = 0
+    while role == "measure" and process.poll() is None:
+        pages = Path(f"/proc/{process.pid}/statm").read_text().split()
+        resident, shared = (int(count) * mmap.PAGESIZE for count in pages[1:3])
+        polled, mapped = max(polled, resident - shared), max(mapped, shared)
+        time.sleep(0.004)
+    figures = json.loads(process.communicate()[0])
+    if role == "measure":
+        # The high-water mark misses no spike, but counts a file that was mapped for a while.
+        exact = mapped < figures["mapped"] + 5 * MB
+        figures["peak"] = max(polled, figures["high_water"] * exact) - figures["start"]
+    return figures
+
+
+def compare(options: argparse.Namespace) -> None:
+    print("| Read | Peak MB | Forecast | Range | Error | Kept MB | Forecast | CPU ms | Own MB |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    errors, inside = [], 0
+    for case in (case for case in CASES if re.search(options.pattern, case)):
+        name = re.search(r"'(\w+[._][\w.]+)'", case)[1]
+        if not Path(options.data, name).exists():
+            run("write", name, options)
+        guess, real = run("forecast", case, options), run("measure", case, options)
+        errors.append(guess["peak"] / real["peak"] - 1)
+        within = guess["low"] <= real["peak"] <= guess["high"]
+        inside += within
+        print(
+            f"| `{case}` | {real['peak'] / MB:.0f} | {guess['peak'] / MB:.0f} "
+            f"| {guess['low'] / MB:.0f}-{guess['high'] / MB:.0f}{'' if within else ' (missed)'} "
+            f"| {errors[-1]:+.0%} | {real['kept'] / MB:.0f} | {guess['kept'] / MB:.0f} "
+            f"| {guess['seconds'] * 1000:.0f} | {guess['own'] / MB:.0f} |",
+            flush=True,
+        )
+    sizes = [abs(error) for error in errors]
+    print(
+        f"\nMedian error {statistics.median(sizes):.0%}, worst {max(errors, key=abs):+.0%}; "
+        f"{inside} of {len(errors)} peaks within the range."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only reads that match it")
+    parser.add_argument("--pool", choices=["system", "default"], default="system")
+    parser.add_argument("--cores", type=int, default=0, help="threads for Arrow and pandas")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
+    parser.add_argument("--data", help="a folder that keeps the files between runs")
+    parser.add_argument("--role", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.role == "write":
+        write(options.pattern, options.scale)
+        print("{}")
+    elif options.role:
+        act = forecast if options.role == "forecast" else measure
+        print(json.dumps(act(*parts(options.pattern, namespace(options.cores)))), flush=True)
+        os._exit(0)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            options.data = options.data or scratch
+            os.makedirs(options.data, exist_ok=True)
+            compare(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""The memory of a read that builds an Arrow table, and of turning that table into a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from memguard.sizes import MB
+from memguard.sources.footprint import Footprint, total_bytes
+from memguard.sources.load import Cost
+
+# Thread stacks, heaps and lookup tables of the first read. They are kept for later ones.
+_START = 8 * MB
+# mimalloc and jemalloc round buffers up to size classes, and commit memory in huge pages.
+_POOL_START = 40 * MB
+_POOL_ROUNDING = 0.06
+# An entry of the table that `to_pandas` finds equal strings with: a slot, an offset and a pointer.
+_MEMO_ENTRY = 44
+
+
+@dataclass(frozen=True)
+class TableRead:
+    """What a reader holds on the way to an Arrow table."""
+
+    table: float
+    # Beyond the table, at the reader's peak.
+    buffers: float
+    # The part of `buffers` that malloc keeps once they are freed.
+    left: float
+    # The part of `table` that malloc would keep, were it freed.
+    table_left: float
+    # Bytes that may or may not be held, as threads happen to run.
+    doubt: float = 0.0
+
+
+def uses_malloc() -> bool:
+    return bool(pa.default_memory_pool().backend_name == "system")
+
+
+def kept_by_malloc(buffer: float) -> float:
+    """The share of freed buffers of this size that glibc keeps in the heaps of other threads.
+
+    It maps a buffer on its own, and gives it back, if none so large was freed before; always so
+    from 32 MiB. Smaller ones are pinned by whatever was allocated after them.
+    """
+    return 0.95 if buffer < 6 * MB else 0.6 if buffer < 2**25 else 0.0
+
+
+def ranged(result: float, working: float, doubt: float, cause: str, **rest: Any) -> Cost:
+    """A cost whose range is ``doubt`` either way, and never claims better than 5%."""
+    working = max(working, 0)
+    margin = doubt + 0.05 * (result + working)
+    rest["retained"] = int(min(max(rest.get("retained", 0), 0), working))
+    low, high = max(0, working - margin), working + margin
+    return Cost(int(working), int(low), int(high), cause=cause, **rest)
+
+
+def dimensions(rows: int, columns: int) -> str:
+    return f"{rows:,} row{'s' * (rows != 1)} x {columns:,} column{'s' * (columns != 1)}"
+
+
+def shared_bytes(columns: Sequence[Footprint], arrow: Mapping[str, float], rows: int) -> float:
+    """What a frame takes over from its table without a copy."""
+    shared = 0.0
+    for column in columns:
+        if column.is_arrow:
+            # pandas' `str` widens the offsets, and keeps only the characters.
+            offsets = 0 if isinstance(column.dtype, pd.ArrowDtype) else 8 * rows
+            shared += min(column.array - offsets, arrow.get(str(column.name), column.array))
+    return shared
+
+
+def conversion_bytes(columns: Sequence[Footprint], arrow: Mapping[str, float], rows: int) -> float:
+    """What ``to_pandas`` holds at its peak beyond the table and the finished frame.
+
+    To share equal strings it keeps a copy of each distinct one, for one column at a time.
+    """
+    peak, unmade = 0.0, sum(column.objects for column in columns)
+    for column in columns:
+        unmade -= column.objects
+        if column.objects and column.holds_text:
+            each = arrow.get(str(column.name), 0) / max(rows, 1) + _MEMO_ENTRY
+            peak = max(peak, column.distinct * each - unmade)
+    return peak
+
+
+def cost(
+    read: TableRead,
+    columns: Sequence[Footprint],
+    arrow: Mapping[str, float],
+    rows: int,
+    result: int,
+) -> Cost:
+    """The cost of a read whose result is its table or, given ``columns``, a frame made from it."""
+    start = min(_START, read.table + read.buffers)
+    if not uses_malloc():
+        # These allocators give memory back only after a delay, and only while they are in use.
+        start += min(_POOL_START, read.table + read.buffers) + _POOL_ROUNDING * read.table
+        left = max(read.left, 0.65 * read.buffers)
+        doubt = read.doubt + 0.1 * (read.table + read.buffers)
+        read = replace(read, left=left, table_left=read.table, doubt=doubt)
+    doubt = read.doubt + start / 2
+    cause = dimensions(rows, len(arrow))
+    if not columns:
+        retained = start + read.left
+        return ranged(result, start + read.buffers, doubt, cause, retained=retained, reusable=False)
+    freed = max(0.0, read.table - shared_bytes(columns, arrow, rows))
+    converting = freed + read.left + conversion_bytes(columns, arrow, rows)
+    reading = read.table + read.buffers - total_bytes(columns)
+    if converting > reading and freed > result / 4:
+        cause += ", held as Arrow and as pandas at once"
+    retained = start + read.left + freed * read.table_left / max(read.table, 1)
+    working = start + max(converting, reading)
+    return ranged(result, working, doubt, cause, retained=retained, reusable=False)
