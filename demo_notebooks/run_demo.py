@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
 import sys
 import textwrap
@@ -34,6 +35,7 @@ class Story:
         # With no kernel folders to search, the kernel is this interpreter.
         manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
         self.client = NotebookClient(self.notebook, manager, allow_errors=True, timeout=600)
+        self.client.extra_arguments = ["--IPKernelApp.log_level=ERROR"]
         self.folder = path.parent
         self.offered: list[str] = []
 
@@ -96,6 +98,8 @@ def text_of(output: Any) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(HERE.glob("*.ipynb"))[:1])
+    # The story shouldn't depend on how busy the machine is.
+    os.environ.setdefault("MEMGUARD_REHEARSE", "30")
     for path in parser.parse_args().notebooks:
         if not path.is_file():
             parser.error(f"there is no notebook at {path}")

@@ -17,7 +17,7 @@ from memguard.views import card as cards
 from memguard.views import html, text
 from memguard.views.model import Card
 
-# A cell that ends sooner than this never gets a widget.
+# A cell that ends sooner than this never gets a widget, nor does one whose card stays quiet.
 FIRST_FRAME_SECONDS = 0.4
 FRAME_SECONDS = 0.25
 # After a minute nobody is watching that closely.
@@ -35,7 +35,7 @@ class StaticScreen:
 
     def open(self, card: Card, read: Callable[[], Live]) -> None:
         """The cell is about to start; ``read`` gives its memory so far."""
-        self._warned = bool(card.offers or card.rows)
+        self._warned = bool(card.offers) or card.tone == "warning"
         if self._warned:
             self._publisher.publish(_bundle(card))
 
@@ -82,7 +82,7 @@ class LiveScreen(StaticScreen):
             # A stop is explained next to its error, below whatever the cell printed or cleared.
             self._replace({"text/plain": "", "text/html": ""})
             super().close(card)
-        for widget in self._widgets:
+        for widget in reversed(self._widgets):
             for part in (widget, widget.layout, getattr(widget, "style", None)):
                 if part is not None:
                     part.close()
@@ -98,19 +98,23 @@ class LiveScreen(StaticScreen):
                 now = read()
                 patient = now.seconds > PATIENT_AFTER_SECONDS
                 pause = PATIENT_FRAME_SECONDS if patient else FRAME_SECONDS
-                self._draw(cards.measured(card, tuple(now.timeline), now.used, now.peak))
+                card = cards.measured(card, tuple(now.timeline), now.used, now.peak)
+                if not card.quiet:
+                    self._draw(card)
 
     def _draw(self, card: Card) -> None:
         if "google.colab" in sys.modules:  # it doesn't redraw a widget while a cell runs
             self._replace(_bundle(card))
         elif self._widgets:
-            self._widgets[0].value = html.render(card)
+            self._widgets[0].value = html.render_halves(card)[0]
         else:
             import ipywidgets
 
-            widget = ipywidgets.HTML(html.render(card), layout={"margin": "0", "width": "100%"})
-            self._widgets.append(widget)
-            view = {"model_id": widget.model_id, "version_major": 2, "version_minor": 0}
+            layout = {"margin": "0", "width": "100%"}
+            halves = [ipywidgets.HTML(half, layout=layout) for half in html.render_halves(card)]
+            box = ipywidgets.VBox([half for half in halves if half.value])
+            self._widgets += [*halves, box]
+            view = {"model_id": box.model_id, "version_major": 2, "version_minor": 0}
             self._replace({**_bundle(card), WIDGET_VIEW: view})
 
 

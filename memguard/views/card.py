@@ -13,14 +13,15 @@ from memguard.sizes import MB, format_size
 from memguard.views import rows
 from memguard.views.model import Card, Gauge, Offer, Tone
 from memguard.views.offers import offer_of
+from memguard.watch import reserve
 
 # A cell under all three of these gets one quiet line.
 QUIET_BYTES = 100 * MB
 QUIET_SHARE_OF_FREE = 0.5
 QUIET_SECONDS = 2.0
 MOST_NAMES = 5
-# A forecast is a range and the guard keeps a reserve, so a limit needs this much to spare.
-HEADROOM = 1.1
+# A fix has one figure, not a range.
+FIX_HIGH_END = 1.1
 
 _VERDICTS: dict[str, tuple[str, Tone]] = {
     "fits": ("Fits", "good"),
@@ -66,15 +67,22 @@ def running(
     if forecast.verdict in ("tight", "exceeds"):
         title = "Running, but tight" if forecast.verdict == "tight" else "Running anyway"
         return replace(_of_forecast(forecast, magic), title=title, tone="warning", advice=())
-    if _is_small(forecast.high, budget):
+    if _is_small(forecast.high, budget.free):
         card = replace(card, quiet=True)
     unknown = [step for step in forecast.steps if not rows.is_sized(step)]
     return replace(card, summary=_needs(forecast), rows=rows.choose(unknown)[0])
 
 
 def measured(card: Card, timeline: tuple[tuple[float, int], ...], used: int, peak: int) -> Card:
-    """A running cell's card with the latest readings on its gauge; ``peak`` is a growth."""
+    """A running cell's card with the latest readings on its gauge; ``peak`` is a growth.
+
+    A quiet card stays so for as long as the cell could still end in a quiet line.
+    """
     assert card.gauge
+    seconds = timeline[-1][0] if timeline else 0
+    free = card.gauge.limit - card.gauge.before
+    if card.quiet and seconds < QUIET_SECONDS and _is_small(peak, free):
+        return card
     top = max(card.gauge.before + peak, used)
     gauge = replace(card.gauge, now=used, peak=top, timeline=timeline, running=True)
     return replace(card, quiet=False, gauge=gauge)
@@ -156,17 +164,15 @@ def _of_report(report: Report, magic: str | None) -> Card:
 
 def _ended(report: Report, card: Card, magic: str | None) -> Card:
     forecast, budget, failed = report.forecast, report.budget, report.outcome == "failed"
-    figures = f"peak {format_size(report.peak)}{_against_forecast(report)}"
+    figures = f"peak {_growth(report.peak)}{_against_forecast(report)}"
     change = (
-        f"kept {format_size(report.kept)}"
-        if report.kept >= 0
-        else f"freed {format_size(-report.kept)}"
+        f"kept {_growth(report.kept)}" if report.kept > -MB else f"freed {_growth(-report.kept)}"
     )
     seconds = format_seconds(report.seconds)
     warned = forecast is not None and forecast.verdict in ("tight", "exceeds")
-    if not warned and report.seconds < QUIET_SECONDS and _is_small(report.peak, budget):
+    if not warned and report.seconds < QUIET_SECONDS and _is_small(report.peak, budget.free):
         free = format_size(max(budget.free - report.kept, 0))
-        summary = f"peak {format_size(report.peak)} in {seconds}, {free} free"
+        summary = f"peak {_growth(report.peak)} in {seconds}, {free} free"
         if forecast and not failed and (unsized := _unsized(forecast)):
             summary += f"; {unsized}"
         return Card("memguard", summary, quiet=True, notes=card.notes)
@@ -182,8 +188,8 @@ def _ended(report: Report, card: Card, magic: str | None) -> Card:
 
 def _stopped(report: Report, card: Card) -> Card:
     budget, stop = report.budget, report._stop or Stop(None, "")
-    grown, free = format_size(report.peak), format_size(budget.free)
-    asked = ""
+    grown, free = _growth(report.peak), format_size(budget.free)
+    asked = " and was still growing"
     if stop.requested:
         asked = f" and asked for {format_size(stop.requested)} more"
     elif report.peak < budget.free / 2:
@@ -271,11 +277,18 @@ def _free(budget: Budget) -> str:
 
 
 def _limit(budget: Budget) -> str:
+    if budget.source == "the limit you gave":
+        return f"your limit is {format_size(budget.limit)}"
     return f"limit {format_size(budget.limit)}, from {budget.source}"
 
 
-def _is_small(growth: int, budget: Budget) -> bool:
-    return growth <= min(QUIET_BYTES, budget.free * QUIET_SHARE_OF_FREE)
+def _growth(size: int) -> str:
+    """Below a megabyte, what is measured is the kernel's own comings and goings."""
+    return format_size(size) if size >= MB else "under 1 MB"
+
+
+def _is_small(growth: int, free: int) -> bool:
+    return growth <= min(QUIET_BYTES, free * QUIET_SHARE_OF_FREE)
 
 
 def _gauge(budget: Budget, forecast: Forecast | None, applied: Fix | None) -> Gauge:
@@ -309,12 +322,14 @@ def _fix_advice(forecast: Forecast, magic: str | None) -> tuple[str, ...]:
 
 
 def _what_would_do(forecast: Forecast) -> str:
-    def limit_for(growth: int) -> str:
-        return format_size(forecast.budget.used + growth * HEADROOM)
+    def limit_for(growth: float) -> str:
+        # The guard's reserve depends on the room; half as much again is more than it ever takes.
+        return format_size(forecast.budget.used + growth + reserve(int(growth * 1.5)))
 
     amount = "at least" if _unsized(forecast) else "about"
     as_it_is = f"As it is, the cell needs a limit of {amount} {limit_for(forecast.high)}"
     if not forecast.fixes:
         return f"No fix was found. {as_it_is}."
     number, leanest = min(enumerate(forecast.fixes, start=1), key=lambda pair: pair[1].peak)
-    return f"No fix fits. {as_it_is}; with fix {number}, {limit_for(leanest.peak)} would do."
+    with_fix = limit_for(leanest.peak * FIX_HIGH_END)
+    return f"No fix fits. {as_it_is}; with fix {number}, {with_fix} would do."

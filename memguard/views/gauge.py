@@ -91,6 +91,8 @@ def _legend(gauge: Gauge, colour: Colour) -> str:
         label = "now" if gauge.running else "kept"
         keys.append(key(solid(tint(colour)), f"{label} <b>{growth(gauge.now)}</b>"))
         keys.append(key(solid(tint(colour, 0.4)), f"peak <b>{growth(gauge.peak)}</b>"))
+    elif gauge.forecast and not gauge.at_least:
+        keys.append(key(solid(tint(colour, 0.55)), f"needs <b>{growth(gauge.forecast[1])}</b>"))
     if gauge.forecast:
         low, _, high = map(growth, gauge.forecast)
         extent = f"at least {low}" if gauge.at_least else " to ".join(dict.fromkeys([low, high]))

@@ -23,6 +23,19 @@ def render(card: Card) -> str:
     return _root(card, _top(card) + _details(card))
 
 
+def render_halves(card: Card) -> tuple[str, str]:
+    """The gauge, and what is below it, to be stacked as one card.
+
+    Redrawing only the first lets the user select code and press buttons while a cell runs.
+    """
+    details = _details(card)
+    if not details:
+        return render(card), ""
+    upper = ";margin-bottom:0;padding-bottom:0;border-bottom:0;border-radius:6px 6px 0 0"
+    lower = ";margin-top:0;padding-top:1px;border-top:0;border-radius:0 0 6px 6px"
+    return _root(card, _top(card), upper), _root(card, details, lower)
+
+
 def _top(card: Card) -> str:
     if card.quiet:
         return div(f"font-size:12px;{MUTED}", prose(card.headline))
@@ -49,7 +62,7 @@ def _details(card: Card) -> str:
     return "".join(parts)
 
 
-def _root(card: Card, content: str) -> str:
+def _root(card: Card, content: str, edges: str = "") -> str:
     style = (
         "font-family:system-ui,sans-serif;font-size:13px;line-height:1.5;text-align:left;"
         "color:inherit;overflow-wrap:anywhere"
@@ -58,7 +71,7 @@ def _root(card: Card, content: str) -> str:
         style += (
             f";box-sizing:border-box;max-width:880px;margin:4px 0;padding:10px 14px;"
             f"border:1px solid {tint(GREY, 0.3)};border-left:4px solid {tint(TONES[card.tone])};"
-            f"border-radius:6px;background-color:{tint(GREY, 0.04)}"
+            f"border-radius:6px;background-color:{tint(GREY, 0.04)}{edges}"
         )
     # The last two classes keep MathJax away from dollar signs in the user's code.
     return f'<div class="memguard tex2jax_ignore mathjax_ignore" style="{style}">{content}</div>'

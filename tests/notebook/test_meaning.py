@@ -71,18 +71,18 @@ def test_syntax_error_has_the_editors_line(module_kernel):
     assert "line 3" in module_kernel.run("%%memguard\nx = 1\nx = = 2").traceback
 
 
-@pytest.mark.parametrize("body", ["x = 1", "1 / 0", "import asyncio\nawait asyncio.sleep(0)"])
-def test_one_set_of_events_and_one_history_entry(kernel, body):
+def test_one_set_of_events_and_one_history_entry(kernel):
     kernel.must(
         "events = []\n"
         "for name in ('pre_run_cell', 'post_run_cell'):\n"
         "    get_ipython().events.register(name, lambda *a, name=name: events.append(name))"
     )
-    kernel.run(f"%%memguard\n{body}")
-    assert kernel.value("events") == ["post_run_cell", "pre_run_cell"] * 2
-    history = kernel.value("get_ipython().history_manager.input_hist_raw")
-    assert history[3] == f"%%memguard\n{body}"
-    assert len(history) == 6
+    bodies = ["x = 1", "1 / 0", "import asyncio\nawait asyncio.sleep(0)"]
+    cells = [f"%%memguard\n{body}" for body in bodies]
+    for cell in cells:
+        kernel.run(cell)
+    assert kernel.value("events") == ["post_run_cell", "pre_run_cell"] * 4
+    assert kernel.value("get_ipython().history_manager.input_hist_raw[3:-2]") == cells
 
 
 def test_leaves_no_names_and_fills_out(module_kernel):

@@ -4,7 +4,11 @@ import re
 from dataclasses import replace
 
 import pytest
-from views.sample_records import (
+
+from memguard.records import Step, Stop
+from memguard.views import as_html, as_text, card, error_message, offers, text
+
+from .sample_records import (
     BUDGET,
     CHUNKS,
     FITS,
@@ -16,9 +20,6 @@ from views.sample_records import (
     ran,
     report,
 )
-
-from memguard.records import Step, Stop
-from memguard.views import as_html, as_text, card, error_message, offers, text
 
 REFUSAL = """\
 Not run: this cell needs about 49 GB (44-53) and 28.9 GB is free \
@@ -62,8 +63,8 @@ def test_when_no_fix_fits_it_says_how_much_would_do():
     )
     shown = as_text(replace(TOO_BIG, fixes=fixes))
     assert shown.count("doesn't fit") == 2
-    assert "No fix fits. As it is, the cell needs a limit of about 61.6 GB;" in shown
-    assert "with fix 2, 36.3 GB would do." in shown
+    assert "No fix fits. As it is, the cell needs a limit of about 56.8 GB;" in shown
+    assert "with fix 2, 36.8 GB would do." in shown
     assert "No fix was found. As it is" in as_text(replace(TOO_BIG, fixes=()))
 
 

@@ -9,10 +9,11 @@ from xml.etree import ElementTree
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from views.sample_records import BUDGET, FITS, GB, TOO_BIG, ran, report
 
 from memguard.records import Budget, Fix, Forecast, Report, Step, Stop
 from memguard.views import as_html, as_text, card, gauge, html
+
+from .sample_records import BUDGET, FITS, GB, TOO_BIG, ran, report
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;`</span><script>`\x1b[2J"
 OUR_TAGS = {"div", "span", "b", "img", "details", "summary", "button", "style"}
