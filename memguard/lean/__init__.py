@@ -9,17 +9,32 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from memguard.lean.chunking import chunks
     from memguard.lean.estimates import reads_part_by_part, working_memory
+    from memguard.lean.narrowing import narrow_dtypes
     from memguard.lean.readers import read_csv, read_many, read_parquet
+    from memguard.lean.shrinking import shrink
 
 _MODULES = {
+    "chunks": "chunking",
+    "narrow_dtypes": "narrowing",
     "read_csv": "readers",
     "read_many": "readers",
     "read_parquet": "readers",
     "reads_part_by_part": "estimates",
+    "shrink": "shrinking",
     "working_memory": "estimates",
 }
-__all__ = ["read_csv", "read_many", "read_parquet", "reads_part_by_part", "working_memory"]
+__all__ = [
+    "chunks",
+    "narrow_dtypes",
+    "read_csv",
+    "read_many",
+    "read_parquet",
+    "reads_part_by_part",
+    "shrink",
+    "working_memory",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,14 +7,12 @@ pages, so values waiting to be joined live in mappings of their own.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import mmap
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 _MIN_SEGMENT = 16 * 1024
@@ -70,14 +68,6 @@ def join_block(
         np.frombuffer(mapping, dtype, len(piece), filled * dtype.itemsize)[:] = piece
         filled += len(piece)
     return np.frombuffer(mapping, dtype, count).reshape(shape)
-
-
-def release() -> None:
-    """Have the allocators give back what they hold unused."""
-    pa.default_memory_pool().release_unused()
-    if sys.platform == "linux":
-        with contextlib.suppress(AttributeError, OSError):  # musl has no malloc_trim
-            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _map(size: int, *, huge: bool) -> mmap.mmap:

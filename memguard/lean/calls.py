@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import warnings
@@ -11,7 +12,7 @@ from typing import Any
 
 from memguard.lean.parts import NotLean
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_CALLER = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
 
 class Rereadable:
@@ -76,6 +77,17 @@ def split_call(
 def warn_caller(message: str, category: type[Warning]) -> None:
     """Warn at the first line outside memguard."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_CALLER):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def quiet(again: bool = True) -> Iterator[None]:
+    """Keep a second reading of the same lines from repeating pandas' warnings."""
+    if not again:
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

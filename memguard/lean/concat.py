@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memguard.lean.buffers import release
+from memguard.host.native import release_unused
 from memguard.lean.parts import (
     Array,
     Dtype,
@@ -38,17 +38,16 @@ class Pile:
         self._models: list[pd.DataFrame] = []
 
     def add(self, value: Any) -> None:
-        if type(value) is pd.DataFrame:
-            rows = {first_valid(values) or 0 for values in arrays_of(value)} or {0}
-            self._models.append(value.take(sorted(rows) if len(value) else []))
-            self._parts.append(self.store.take_apart(value))
-        elif value is not None or not self._parts:
+        if isinstance(value, Part):
+            row = [[_model_row(pieces)] for pieces in value.columns]
+            self._models.append(put_together(Part(value.labels, value.index[:1], row)))
             self._parts.append(value)
-
-    def add_part(self, part: Part) -> None:
-        rows = [[_model_row(pieces)] for pieces in part.columns]
-        self._models.append(put_together(Part(part.labels, part.index[:1], rows)))
-        self._parts.append(part)
+        elif type(value) is pd.DataFrame:
+            rows = {first_valid(values) or 0 for values in arrays_of(value)} or {0}
+            self._models.append(value.take(sorted(rows)) if len(value) else value.copy())
+            self._parts.append(self.store.take_apart(value))
+        else:
+            self._parts.append(value)
 
     def concat(self, *, ignore_index: bool) -> Any:
         """The result. Empties the pile."""
@@ -59,7 +58,7 @@ class Pile:
         model = pd.concat(self._models, ignore_index=ignore_index)
         # pandas leaves out frames with neither rows nor columns.
         parts = [part for part in parts if len(part.index) or len(part.labels)]
-        if not parts:
+        if not any(len(part.index) for part in parts):
             return model
         index = join_indexes([part.index for part in parts], ignore_index=ignore_index)
         places = [_positions(part.labels, model.columns) for part in parts]
@@ -88,7 +87,7 @@ class Pile:
         alike = all(pieces and same_dtype(pieces[0].dtype, dtype) for _, pieces in found)
         if not alike and not is_flat(dtype):
             joined = _mixed_column(found, dtype)
-            release()
+            release_unused()
             return [joined]
         result = []
         for rows, pieces in found:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import warnings
+import sys
 from collections.abc import Callable, Generator, Hashable, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
@@ -14,9 +14,9 @@ from pandas._libs.parsers import TextReader
 from pandas.core.indexes.api import ensure_index_from_sequences
 from pandas.tseries.api import guess_datetime_format
 
-from memguard.lean.calls import Rereadable, position_in, warn_caller
-from memguard.lean.parts import Array, Dtype, NotLean, series_of
-from memguard.lean.streams import Seen, Stream, joined_dtype
+from memguard.lean.calls import Rereadable, position_in, quiet, warn_caller
+from memguard.lean.parts import Array, Dtype, NotLean, index_over, series_of
+from memguard.lean.streams import Layout, Seen, Stream, joined_dtype
 from memguard.sources.dialect import read_head
 
 PIECE_TEXT = 24 * 1024**2
@@ -94,13 +94,34 @@ class CsvStream(Stream):
         self._passes += 1
         with self._parser(self._options) as (parser, rows):
             while True:
-                with _quiet(again=self._passes > 1):
+                with quiet(self._passes > 1):
                     frame = _next_piece(parser, rows)
                 if frame is None:
                     return
                 self.position = position_in(parser.handles.handle)
                 yield frame
                 del frame
+
+    def known_layout(self) -> Layout | None:
+        given = self._options.get("dtype")
+        open_options = ("parse_dates", "date_format", "converters")
+        if not given or any(self._options.get(name) for name in open_options):
+            return None
+        with quiet(), self._parser(self._options) as (parser, _):
+            head = _next_piece(parser, 1)
+        if head is None or not len(head) or self.indexed:
+            return None
+        asked = [given.get(c) if isinstance(given, Mapping) else given for c in head.columns]
+        for dtype in asked:
+            if dtype is None or getattr(pd.api.types.pandas_dtype(dtype), "categories", 0) is None:
+                return None
+        seen = self.unseen(head)
+        for column, values in zip(seen, self.arrays(head), strict=True):
+            column.note(values, valid=True)
+        return Layout(head.columns, [], list(head.dtypes), pd.RangeIndex(sys.maxsize), seen)
+
+    def rewind(self) -> None:
+        self._source.rewind()
 
     def settle(self, survey: list[Seen]) -> list[Dtype] | None:
         mixed: list[Hashable] = []
@@ -116,16 +137,23 @@ class CsvStream(Stream):
         return dtypes
 
     def index_of(self, levels: list[Array], names: list[Hashable]) -> pd.Index:
-        if self._options.get("index_col") is None and len(levels) == 1:
-            return ensure_index_from_sequences(levels, names)  # pandas 3 makes ranges of these
-        return super().index_of(levels, names)
+        given = self._options.get("dtype")
+        typed = [name in given if isinstance(given, Mapping) else bool(given) for name in names]
+        indexes = [
+            # pandas 3 makes a range of evenly spaced integers, unless it was given their dtype.
+            ensure_index_from_sequences([level], [name])
+            if level.dtype.kind == "i" and not fixed
+            else pd.Index(level, dtype=level.dtype, name=name, copy=False)
+            for level, name, fixed in zip(levels, names, typed, strict=True)
+        ]
+        return index_over(indexes)
 
     @contextmanager
     def _parser(self, options: Mapping[str, Any]) -> Generator[tuple[Any, int], None, None]:
         """pandas' reader, and the rows to ask it for."""
         with ExitStack() as stack:
             source = stack.enter_context(self._open())
-            with _quiet(again=self._passes != 1):
+            with quiet(self._passes != 1):
                 parser = stack.enter_context(self._reader(source, **{**options, "iterator": True}))
             engine = parser._engine
             native = getattr(engine, "_reader", None)
@@ -208,7 +236,7 @@ class CsvStream(Stream):
         given = options.get("date_format")
         if not options.get("parse_dates", given is not None and "parse_dates" not in options):
             return
-        with _quiet(again=True):
+        with quiet():
             with self._parser(options) as (parser, _):
                 head = parser.get_chunk(1)
             raw = {**options, "parse_dates": False, "date_format": None, "dtype": object}
@@ -243,7 +271,7 @@ class CsvStream(Stream):
             return set()
         if not isinstance(asked, list):
             return set(head.index.names) if self.indexed else set()
-        with _quiet(again=True), self._parser({**self._options, "parse_dates": False}) as (p, _):
+        with quiet(), self._parser({**self._options, "parse_dates": False}) as (p, _):
             names = list(p._engine.orig_names)
         found = {names[k] for k in asked if isinstance(k, int) and k < len(names)}
         return found & set(labels)
@@ -258,14 +286,3 @@ def _next_piece(parser: Any, rows: int) -> pd.DataFrame | None:
         return parser.get_chunk(rows)
     except StopIteration:
         return None
-
-
-@contextmanager
-def _quiet(*, again: bool) -> Generator[None, None, None]:
-    """Keep a second reading of the same lines from repeating pandas' warnings."""
-    if not again:
-        yield
-        return
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield

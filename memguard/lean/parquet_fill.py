@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from memguard.lean.buffers import release
+from memguard.host.native import release_unused
 from memguard.lean.concat import Pile, join_indexes
+from memguard.lean.narrow_types import narrow_to
 from memguard.lean.parquet_plan import BUFFER_BYTES, Plan, Shard
 from memguard.lean.parts import Array, Block, Dtype, NotLean, arrays_of, blocks_of, frame_of
 from memguard.lean.progress import Progress
@@ -105,11 +106,15 @@ def other_groups(plan: Plan, flat: Sequence[int]) -> list[tuple[list[int], int]]
     return groups
 
 
-def batches(shard: Shard, fields: Sequence[pa.Field]) -> Iterator[list[pa.Array]]:
-    """Flat columns of one file as the dataset has them: cast, filtered, and null where absent."""
+def batches(
+    shard: Shard, fields: Sequence[pa.Field], rows: int | None = None
+) -> Iterator[list[pa.Array]]:
+    """Columns of one file as the dataset has them: cast, filtered, and null where absent."""
     present = [field.name for field in fields if field.name in shard.leaves]
     done = 0
-    for count, batch in _stored_batches(shard, present):
+    for count, batch in _stored_batches(
+        shard, present, rows or max(BATCH_VALUES // len(fields), 1024)
+    ):
         arrays = [
             batch[field.name].cast(field.type)
             if field.name in shard.leaves
@@ -123,13 +128,14 @@ def batches(shard: Shard, fields: Sequence[pa.Field]) -> Iterator[list[pa.Array]
         yield arrays
 
 
-def _stored_batches(shard: Shard, names: list[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
+def _stored_batches(
+    shard: Shard, names: list[str], size: int
+) -> Iterator[tuple[int, pa.RecordBatch]]:
     if not names:
-        for start in range(0, shard.stored_rows, BATCH_VALUES):
-            yield min(BATCH_VALUES, shard.stored_rows - start), None
+        for start in range(0, shard.stored_rows, size):
+            yield min(size, shard.stored_rows - start), None
         return
     leaves = [leaf for name in names for leaf in shard.leaves[name]]
-    size = max(BATCH_VALUES // len(names), 1024)
     done = 0
     for buffered in (True, False) if shard.stored_rows * 8 > BUFFER_BYTES else (False,):
         try:
@@ -151,7 +157,11 @@ def _stored_batches(shard: Shard, names: list[str]) -> Iterator[tuple[int, pa.Re
 def _flat_dtypes(plan: Plan) -> dict[int, Dtype]:
     flat = plan.flat_fields()
     for position, dtype in list(flat.items()):
-        if dtype.kind in "biu" and _has_nulls(plan, plan.fields[position]):
+        if position in plan.narrowed:
+            flat[position] = plan.narrowed[position]
+            if not isinstance(flat[position], np.dtype):
+                del flat[position]
+        elif dtype.kind in "biu" and _has_nulls(plan, plan.fields[position]):
             if dtype.kind == "b":
                 del flat[position]
             else:
@@ -174,10 +184,14 @@ def _other_columns(
         table = plan.read([plan.fields[position] for position in positions], threads=True)
         arrays = arrays_of(plan.to_pandas(table))
         del table
-        columns |= {k: [_writable(values)] for k, values in zip(positions, arrays, strict=True)}
-        del arrays
+        for position in reversed(positions):
+            values = arrays.pop()
+            if position in plan.narrowed:
+                values = narrow_to(values, plan.narrowed[position], plan.fields[position])
+            columns[position] = [_writable(values)]
+        del values
         if size > _GROUP_BYTES // 4:
-            release()
+            release_unused()
         progress.reach(done + len(columns) * plan.rows)
     return dict(sorted(columns.items()))
 
@@ -199,6 +213,7 @@ def _fill(plans: Sequence[Plan], flat: dict[int, Dtype], progress: Progress) -> 
     start = 0
     for plan in plans:
         fields = [plan.schema.field(plan.fields[position]) for position in flat]
+        narrowed = {plan.fields[position] for position in plan.narrowed}
         for shard in plan.shards:
             slices = [targets[position][start : start + shard.rows] for position in flat]
             start += shard.rows
@@ -206,7 +221,7 @@ def _fill(plans: Sequence[Plan], flat: dict[int, Dtype], progress: Progress) -> 
             width = max(1, min(4 * BATCH_VALUES // shard.stored_rows, 64))
             for k in range(0, len(fields), width):
                 chosen = slice(k, k + width)
-                tasks.append(partial(_copy, shard, fields[chosen], slices[chosen], stop))
+                tasks.append(partial(_copy, shard, fields[chosen], slices[chosen], narrowed, stop))
     size = sum(target.nbytes for target in targets.values())
     workers = workers_for(size) if plans[0].threads and size > WORKER_BYTES else 1
     done = rows * (len(plans[0].fields) - len(flat))
@@ -217,7 +232,7 @@ def _fill(plans: Sequence[Plan], flat: dict[int, Dtype], progress: Progress) -> 
         finally:
             stop.set()
     if size > WORKER_BYTES:
-        release()
+        release_unused()
     return blocks
 
 
@@ -244,13 +259,18 @@ def _allocate(flat: dict[int, Dtype], rows: int) -> tuple[list[Block], dict[int,
     return blocks, targets
 
 
-def _copy(shard: Shard, fields: list[pa.Field], targets: list[Array], stop: Event) -> int:
+def _copy(
+    shard: Shard, fields: list[pa.Field], targets: list[Array], narrowed: set[str], stop: Event
+) -> int:
     done = 0
     for arrays in () if stop.is_set() else batches(shard, fields):
-        for array, target in zip(arrays, targets, strict=True):
-            if array.null_count and target.dtype.kind in "biu":
-                raise NotLean("its statistics miscount the nulls")
-            target[done : done + len(array)] = array.to_numpy(zero_copy_only=False)
+        for field, array, target in zip(fields, arrays, targets, strict=True):
+            values = array.to_numpy(zero_copy_only=False)
+            if values.dtype != target.dtype and target.dtype.kind in "biu":
+                if field.name not in narrowed:
+                    raise NotLean("its statistics miscount the nulls")
+                values = narrow_to(values, target.dtype, field.name)
+            target[done : done + len(array)] = values
         done += len(arrays[0])
         if stop.is_set():
             return 0

@@ -16,6 +16,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pandas.io import _util as pandas_io
 
+from memguard.lean.narrow_types import narrowed_positions
 from memguard.lean.parts import Dtype, NotLean, is_flat
 
 # Arguments for pandas and for the scan; and those that shape the dataset.
@@ -65,6 +66,7 @@ class Plan:
 
     def __init__(self, path: Any, options: Mapping[str, Any]) -> None:
         options = {name: value for name, value in options.items() if value is not None}
+        asked = options.pop("dtype", {})
         path = _checked(path, options)
         self.backend = options.get("dtype_backend")
         self.threads = bool(options.get("use_threads", True))
@@ -72,6 +74,8 @@ class Plan:
         # No row passes this filter, so pandas checks the call and gives the columns for nothing.
         self.template = pd.read_parquet(path, **{**options, "filters": pc.scalar(False)})
         shaping = {name: options[name] for name in _DATASET_OPTIONS & options.keys()}
+        if isinstance(path, str) and os.path.isfile(path):
+            shaping["partitioning"] = None  # pandas opens the file, so its folders say nothing.
         filters = options.get("filters")
         self.filter = None if filters is None else pq.filters_to_expression(filters)
         self.dataset = pq.ParquetDataset(path, filters=self.filter, pre_buffer=False, **shaping)
@@ -88,6 +92,8 @@ class Plan:
             raise NotLean("columns are repeated, or picked from inside a struct")
         if len(self.fields) != self.template.shape[1]:
             raise NotLean("its pandas metadata doesn't match its columns")
+        # The narrower dtypes that the caller has asked for, by position.
+        self.narrowed = narrowed_positions(self.template, asked)
         self.shards = [shard for f in self.dataset.fragments if (shard := self._shard(f))]
         self.name = os.path.basename(os.path.normpath(path)) if isinstance(path, str) else "Parquet"
 
@@ -97,7 +103,7 @@ class Plan:
 
     def apply_filters(self) -> None:
         """Find the rows that pass, at a bit for each."""
-        if self.filter is None:
+        if self.filter is None or all(shard.mask is not None for shard in self.shards):
             return
         for shard in self.shards:
             passes = {"keep": pc.coalesce(self.filter, pc.scalar(False))}
@@ -147,6 +153,17 @@ class Plan:
                         return True
                     certain = False
         return False if certain else None
+
+    def stated_bounds(self, name: str) -> tuple[int, int] | None:
+        """Bounds on a column of integers without nulls, if the statistics give them."""
+        if self.stated_nulls(name) is not False:
+            return None
+        bounds = [0]
+        for statistics in (chunk.statistics for s in self.shards for chunk in s.chunks(name)):
+            if not statistics.has_min_max or not isinstance(statistics.min, int):
+                return None
+            bounds += [statistics.min, statistics.max]
+        return min(bounds), max(bounds)
 
     def stored_bytes(self, name: str) -> int:
         """Roughly the size of a column in Arrow."""

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memguard.lean.buffers import Shelf, join_block, release
+from memguard.host.native import release_unused
+from memguard.lean.buffers import Shelf, join_block
 
 # A NumPy array or one of pandas' extension arrays, and the dtype of either.
 Array = Any
@@ -79,6 +80,14 @@ def series_of(values: Array) -> pd.Series:
     return pd.Series(values, dtype=values.dtype, copy=False)
 
 
+def index_over(levels: list[pd.Index]) -> pd.Index:
+    if len(levels) == 1:
+        return levels[0]
+    # From bare objects pandas infers a level's dtype, as it does in its own readers.
+    arrays = [level.to_numpy() if level.dtype == object else level for level in levels]
+    return pd.MultiIndex.from_arrays(arrays, names=[level.name for level in levels])
+
+
 def first_valid(values: Array) -> int | None:
     """The position of the first value that isn't missing."""
     if len(values) and not pd.isna(values[:1])[0]:
@@ -118,7 +127,8 @@ def blocks_of(columns: dict[int, list[Array]], rows: int) -> list[Block]:
             blocks.append((join_pieces(pieces), [position]))
             freed = _release_after(freed + 8 * rows)
     for dtype, positions in groups.items():
-        width = len(positions) if is_flat(dtype) else -(-len(positions) // _OBJECT_BLOCKS)
+        at_once = is_flat(dtype) or 8 * rows * len(positions) < _RELEASE_EVERY
+        width = len(positions) if at_once else -(-len(positions) // _OBJECT_BLOCKS)
         for start in range(0, len(positions), width):
             placed = positions[start : start + width]
             drained = _drain([columns[position] for position in placed])
@@ -160,5 +170,5 @@ def _drain(columns: list[list[Array]]) -> Iterator[Array]:
 def _release_after(freed: int) -> int:
     if freed < _RELEASE_EVERY:
         return freed
-    release()
+    release_unused()
     return 0

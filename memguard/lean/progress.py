@@ -15,13 +15,14 @@ _outermost: ContextVar[Progress | None] = ContextVar("memguard_progress", defaul
 class Progress:
     """Counts towards ``total``. A load inside another one shows nothing of its own."""
 
-    def __init__(self, label: str, total: int | None, unit: str) -> None:
+    def __init__(self, label: str, total: int | None, unit: str, *, hidden: bool = False) -> None:
+        self._hidden = hidden
         self._options: dict[str, Any] = {"desc": label, "total": total, "unit": unit}
         self._bar: Any = None
 
     def __enter__(self) -> Progress:
-        self._shown = _outermost.get() is None and settings.progress()
-        self._token = _outermost.set(_outermost.get() or self)
+        self._shown = _outermost.get() is None and not self._hidden and settings.progress()
+        self._token = _outermost.set(_outermost.get() or (None if self._hidden else self))
         self._start = time.monotonic()
         return self
 

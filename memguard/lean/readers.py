@@ -10,14 +10,17 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from memguard.host.native import release_unused
 from memguard.lean import parquet_fill
-from memguard.lean.buffers import release
-from memguard.lean.calls import Rereadable, split_call, warn_caller
+from memguard.lean.calls import split_call, warn_caller
 from memguard.lean.concat import Pile
 from memguard.lean.csv_stream import CsvStream
+from memguard.lean.json_stream import JsonStream
+from memguard.lean.narrow_types import DoesNotFit, narrow_to, narrowed_positions
 from memguard.lean.parquet_plan import Plan
-from memguard.lean.parts import NotLean, Part, Store, put_together
+from memguard.lean.parts import NotLean, Part, Store, array_of, put_together
 from memguard.lean.progress import Progress
+from memguard.lean.sql_stream import SqlStream
 from memguard.lean.streams import Stream, load
 from memguard.sources.dialect import missing_options
 
@@ -31,10 +34,17 @@ def read_parquet(path: Any, *args: Any, **kwargs: Any) -> pd.DataFrame:
 
     The frame is allocated once and filled a slice of a column at a time. Remote files, open files
     and unusual options are handed to pandas, and take the memory that pandas takes.
+
+    One argument is new: ``dtype={"column": "int32"}`` narrows numeric columns as they are read.
     """
     with _or_else_pandas():
         return parquet_fill.read(Plan(*split_call(pd.read_parquet, (path, *args), kwargs)))
-    return pd.read_parquet(path, *args, **kwargs)
+    asked = kwargs.pop("dtype", None)
+    frame = pd.read_parquet(path, *args, **kwargs)
+    for position, dtype in narrowed_positions(frame, asked or {}).items():
+        values = array_of(frame.iloc[:, position])
+        frame.isetitem(position, narrow_to(values, dtype, frame.columns[position]))
+    return frame
 
 
 def read_csv(filepath_or_buffer: Any, **options: Any) -> Any:
@@ -45,8 +55,7 @@ def read_csv(filepath_or_buffer: Any, **options: Any) -> Any:
     are handed to pandas.
     """
     with _naming_missing_options(filepath_or_buffer, options):
-        part = _load(pd.read_csv, filepath_or_buffer, options, Store())
-        return pd.read_csv(filepath_or_buffer, **options) if part is None else put_together(part)
+        return _whole(_read(pd.read_csv, filepath_or_buffer, options, Store()))
 
 
 def read_many(
@@ -70,13 +79,20 @@ def read_many(
             if whole is not None:
                 return whole
     pile = Pile()
-    if len(paths) == 1:  # Its own progress says more than "0/1".
-        _add(pile, reader, paths[0], options)
-    else:
-        with Progress("read_many", len(paths), " files") as progress:
-            for done, path in enumerate(paths, start=1):
-                _add(pile, reader, path, options)
-                progress.reach(done)
+    # A single read shows its own progress, which says more than "0/1".
+    with Progress("read_many", len(paths), " files", hidden=len(paths) == 1) as progress:
+        for done, path in enumerate(paths, start=1):
+            with _naming_missing_options(path if reader is pd.read_csv else None, options):
+                value = _read(reader, path, options, pile.store)
+            if len(paths) == 1 and type(value) is pd.DataFrame and _is_new(reader):
+                value.index = pd.RangeIndex(len(value)) if ignore_index else value.index
+                return value
+            pile.add(value)
+            large = isinstance(value, pd.DataFrame) and value.size > _RELEASE_ABOVE
+            del value
+            if large:
+                release_unused()
+            progress.reach(done)
     return pile.concat(ignore_index=ignore_index)
 
 
@@ -93,43 +109,41 @@ def stream_for(
     """``reader(source, **options)`` in pieces of at most ``rows``. Reads nothing but a head."""
     if reader is pd.read_csv or reader is pd.read_table:
         return CsvStream(source, options, reader, rows)
+    if reader is pd.read_json:
+        return JsonStream(source, options, rows)
+    if reader in (pd.read_sql, pd.read_sql_query, pd.read_sql_table):
+        return SqlStream(reader, source, options, rows)
     raise NotLean("it is not one of pandas' readers of CSV, JSON lines or SQL")
 
 
-def _add(pile: Pile, reader: Callable[..., Any], path: Any, options: dict[str, Any]) -> None:
-    with _naming_missing_options(path if reader is pd.read_csv else None, options):
-        if (part := _load(reader, path, options, pile.store)) is not None:
-            pile.add_part(part)
-            return
-        value = reader(path, **options)
-    pile.add(value)
-    large = isinstance(value, pd.DataFrame) and value.size > _RELEASE_ABOVE
-    del value
-    if large:
-        release()
-
-
-def _load(
-    reader: Callable[..., Any], source: Any, options: Mapping[str, Any], store: Store
-) -> Part | None:
-    """The result of a lean read; or None, with an open file back where it was."""
-    start = None
+def _read(reader: Callable[..., Any], source: Any, options: Mapping[str, Any], store: Store) -> Any:
+    """A ``Part`` from a lean read, or else whatever ``reader`` returns."""
+    stream = None
     with suppress(NotLean):
         stream = stream_for(reader, source, options)
-        with suppress(NotLean):
-            start = Rereadable(source)
-        return load(stream, store)
-    store.close()
-    if start is not None:
-        start.rewind()
-    return None
+        part = load(stream, store)
+        if isinstance(stream, SqlStream) and stream.last_steps:
+            return stream.finish(put_together(part))
+        return part
+    if stream is not None:
+        stream.rewind()
+    return reader(source, **options)
+
+
+def _is_new(reader: Callable[..., Any]) -> bool:
+    """Whether nothing else can hold the frame that this reader returns."""
+    return reader is read_parquet or str(getattr(reader, "__module__", "")).startswith("pandas")
+
+
+def _whole(value: Any) -> Any:
+    return put_together(value) if isinstance(value, Part) else value
 
 
 @contextmanager
 def _or_else_pandas() -> Iterator[None]:
     try:
         yield
-    except MemoryError:  # Arrow's is an ArrowException too, and pandas would need more.
+    except (MemoryError, DoesNotFit):  # Arrow's MemoryError is an ArrowException too.
         raise
     except PARQUET_FAILURES:
         pass

@@ -11,11 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Hashable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from memguard.lean.buffers import release
+from memguard.host.native import release_unused
 from memguard.lean.concat import convert, same_dtype
 from memguard.lean.parts import (
     Array,
@@ -26,8 +27,8 @@ from memguard.lean.parts import (
     array_of,
     arrays_of,
     first_valid,
+    index_over,
     join_pieces,
-    put_together,
     series_of,
 )
 from memguard.lean.progress import Progress
@@ -45,22 +46,24 @@ class Seen:
     # From pieces with nothing but nulls, whose dtype says little.
     blank: list[Array] = field(default_factory=list)
 
-    def note(self, values: Array) -> None:
+    def note(self, values: Array, *, valid: bool = False) -> None:
         row = first_valid(values)
-        examples = self.blank if row is None else self.valid
+        examples = self.blank if row is None and not valid else self.valid
         if isinstance(values, pd.Categorical) and examples:
             known, new = examples[-1], values.categories
             if isinstance(known, pd.Categorical) and known.categories.dtype == new.dtype:
                 examples[-1] = known.add_categories(new[~new.isin(known.categories)])
                 return
-        if not any(same_dtype(example.dtype, values.dtype) for example in examples):
-            examples.append(values.take([row or 0]) if len(values) else values)
+        example = values.take([row or 0]) if len(values) else values
+        if not any(_alike(example, other) for other in examples):
+            examples.append(example)
 
     @property
     def only_dtype(self) -> Dtype | None:
         """The dtype, if every piece had the same one."""
         first, *rest = (example.dtype for example in self.valid + self.blank)
-        return first if all(same_dtype(first, other) for other in rest) else None
+        alike = len(self.valid) < 2 and all(same_dtype(first, other) for other in rest)
+        return first if alike else None
 
     @property
     def text(self) -> list[Array]:
@@ -94,6 +97,8 @@ class Stream(ABC):
     indexed = False
     # Set during a pass once it is known that another will be needed.
     stale = False
+    # Whether a file may leave out a column that has only nulls.
+    has_optional_columns = False
 
     @abstractmethod
     def frames(self) -> Generator[pd.DataFrame, None, None]:
@@ -103,10 +108,20 @@ class Stream(ABC):
     def settle(self, survey: list[Seen]) -> list[Dtype] | None:
         """The dtypes of the index levels and the columns, or None to be read again."""
 
+    def known_layout(self) -> Layout | None:
+        """The layout, if it can be had without a survey."""
+        return None
+
+    def unseen(self, frame: pd.DataFrame) -> list[Seen]:
+        names = frame.index.names if self.indexed else []
+        return [Seen(name, True) for name in names] + [Seen(c, False) for c in frame.columns]
+
+    def rewind(self) -> None:  # noqa: B027
+        """Put an open file back where it was."""
+
     def index_of(self, levels: list[Array], names: list[Hashable]) -> pd.Index:
-        if len(levels) > 1:
-            return pd.MultiIndex.from_arrays([series_of(level) for level in levels], names=names)
-        return pd.Index(levels[0], dtype=levels[0].dtype, name=names[0], copy=False)
+        pairs = zip(levels, names, strict=True)
+        return index_over([pd.Index(v, dtype=v.dtype, name=name, copy=False) for v, name in pairs])
 
     def arrays(self, frame: pd.DataFrame) -> list[Array]:
         levels = range(frame.index.nlevels if self.indexed else 0)
@@ -120,7 +135,10 @@ class Layout:
     labels: pd.Index
     index_names: list[Hashable]
     dtypes: list[Dtype]
-    rows: int
+    # Numbers the rows, where the index doesn't come from the data.
+    counted: pd.RangeIndex
+    seen: list[Seen]
+    attrs: dict[Hashable, Any] = field(default_factory=dict)
 
 
 def joined_dtype(examples: list[Array]) -> Dtype:
@@ -143,15 +161,14 @@ def survey(
                     kept.clear()
                     continue
                 if not seen:
-                    labels = frame.columns
-                    names = list(frame.index.names) if stream.indexed else []
-                    seen = [Seen(name, True) for name in names] + [Seen(c, False) for c in labels]
+                    labels, seen = frame.columns, stream.unseen(frame)
                     kept[:] = [[] for _ in seen]
                 rows += len(frame)
                 _note(stream.arrays(frame), seen, store, kept)
                 del frame
         if not stream.stale and (dtypes := stream.settle(seen)) is not None:
-            return Layout(labels, names, dtypes, rows)
+            names = [column.label for column in seen if column.in_index]
+            return Layout(labels, names, dtypes, pd.RangeIndex(rows), seen)
         kept.clear()
     raise NotLean("the types of its columns don't settle")
 
@@ -161,25 +178,31 @@ def load(stream: Stream, store: Store) -> Part:
     kept: list[list[Array]] = []
     layout = survey(stream, store, kept)
     store.close()
-    release()
+    release_unused()
     for pieces, dtype in zip(kept, layout.dtypes, strict=True):
         for k in range(len(pieces)):
             if not same_dtype(pieces[k].dtype, dtype):
                 pieces[k] = store.keep(None, convert(pieces[k], dtype))
         store.close()
-    return _part(stream, layout, kept, pd.RangeIndex(layout.rows))
+    return _part(stream, layout, kept, layout.counted)
 
 
-def settled_frames(stream: Stream, layout: Layout) -> Iterator[pd.DataFrame]:
+def settled_parts(stream: Stream, layout: Layout) -> Iterator[Part]:
     """A surveyed stream's pieces, each with the dtypes and the index of the whole."""
     start = 0
     with closing(stream.frames()) as frames:
         for frame in frames:
             pairs = zip(stream.arrays(frame), layout.dtypes, strict=True)
             columns = [[convert(values, dtype)] for values, dtype in pairs]
-            counted = pd.RangeIndex(start, start := start + len(frame))
+            counted = layout.counted[start : (start := start + len(frame))]
             del frame, pairs
-            yield put_together(_part(stream, layout, columns, counted))
+            yield _part(stream, layout, columns, counted)
+
+
+def _alike(one: Array, other: Array) -> bool:
+    """Whether two examples show the same type. Objects may be text, or booleans with nulls."""
+    flags = [len(example) and isinstance(example[0], bool) for example in (one, other)]
+    return same_dtype(one.dtype, other.dtype) and flags[0] == flags[1]
 
 
 def _note(

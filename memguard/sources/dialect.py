@@ -48,6 +48,8 @@ class Dialect:
     doubt: str | None = None
     # Whether any number in the head bears out `decimal`.
     decimal_seen: bool = False
+    # Whether a space follows every separator.
+    padded: bool = False
 
 
 def sniff(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Dialect:
@@ -66,7 +68,10 @@ def sniff(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Dialect:
     given_skip = options.get("skiprows")
     body = rows[(given_skip if isinstance(given_skip, int) else skiprows) + 1 :]
     decimal, thousands, seen, number_doubt = _number_marks(body, sep, options)
-    return Dialect(encoding, sep, decimal, thousands, skiprows, doubt or number_doubt, seen)
+    header = "".join(text.splitlines()[skiprows : skiprows + 1])
+    padded = sep != " " and 0 < header.count(sep) == header.count(f"{sep} ")
+    doubt = doubt or number_doubt
+    return Dialect(encoding, sep, decimal, thousands, skiprows, doubt, seen, padded)
 
 
 def missing_options(path: Any, kwargs: Mapping[str, Any]) -> str | None:
@@ -167,7 +172,10 @@ def _separator(text: str, cut: bool, options: Mapping[str, Any]) -> tuple[str, s
     first = next(row for row in tables[best[0]] if any(row))
     if len(best) == 1:
         # A mark that the first line lacks is part of the values, unless a header follows.
-        lone = len(first) == 1 and not _title_rows(tables[best[0]])
+        rows = tables[best[0]]
+        titles = _title_rows(rows)
+        tabular = _width(rows)[0] > 2 or _is_header_above_numbers(rows[titles:], 2) or titles > 1
+        lone = len(first) == 1 and not (titles and tabular)
         if lone and not _layout_is_given(options):
             doubt = "its rows have more fields than its header: pass sep=, or header=None"
             return ",", doubt if best == [","] else None

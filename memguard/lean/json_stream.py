@@ -1,0 +1,164 @@
+"""``pd.read_json(lines=True)`` in pieces.
+
+pandas decides a column's type, date format and time unit from all its values. So every piece is
+parsed together with witnesses: the few lines of the file that have changed a decision.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import pandas as pd
+from pandas.io.common import get_handle
+from pandas.io.json import ujson_loads
+
+from memguard.lean.calls import Rereadable, position_in, quiet
+from memguard.lean.parts import Dtype, NotLean, arrays_of, first_valid
+from memguard.lean.streams import Seen, Stream
+
+PIECE_TEXT = 1024**2
+_FILE_OPTIONS = ("encoding", "encoding_errors", "compression", "storage_options", "nrows")
+# Lines found by search, each of which costs a dozen small parses.
+_MAX_SEARCHES = 300
+
+# A line's number and text.
+Line = tuple[int, str]
+
+
+class JsonStream(Stream):
+    unit = "B"
+    has_optional_columns = True
+
+    def __init__(self, source: Any, options: Mapping[str, Any], max_rows: int | None = None):
+        if not options.get("lines") or options.get("chunksize") is not None:
+            raise NotLean("it is not a whole read with lines=True")
+        defaults = {"typ": ("frame",), "engine": ("ujson",), "orient": (None, "records", "columns")}
+        for name, allowed in defaults.items():
+            if options.get(name, allowed[0]) not in allowed:
+                raise NotLean(f"{name}={options[name]!r} can't be used on pieces")
+        self._limit = options.get("nrows")
+        if self._limit is not None and not (isinstance(self._limit, int) and self._limit > 0):
+            raise NotLean("nrows= is not a positive number")
+        self._source = Rereadable(source)
+        self.name, self.size = self._source.name, self._source.size
+        self._file_options = {
+            "encoding": options.get("encoding"),
+            "errors": options.get("encoding_errors", "strict"),
+            "compression": options.get("compression", "infer"),
+            "storage_options": options.get("storage_options"),
+        }
+        self._options = {k: v for k, v in options.items() if k not in _FILE_OPTIONS}
+        self._max_rows = max_rows
+        self._witnesses: dict[int, str] = {}
+        self._verdict = pd.DataFrame()  # the witnesses, parsed by themselves
+        self._searches = 0
+        self._warned = False
+
+    def frames(self) -> Generator[pd.DataFrame, None, None]:
+        first = True
+        with (
+            self._source.rewound() as source,
+            get_handle(source, "r", **self._file_options) as handles,
+        ):
+            # `readline` leaves an open file able to tell and seek, which iterating doesn't.
+            for lines in self._pieces(islice(iter(handles.handle.readline, ""), self._limit)):
+                self.position = position_in(handles.handle)
+                frame = self._parse(lines)
+                if self._differs(frame):
+                    frame = self._call_witnesses(lines, frame)
+                    self.stale |= not first
+                if not self._warned:
+                    self._warned, frame = True, self._parse(lines, aloud=True)
+                first = False
+                yield frame.iloc[len(self._witnesses) :]
+        if first:
+            raise NotLean("it has no rows")
+
+    def rewind(self) -> None:
+        self._source.rewind()
+
+    def settle(self, survey: list[Seen]) -> list[Dtype] | None:
+        return list(self._verdict.dtypes)
+
+    def _pieces(self, lines: Iterable[str]) -> Iterator[list[Line]]:
+        piece: list[Line] = []
+        size = 0
+        for line in enumerate(lines):
+            if not line[1].isspace():
+                piece.append(line)
+                size += len(line[1])
+                if size >= PIECE_TEXT or len(piece) == self._max_rows:
+                    yield piece
+                    piece, size = [], 0
+        if piece:
+            yield piece
+
+    def _parse(self, lines: list[Line], *, aloud: bool = False) -> pd.DataFrame:
+        """The witnesses, and then ``lines``."""
+        texts = [text for _, text in (*sorted(self._witnesses.items()), *lines)]
+        with quiet(not aloud):
+            frame = pd.read_json(io.StringIO("\n".join(texts)), **self._options)
+        if len(frame) != len(texts):
+            raise NotLean("it doesn't have one record on each line")
+        if any(isinstance(dtype, pd.CategoricalDtype) for dtype in frame.dtypes):
+            raise NotLean("categories can't be gathered from pieces of JSON")
+        return frame
+
+    def _differs(self, frame: pd.DataFrame) -> bool:
+        """Whether a piece changes how the witnesses are read, or has a column's first value."""
+        if not self._witnesses or not frame.iloc[: len(self._verdict)].equals(self._verdict):
+            return True
+        return bool(self._first_values(frame))
+
+    def _first_values(self, frame: pd.DataFrame) -> set[int]:
+        """The rows of a piece that have the first value of a column."""
+        rows = (first_valid(values) for values in arrays_of(frame))
+        count = len(self._witnesses)
+        return {row - count for row in rows if row is not None and row >= count}
+
+    def _call_witnesses(self, lines: list[Line], frame: pd.DataFrame) -> pd.DataFrame:
+        found = [lines[row] for row in self._first_values(frame)]
+        if not self._witnesses or len(frame.columns) != len(self._verdict.columns):
+            found += _with_new_keys(lines, self._witnesses.values()) or lines[:1]
+        while True:
+            self._witnesses.update(found)
+            self._verdict = self._parse([])
+            frame = self._parse(lines)
+            if not self._differs(frame):
+                return frame
+            found = [self._culprit(lines)]
+
+    def _culprit(self, lines: list[Line]) -> Line:
+        """The first line that changes a decision, which is most often near the start."""
+        self._searches += 1
+        start, size = 0, 16
+        while start < len(lines) and self._searches <= _MAX_SEARCHES:
+            suspects = lines[start : start + size]
+            if self._differs(self._parse(suspects)):
+                while (half := len(suspects) // 2) > 0:
+                    early = self._differs(self._parse(suspects[:half]))
+                    suspects = suspects[:half] if early else suspects[half:]
+                if suspects[0][0] not in self._witnesses:
+                    return suspects[0]
+                break
+            start, size = start + size, size * 4
+        raise NotLean("the types of its columns don't settle")
+
+
+def _with_new_keys(lines: list[Line], witnesses: Iterable[str]) -> list[Line]:
+    """The lines where a key first appears, which give the columns their order."""
+    known = {key for text in witnesses for key in _keys(text)}
+    found = []
+    for line in lines:
+        if not known.issuperset(keys := _keys(line[1])):
+            known.update(keys)
+            found.append(line)
+    return found
+
+
+def _keys(text: str) -> Iterable[Any]:
+    record = ujson_loads(text)
+    return record if isinstance(record, dict) else ()

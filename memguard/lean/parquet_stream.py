@@ -1,0 +1,100 @@
+"""``pd.read_parquet`` in pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+
+from memguard.lean.parquet_fill import BATCH_VALUES, batches
+from memguard.lean.parquet_plan import Plan
+from memguard.lean.parts import Dtype, NotLean, array_of
+from memguard.lean.streams import Layout, Seen, Stream
+
+
+class ParquetStream(Stream):
+    """Its dtypes come from metadata, and from a scan of only the columns that leave a doubt."""
+
+    def __init__(self, path: Any, options: Mapping[str, Any], max_rows: int | None = None):
+        self.plan = Plan(path, options)
+        if self.plan.narrowed:
+            raise NotLean("dtype= is for whole reads of Parquet")
+        self.name = self.plan.name
+        self.indexed = bool(self.plan.index_fields)
+        # Each column is opened with buffers of its own, beside which a few rows cost nothing.
+        rows = max(4 * BATCH_VALUES // max(len(self.plan.schema), 1), 1024)
+        self._rows = min(rows, max_rows or rows)
+
+    def frames(self) -> Generator[pd.DataFrame, None, None]:
+        self.plan.apply_filters()
+        for table in self.tables(self.plan.schema.names):
+            yield self.plan.to_pandas(table)
+        if not self.plan.rows:
+            yield self.plan.template
+
+    def settle(self, survey: list[Seen]) -> list[Dtype] | None:
+        return [column.whole_dtype() for column in survey]
+
+    def known_layout(self) -> Layout | None:
+        plan = self.plan
+        plan.apply_filters()
+        seen = self.unseen(plan.template)
+        stored = [*self._levels(), *plan.fields]
+        for column, name, values in zip(seen, stored, self.arrays(plan.template), strict=True):
+            if plan.rows and self._depends_on_values(name, values.dtype):
+                telling = plan.to_pandas(self._telling_rows(name))
+                values = array_of(telling.index if column.in_index else telling.iloc[:, 0])
+            column.blank.append(values[:0])
+        dtypes = [column.blank[0].dtype for column in seen]
+        counted = pd.RangeIndex(plan.rows) if self.indexed else plan.index()
+        names = [column.label for column in seen if column.in_index]
+        return Layout(plan.template.columns, names, dtypes, counted, seen, plan.template.attrs)
+
+    def tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        """These columns of the result, a few rows at a time."""
+        plan = self.plan
+        schema = pa.schema([plan.schema.field(name) for name in names], plan.schema.metadata)
+        for shard in plan.shards:
+            keys = ds.get_partition_keys(shard.fragment.partition_expression)
+            constants = [name for name in names if name in keys]
+            row = plan.scanner(shard, constants, None).head(1) if constants else None
+            fields = [field for field in schema if field.name not in keys]
+            # With only partition columns to read, a column of nulls counts the rows.
+            for arrays in batches(shard, fields or [pa.field("", pa.null())], self._rows):
+                columns = dict(zip((field.name for field in fields), arrays, strict=False))
+                if row is not None:
+                    repeated = row.take(np.zeros(len(arrays[0]), np.int8))
+                    columns |= {name: repeated[name] for name in constants}
+                if len(arrays[0]):
+                    yield pa.table([columns[name] for name in names], schema=schema)
+
+    def _levels(self) -> list[str]:
+        described = (self.plan.schema.pandas_metadata or {}).get("index_columns", [])
+        return [name for name in described if name in self.plan.index_fields]
+
+    def _depends_on_values(self, name: str, dtype: Dtype) -> bool:
+        if isinstance(dtype, pd.CategoricalDtype):
+            return True
+        can_widen = isinstance(dtype, np.dtype) and dtype.kind in "biu"
+        return can_widen and self.plan.stated_nulls(name) is not False
+
+    def _telling_rows(self, name: str) -> pa.Table:
+        """A null if the column has one, and a row for each of its dictionaries."""
+        rows: list[pa.Table] = []
+        dictionary = None
+        for table in self.tables([name]):
+            values = table.column(0).chunk(0)
+            if pa.types.is_dictionary(values.type):
+                if dictionary is None or not values.dictionary.equals(dictionary):
+                    rows.append(table.take([0]))
+                dictionary = values.dictionary
+            elif values.null_count:
+                return table.take([0, pc.index(values.is_null(), True).as_py()])
+            elif not rows:
+                rows.append(table.take([0]))
+        return pa.concat_tables(rows)

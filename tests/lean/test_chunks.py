@@ -1,0 +1,188 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from lean.samples import assert_same, joined
+
+from memguard import host
+from memguard.lean import chunking, chunks, read_csv
+from memguard.records import Budget
+from memguard.sources.dialect import missing_options
+
+TABLE = pd.DataFrame(
+    {"town": ["Zürich", "Köln", "Bern"], "n": [1, 2, 3], "price": [1.5, 1234.25, 0.75]}
+)
+PLAIN = "town,n,price\nZürich,1,1.5\nKöln,2,1234.25\nBern,3,0.75\n"
+GERMAN = PLAIN.replace(",", ";").replace(".", ",")
+# A file, and the options that pandas would need for it.
+WRITTEN = {
+    "plain": (PLAIN.encode(), None),
+    "crlf and mark": (PLAIN.replace("\n", "\r\n").encode("utf-8-sig"), None),
+    "tabs": (PLAIN.replace(",", "\t").encode(), "sep='\\t'"),
+    "bars": (PLAIN.replace(",", "|").encode(), "sep='|'"),
+    "german": (GERMAN.encode(), "sep=';', decimal=','"),
+    "thousands": (GERMAN.replace("1234", "1.234").encode(), "sep=';', decimal=',', thousands='.'"),
+    "excel hint": (f"sep=;\n{GERMAN}".encode(), "sep=';', skiprows=1, decimal=','"),
+    "windows": (PLAIN.encode("cp1252"), "encoding='cp1252'"),
+    "utf-16": (PLAIN.encode("utf-16"), "encoding='utf-16'"),
+    "bare utf-16": (PLAIN.encode("utf-16-le"), "encoding='utf-16-le'"),
+    "title": (f"Prices in 2024\n\n{PLAIN}".encode(), "skiprows=2"),
+    "padded title": (f"Prices,,\n,,\n{PLAIN}".encode(), "skiprows=2"),
+    "blank rows": (("\n" + PLAIN.replace("1.5\n", "1.5\n,,\n\n") + ",,").encode(), None),
+    "spaces": (PLAIN.replace(",", ", ").encode(), None),
+}
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_a_csv_as_people_save_it(name, tmp_path):
+    data, needed = WRITTEN[name]
+    path = write(tmp_path / "PRICES.CSV", data)
+    assert_same(joined(chunks(path, rows=2), TABLE), TABLE, index_type=False)
+    hint = missing_options(path, {})
+    assert (hint and hint.partition(": pass ")[2]) == (needed and f"{needed}.")
+    if needed:
+        options = eval(f"dict({needed})")
+        assert missing_options(path, options) is None
+        assert_same(read_csv(path, **options), TABLE)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,tags\n1,a|b\n2,c|d\n",
+        "note\na;b\nc;d\n",
+        'id,pair\n1,"1,2,3"\n2,"4,5"\n',
+        "a,b\nrow,1,2\nnext,3,4\n",
+        ",a,b\n0,1,2\n",
+        "id,,\n1,2,3\n",
+        "1,,\n2,3,4\n5,6,7\n",
+        "x\n1\n2\n",
+        "",
+    ],
+)
+def test_no_advice_for_a_file_that_needs_none(text, tmp_path):
+    assert missing_options(write(tmp_path / "t.csv", text), {}) is None
+
+
+def test_read_csv_names_the_missing_option(tmp_path):
+    with pytest.warns(pd.errors.ParserWarning, match="semicolons.*sep=';'") as caught:
+        assert read_csv(write(tmp_path / "t.csv", "a;b\n1;2\n")).shape == (1, 1)
+    assert caught[0].filename == __file__
+    with pytest.raises(UnicodeDecodeError, match="encoding='utf-16'"):
+        read_csv(write(tmp_path / "t.csv", PLAIN.encode("utf-16")))
+    with pytest.raises(pd.errors.ParserError, match=r"(?s)Expected 1 fields.*skiprows=2"):
+        read_csv(write(tmp_path / "t.csv", f"Prices\nBy town\n{PLAIN}"))
+
+
+def test_commas_inside_quotes_are_not_a_blank_row(tmp_path):
+    (chunk,) = chunks(write(tmp_path / "t.csv", 'a,b\n1,"x\n,\ny"\n,\n2,z\n'))
+    assert chunk.to_dict("list") == {"a": [1, 2], "b": ["x\n,\ny", "z"]}
+
+
+def test_a_late_value_decides_the_dtype_of_every_chunk(tmp_path, small_pieces):
+    write(tmp_path / "part-2.csv", "n,code,note\n" + "1,007,\n" * 20 + ",A7,\n")
+    write(tmp_path / "part-10.CSV.gz", gzip.compress(b"note;n;code\nok;3;B\n"))
+    write(tmp_path / "part-11.csv", "n,code,note\n")
+    write(tmp_path / "README.md", "not data")
+    want = pd.DataFrame(
+        {
+            "n": [1] * 20 + [np.nan, 3],
+            "code": ["007"] * 20 + ["A7", "B"],
+            "note": [np.nan] * 21 + ["ok"],
+        }
+    )
+    for source in tmp_path, f"{tmp_path}/part-*":
+        pieces = list(chunks(source, rows=10))
+        assert [len(piece) for piece in pieces] == [10, 10, 1, 1]
+        assert_same(joined(pieces, want), want, index_type=False)
+    chosen = want[["code", "n"]]
+    assert_same(joined(chunks(tmp_path, columns=["code", "n"]), chosen), chosen, index_type=False)
+
+
+def test_json_lines_may_leave_out_keys(tmp_path):
+    first = write(tmp_path / "a.jsonl", '\ufeff{"a": 1}\n\n{"a": 2}\n')
+    second = write(tmp_path / "b.json", '{"b": "x"}\n')
+    want = pd.DataFrame({"a": [1, 2, np.nan], "b": [np.nan, np.nan, "x"]})
+    assert_same(joined(chunks([first, second], rows=1), want), want, index_type=False)
+
+
+def test_parquet_shards_and_partitions(tmp_path):
+    for part, values in enumerate([[1, 2, 3], [4, None]]):
+        (folder := tmp_path / f"part={part}").mkdir()
+        table = pa.table(
+            {"k": values, "c": pa.array(["yx"[part]] * len(values)).dictionary_encode()}
+        )
+        pq.write_table(table, folder / "0.parquet")
+    want = pd.read_parquet(tmp_path)
+    assert_same(joined(chunks(tmp_path, rows=2), want), want, index_type=False)
+    want = want[["k", "c"]]
+    assert_same(joined(chunks(f"{tmp_path}/*/*.parquet"), want), want, index_type=False)
+
+
+def test_a_table_without_rows_gives_one_empty_chunk(tmp_path):
+    TABLE.to_parquet(path := tmp_path / "t.parquet")
+    (chunk,) = chunks(path, filters=[("n", ">", 9)])
+    assert_same(chunk, TABLE.iloc[:0])
+    (chunk,) = chunks(write(tmp_path / "t.csv", "a,b\n"), reader=pd.read_csv)
+    assert (list(chunk), len(chunk)) == (["a", "b"], 0)
+
+
+def test_chunks_are_sized_to_the_budget(tmp_path, monkeypatch):
+    pd.DataFrame(np.ones((5000, 10))).add_prefix("c").to_parquet(path := tmp_path / "t.parquet")
+    monkeypatch.setattr(host, "budget", lambda: Budget(10**6, 360_000, 640_000, "a test"))
+    sizes = [chunk.memory_usage(index=False).sum() for chunk in chunks(path)]
+    assert 70_000 < max(sizes) <= 80_000
+    assert sum(sizes) == 400_000
+
+
+def test_given_dtypes_save_the_first_reading(tmp_path, monkeypatch):
+    monkeypatch.delattr(chunking, "survey")
+    dtype = {"town": str, "n": "int8", "price": "float32"}
+    want = pd.read_csv(path := write(tmp_path / "t.csv", PLAIN), dtype=dtype)
+    assert_same(joined(chunks(path, rows=2, dtype=dtype), want), want, index_type=False)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        ({"a.csv": "x;y\nk;1,234\n"}, {}, r"a\.csv: 1,234 could have .* decimal=','"),
+        ({"a.csv": "x;y,z\nk;l,m\n"}, {}, r"a\.csv: .* commas or semicolons: pass sep="),
+        ({"a.csv": "x,y\n1,2\n", "b.csv": "x\n1\n"}, {}, r"b\.csv has no column 'y'"),
+        ({"a.csv": "x\n1\n", "b.csv": "x,y\n1,2\n"}, {}, r"b\.csv has a column 'y'"),
+        ({"a.csv": "x\n1\n", "b.csv": "x\nk\n"}, {}, r"'x' is \w+ in .*b\.csv but int64 in .*a"),
+        ({"a.csv": "x\n1\n", "b.jsonl": '{"x": 1}'}, {}, r"b\.jsonl is JSON lines, but"),
+        ({"a.csv": ""}, {}, r"a\.csv: No columns"),
+        ({"a.csv": "x,y\n" + "1,2\n" * 4 + "1,2,3\n"}, {}, r"a\.csv: .* line 6"),
+        ({"a.csv": b"x\n" + b"k\n" * 140_000 + b"\xe9\n"}, {}, r"a\.csv is not all utf-8"),
+        ({"a.csv": b"PK\3\4\x14\0\0\0workbook"}, {}, r"a\.csv is not CSV"),
+        ({"a.parquet": "junk"}, {}, r"a\.parquet"),
+        ({"a.jsonl": '{"x": 1}'}, {"columns": ["y"]}, r"a\.jsonl has no column 'y'"),
+        ({"a.csv": "x\n1\n"}, {"rows": 0}, "positive whole number"),
+        ({"a.csv": "x\n1\n"}, {"engine": "pyarrow"}, "can't be read in chunks: the pyarrow"),
+    ],
+)
+def test_a_message_names_the_file_and_the_cause(files, options, message, tmp_path):
+    for name, text in files.items():
+        write(tmp_path / name, text)
+    with pytest.raises(ValueError, match=message):
+        list(chunks(tmp_path, **options))
+
+
+def test_a_wrong_source_fails_at_the_call(tmp_path):
+    with pytest.raises(FileNotFoundError, match="No file matches"):
+        chunks(tmp_path / "*.csv")
+    with pytest.raises(FileNotFoundError, match="has no CSV"):
+        chunks(tmp_path)
+    with pytest.raises(TypeError, match="not DataFrame"):
+        chunks(TABLE)
+    with pytest.raises(TypeError, match="rows= instead of chunksize="):
+        chunks(tmp_path, chunksize=5)
