@@ -1,0 +1,60 @@
+"""The forecaster: runs a cell on scale models of its data, and extends what it measures."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+from memguard import host
+from memguard.rehearsal.cell import Cell
+from memguard.rehearsal.findings import Findings, Sizing
+from memguard.rehearsal.look import take_a_look
+from memguard.settings import DEFAULT_REHEARSE_SECONDS
+
+_SAMPLE_MEMORY = 120_000_000
+_LEAST_MEMORY = 40_000_000
+_UNCONTAINED = (
+    "The rehearsal can't be contained here. As you asked with `--rehearse`, it ran in a separate "
+    "process that could still write files and use the network."
+)
+
+
+def rehearse(cell: Cell, namespace: dict[str, Any], seconds: float | None) -> Findings:
+    """``seconds`` is the time that the user allowed, if they gave one."""
+    look = take_a_look(cell, namespace)
+    if look.small:
+        sizing = Sizing(basis="nothing large in it")
+        return Findings(dict.fromkeys(range(len(cell.statements)), sizing))
+    allowed = DEFAULT_REHEARSE_SECONDS if seconds is None else seconds
+    # The user's own limit is for the cell. The rehearsal must only stay clear of the real one.
+    room = min(ceiling.free for ceiling in host.enforced_ceilings()) // 2
+    if not allowed:
+        return Findings({0: Sizing(unknown="the rehearsal is switched off")})
+    if room < _LEAST_MEMORY:
+        return Findings({0: Sizing(unknown="too little memory is free for a rehearsal")})
+    memory = min(_SAMPLE_MEMORY, room)
+
+    from memguard.rehearsal import containment
+
+    sealed = containment.available()
+    # polars' threads don't survive a fork, and it would wait for them.
+    can_fork = (
+        sealed or (seconds is not None and sys.platform != "win32")
+    ) and not look.uses_polars
+    if not can_fork:
+        from memguard.rehearsal.in_process import rehearse_in_process
+
+        return rehearse_in_process(cell, namespace, look, seconds=allowed, memory=memory // 2)
+
+    from memguard.rehearsal.forked import rehearse_in_child
+
+    if "pandas" in sys.modules and "pyarrow" in sys.modules:
+        # Once here, and not again in every child.
+        importlib.import_module("memguard.rehearsal.director")
+    findings = rehearse_in_child(
+        cell, namespace, look, seconds=allowed, memory=memory, room=room, sealed=sealed
+    )
+    if not sealed:
+        findings.notes.append(_UNCONTAINED)
+    return findings

@@ -1,0 +1,156 @@
+"""A rehearsal in a contained child, which forks again for each run from the same state."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import importlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from memguard.host import proc
+from memguard.rehearsal import containment
+from memguard.rehearsal.cell import Cell
+from memguard.rehearsal.findings import Amount, Findings, Sizing
+from memguard.rehearsal.look import Look
+
+if TYPE_CHECKING:
+    from memguard.rehearsal.director import Attempt
+    from memguard.rehearsal.stage import Direction
+
+_IMPORT_SECONDS = 6
+# On top of the runs' own memory: the libraries that the cell imports.
+_IMPORT_MEMORY = 300_000_000
+_CUT_SHORT = {
+    "time": "the time for the rehearsal ran out; `--rehearse` allows more",
+    "memory": "the rehearsal reached its memory cap",
+    "crashed": "the rehearsal crashed",
+}
+# Imported before the runs, where a word in the cell suggests that each run would import them.
+_PRELOADS = {
+    "parquet": ("pyarrow.parquet", "pyarrow.dataset", "memguard.sources.parquet"),
+    "read_csv": ("memguard.sources.csv_pandas",),
+    "memguard": ("memguard.lean",),
+}
+
+
+def rehearse_in_child(
+    cell: Cell,
+    namespace: dict[str, Any],
+    look: Look,
+    *,
+    seconds: float,
+    memory: int,
+    room: int,
+    sealed: bool,
+) -> Findings:
+    """``memory`` is for the samples, and ``room`` the most that the child may take in all."""
+
+    def supervise(send: Callable[[object], None]) -> None:
+        containment.extend_time(_IMPORT_SECONDS)
+        started = time.monotonic()
+        imported = _import_for(cell, look, send)
+        from memguard.rehearsal.director import direct
+        from memguard.rehearsal.stage import Direction
+
+        containment.extend_time(time.monotonic() - started - _IMPORT_SECONDS)
+
+        def attempt(direction: Direction) -> Attempt:
+            result = _attempt(cell, namespace, look, direction, memory)
+            _add_imports(result.findings, imported)
+            if result.review:
+                send(result.findings)
+            return result
+
+        send(direct(attempt, Direction(1, seconds), seconds, memory))
+
+    ending = containment.run_contained(
+        supervise,
+        seconds=seconds * 1.1 + 0.2,
+        memory=min(room, memory + _IMPORT_MEMORY),
+        sealed=sealed,
+    )
+    last = ending.messages[-1] if ending.messages else 0
+    if isinstance(last, Findings):
+        return last
+    assert isinstance(last, int)
+    return Findings({last: Sizing(unknown=_reason(ending))})
+
+
+def _reason(ending: containment.Ending) -> str:
+    reason = _CUT_SHORT.get(ending.how, _CUT_SHORT["crashed"])
+    return f"{reason}: {ending.detail}" if ending.how == "crashed" and ending.detail else reason
+
+
+def _import_for(cell: Cell, look: Look, send: Callable[[object], None]) -> dict[int, int]:
+    """Make the cell's top-level imports once, and return what each takes."""
+    imported = {}
+    for index, statement in enumerate(cell.statements):
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            send(index)
+            before, modules = proc.used_by([os.getpid()]), len(sys.modules)
+            with contextlib.suppress(Exception):
+                exec(compile(ast.Module([statement], []), "<import>", "exec"), {})
+            if len(sys.modules) > modules:
+                imported[index] = max(0, proc.used_by([os.getpid()]) - before)
+    send(0)
+    for word, modules_needed in _PRELOADS.items():
+        if any(word in used.lower() for used in look.words):
+            for module in modules_needed:
+                with contextlib.suppress(ImportError):
+                    importlib.import_module(module)
+    return imported
+
+
+def _add_imports(findings: Findings, imported: dict[int, int]) -> None:
+    for index, sizing in findings.sizings.items():
+        size = sum(size for place, size in imported.items() if place <= index)
+        sizing.peak += Amount.within(size, 1.2)
+        sizing.kept += size
+        if index in imported:
+            sizing.basis = "imported in the rehearsal"
+
+
+def _attempt(
+    cell: Cell, namespace: dict[str, Any], look: Look, direction: Direction, memory: int
+) -> Attempt:
+    from memguard.rehearsal.director import Attempt
+    from memguard.rehearsal.performance import Performance, Review
+
+    def perform(send: Callable[[object], None]) -> None:
+        performance = Performance(cell.text, namespace, look, direction)
+        models = performance.scale_models(namespace)
+        # Freeing the real values would only copy their pages.
+        originals = {name: namespace[name] for name in models}
+        for scope in (namespace, *look.scopes):
+            scope.update({n: m for n, m in models.items() if scope.get(n) is originals[n]})
+        del models
+        containment.allow_memory(memory)
+        review = performance.run(
+            lambda findings, about_to_run: send(_progress(findings, about_to_run))
+        )
+        send((review, performance.stage.postponed))
+
+    started = time.monotonic()
+    ending = containment.run_nested(perform, seconds=direction.seconds, memory=memory)
+    seconds = time.monotonic() - started
+    findings, about_to_run, review = Findings(), 0, None
+    for first, second in ending.messages:  # type: ignore[misc]
+        if isinstance(first, Review):
+            review, seconds = first, seconds - second
+        else:
+            findings, about_to_run = first, second
+    if review is None:
+        findings.sizings.setdefault(about_to_run or 0, Sizing()).unknown = _reason(ending)
+        seconds = min(seconds, direction.seconds)
+    return Attempt(findings, review, "" if review else ending.how, seconds)
+
+
+def _progress(findings: Findings, about_to_run: int | None) -> tuple[Findings, int | None]:
+    """The sightings, which are bulky, are sent only at the end."""
+    return (
+        findings if about_to_run is None else Findings(findings.sizings, {}, findings.notes)
+    ), about_to_run

@@ -1,0 +1,274 @@
+"""Rewrites code so that each call, operator, subscript and loop goes through the tracer."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import types
+from dataclasses import dataclass
+from typing import Any
+
+from memguard.rehearsal.cell import ipython_call, root_name
+from memguard.rehearsal.findings import Span
+from memguard.rehearsal.functions import REHEARSED_FILE, definition_of
+from memguard.rehearsal.words import names
+
+TRACER = "_memguard_tracer"
+# These look at their caller's frame.
+_FRAME_BOUND = names("super locals globals vars dir eval exec")
+_OPERATORS = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod",
+    ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and",
+    ast.BitOr: "or", ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift",
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+    ast.Invert: "invert", ast.USub: "neg",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Site:
+    """One hooked expression. It is the same in every run of a cell."""
+
+    # The function that holds it, where that was defined outside the cell.
+    home: str
+    span: Span
+    kind: str
+    # Which operands are unnamed results, whose memory NumPy may reuse.
+    temporaries: tuple[bool, ...] = ()
+    # For a loop: it can end early; its rounds feed a comprehension or a generator's consumer.
+    breaks: bool = False
+    produces: bool = False
+
+
+class Hook(ast.NodeTransformer):
+    """``sites`` grows by the expressions hooked; the code refers to them by index."""
+
+    def __init__(
+        self, sites: list[Site], home: str = "", statements: dict[int, int] | None = None
+    ) -> None:
+        self._sites = sites
+        self._home = home
+        # From the id of a statement of the cell to its index.
+        self._statements = statements or {}
+        self._in_function = False
+
+    def visit(self, node: ast.AST) -> Any:
+        index = self._statements.get(id(node))
+        hooked = super().visit(node)
+        if index is None:
+            return hooked
+        marker = ast.Expr(_tracer("statement", ast.Constant(index)))
+        return [ast.copy_location(marker, node), hooked]
+
+    def _hooked(self, method: str, node: Any, *arguments: ast.expr, **facts: Any) -> ast.Call:
+        span = (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+        self._sites.append(Site(self._home, span, method, **facts))
+        call = _tracer(method, ast.Constant(len(self._sites) - 1), *arguments)
+        return ast.copy_location(call, node)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if magic := ipython_call(node):
+            program = magic[0] in ("system", "getoutput")
+            return _halt("it runs a program" if program else "it uses an IPython magic")
+        if isinstance(node.func, ast.Name) and node.func.id in _FRAME_BOUND:
+            self.generic_visit(node)
+            return ast.BoolOp(ast.And(), [_tracer("may_use", ast.Constant(node.func.id)), node])
+        if isinstance(node.func, ast.Attribute):
+            node.func.value = self.visit(node.func.value)
+        else:
+            node.func = self.visit(node.func)
+        call = self._hooked("call", node, node.func, *(self.visit(arg) for arg in node.args))
+        call.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return call
+
+    def _operation(self, node: ast.AST, name: str, *operands: ast.expr) -> ast.Call:
+        temporaries = tuple(isinstance(o, ast.BinOp | ast.Call | ast.UnaryOp) for o in operands)
+        visited = [self.visit(operand) for operand in operands]
+        return self._hooked("operate", node, ast.Constant(name), *visited, temporaries=temporaries)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        return self._operation(node, _OPERATORS[type(node.op)], node.left, node.right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if type(node.op) not in _OPERATORS or isinstance(node.operand, ast.Constant):
+            return self.generic_visit(node)
+        return self._operation(node, _OPERATORS[type(node.op)], node.operand)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) > 1 or type(node.ops[0]) not in _OPERATORS:
+            return self.generic_visit(node)
+        return self._operation(node, _OPERATORS[type(node.ops[0])], node.left, *node.comparators)
+
+    def _key(self, node: ast.Subscript) -> ast.expr:
+        return ast.Subscript(_tracer_attribute("key"), self.visit(node.slice), ast.Load())
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        if isinstance(node.ctx, ast.Load):
+            return self._hooked("item", node, self.visit(node.value), self._key(node))
+        node.value = self._hooked("target", node, self.visit(node.value))
+        node.slice = self.visit(node.slice)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if node.attr.startswith("__") and not node.attr.endswith("__"):
+            return self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            return self._hooked("attribute", node, self.visit(node.value), ast.Constant(node.attr))
+        node.value = self._hooked("target", node, self.visit(node.value))
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        name, target = "i" + _OPERATORS[type(node.op)], node.target
+        if isinstance(target, ast.Subscript):
+            parts = (self.visit(target.value), self._key(target), ast.Constant(name))
+            update = self._hooked("update", node, *parts, self.visit(node.value))
+            return ast.copy_location(ast.Expr(update), node)
+        current = copy.deepcopy(target)
+        current.ctx = ast.Load()
+        value = self._operation(node, name, current, node.value)
+        return ast.copy_location(ast.Assign([self.visit(target)], value), node)
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        inside = [inner for part in node.body for inner in ast.walk(part)]
+        watched = [_thunk_of(ast.Name(name, ast.Load())) for name in _changed_names(inside)]
+        facts = {
+            "breaks": any(isinstance(inner, ast.Break | ast.Return) for inner in inside),
+            "produces": any(isinstance(inner, ast.Yield) for inner in inside),
+        }
+        place = node.iter
+        self.generic_visit(node)
+        node.iter = self._hooked("loop", place, node.iter, *watched, **facts)
+        return node
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self.generic_visit(node)
+        node.body.insert(0, ast.Expr(self._hooked("again", node)))
+        return node
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        place = node.iter
+        self.generic_visit(node)
+        if not node.is_async:
+            node.iter = self._hooked("loop", place, node.iter, produces=True)
+        return node
+
+    def _comprehension(self, node: ast.expr) -> ast.expr:
+        self.generic_visit(node)
+        return self._hooked("built", node, _tracer("begin_building"), node)
+
+    visit_ListComp = visit_SetComp = visit_DictComp = _comprehension
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        outer, self._in_function = self._in_function, True
+        node.returns = None
+        self.generic_visit(node)
+        self._in_function = outer
+        node.decorator_list = [_tracer("decorator", part) for part in node.decorator_list]
+        return node
+
+    def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
+        return node
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        node.annotation = None
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        node.value = node.value and self.visit(node.value)
+        node.target = self.visit(node.target)
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        pattern, node.pattern = node.pattern, ast.MatchAs()
+        self.generic_visit(node)
+        node.pattern = pattern
+        return node
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        # What holds for the data needn't hold for a sample.
+        return ast.copy_location(ast.Expr(self.visit(node.test)), node)
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        self.generic_visit(node)
+        if self._in_function:
+            return node
+        return ast.copy_location(ast.Expr(_tracer("leave", node.value or ast.Constant(None))), node)
+
+    def visit_Await(self, node: ast.Await) -> ast.expr:
+        match node.value:
+            case ast.Call(ast.Attribute(ast.Name("asyncio"), "sleep") | ast.Name("sleep")):
+                return ast.Constant(None)
+        return _halt("it awaits a result")
+
+    def _asynchronous(self, node: ast.stmt) -> ast.stmt:
+        return ast.copy_location(ast.Expr(_halt("it awaits a result")), node)
+
+    visit_AsyncFor = visit_AsyncWith = _asynchronous
+
+    def _import(self, node: ast.Import | ast.ImportFrom) -> ast.stmt:
+        modules = [getattr(node, "module", None) or alias.name for alias in node.names]
+        check = _tracer("may_import", *map(ast.Constant, modules))
+        return ast.copy_location(ast.If(check, [node], []), node)
+
+    visit_Import = visit_ImportFrom = _import
+
+
+def _tracer_attribute(name: str) -> ast.Attribute:
+    return ast.Attribute(ast.Name(TRACER, ast.Load()), name, ast.Load())
+
+
+def _tracer(method: str, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(_tracer_attribute(method), list(arguments), [])
+
+
+def _halt(reason: str) -> ast.Call:
+    return _tracer("halt", ast.Constant(reason))
+
+
+def _thunk_of(node: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
+
+
+def _changed_names(nodes: list[ast.AST]) -> list[str]:
+    """Names whose values a loop may grow: receivers, targets, and names that feed themselves."""
+    found = []
+    for node in nodes:
+        match node:
+            case ast.Expr(ast.Call(ast.Attribute() as changed)) | ast.AugAssign(changed):
+                found.append(root_name(changed))
+            case ast.Subscript(ctx=ast.Store()):
+                found.append(root_name(node))
+            case ast.Assign([ast.Name(name)], value):
+                reused = any(getattr(inner, "id", None) == name for inner in ast.walk(value))
+                found.append(name if reused else None)
+    return [name for name in dict.fromkeys(found) if name]
+
+
+def hooked_function(
+    function: types.FunctionType, scope: dict[str, Any], tracer: object, sites: list[Site]
+) -> types.FunctionType | None:
+    """A function from an earlier cell or the user's project, rebuilt with the hook in it."""
+    definition = definition_of(function)
+    if definition is None:
+        return None
+    if isinstance(definition, ast.FunctionDef):
+        definition.decorator_list = []
+    definition.args.defaults = []
+    definition.args.kw_defaults = [None] * len(definition.args.kwonlyargs)
+    hooked = Hook(sites, function.__qualname__).visit(definition)
+    if isinstance(hooked, ast.FunctionDef):
+        # Under its own name it would hide the global one from a recursive call.
+        hooked.name = "rehearsed"
+    # An enclosing function makes the tracer and the closure's variables free names.
+    free = function.__code__.co_freevars
+    outer: Any = ast.parse(f"def outer({', '.join((TRACER, *free))}): pass")
+    outer.body[0].body = [hooked if isinstance(hooked, ast.stmt) else ast.Expr(hooked)]
+    code = compile(ast.fix_missing_locations(outer), REHEARSED_FILE, "exec")
+    for _ in range(2):
+        code = next(const for const in code.co_consts if isinstance(const, types.CodeType))
+    cells = dict(zip(free, function.__closure__ or (), strict=True))
+    cells[TRACER] = types.CellType(tracer)
+    closure = tuple(cells[name] for name in code.co_freevars)
+    rebuilt = types.FunctionType(code, scope, function.__name__, function.__defaults__, closure)
+    rebuilt.__kwdefaults__ = function.__kwdefaults__
+    return rebuilt

@@ -1,0 +1,223 @@
+"""What a sample can't tell about a column: its distinct values, their counts, and its extremes.
+
+Where a column of the rehearsal comes from a variable or a file, these are read from the whole of
+it, in batches. Otherwise they are estimated from the sample, with a doubt to match.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memguard.rehearsal.anatomy import take_rows
+from memguard.rehearsal.extents import Extents
+from memguard.rehearsal.tally import Tally, hash_rows, tally_of
+
+_PROBES = 24
+# The share of a run's time that one pass may take on top of it.
+_PASS_SHARE = 1.0
+
+
+@dataclass
+class Origin:
+    """A variable or file that a scale model was taken from."""
+
+    number: int
+    rows: int
+    sample_rows: int
+    # A few rows of the sample, by which its columns are recognised later.
+    probe: pd.DataFrame
+    # Gives the named columns in batches, or None.
+    batches: Callable[[Sequence[Any]], Iterator[list[pd.Series]] | None]
+
+
+@dataclass(frozen=True)
+class WholeColumns:
+    origin: Origin
+    labels: tuple[Any, ...]
+    # False where rows have since been dropped, repeated or moved.
+    exact: bool
+
+
+class Keys:
+    def __init__(
+        self,
+        extents: Extents,
+        passes: dict[Any, Any],
+        seconds: float,
+        postpone: Callable[[float], None],
+    ) -> None:
+        self._extents = extents
+        self._passes = passes
+        self._allowance = max(seconds * _PASS_SHARE, 0.3)
+        self._postpone = postpone
+        self._origins: list[Origin] = []
+        # The keys whose groups the scale models have whole.
+        self.whole_groups: set[tuple[Any, ...]] = set()
+
+    def add_origin(
+        self,
+        sample: pd.DataFrame,
+        rows: int,
+        batches: Callable[[Sequence[Any]], Iterator[list[pd.Series]] | None],
+    ) -> None:
+        if len(sample) and sample.columns.is_unique and len(self._origins) < 256:
+            probe = take_rows(sample, _probe_positions(len(sample)))
+            self._origins.append(Origin(len(self._origins), rows, len(sample), probe, batches))
+
+    def find(self, columns: Sequence[pd.Series]) -> WholeColumns | None:
+        """The whole columns that these are a sample of."""
+        related = []
+        for origin in self._origins:
+            if origin.sample_rows == len(columns[0]):
+                labels = [_same_column(origin, column) for column in columns]
+                if None not in labels:
+                    return WholeColumns(origin, tuple(labels), exact=True)
+            if all(_descends(origin, column) for column in columns):
+                related.append(origin)
+        if not related:
+            return None
+        origin = max(related, key=lambda origin: origin.rows)
+        return WholeColumns(origin, tuple(column.name for column in columns), exact=False)
+
+    def tally(self, columns: Sequence[pd.Series], rows: float) -> Tally:
+        """How often each combination of values occurs, in columns that stand for ``rows``."""
+        in_sample = tally_of([hash_rows(columns)], rows)
+        whole = self.find(columns) if rows > len(columns[0]) else None
+        if whole is None:
+            return in_sample
+        found: Tally | None = self.scan(whole, "tally", _tally_batches(whole.origin.rows))
+        if found is None or whole.exact:
+            return found or in_sample
+        return found.as_ancestor_of(in_sample, rows)
+
+    def deadline(self) -> Callable[[], bool]:
+        """Tells when a pass that begins now has had its time."""
+        end = time.monotonic() + self._allowance * 0.8
+        return lambda: time.monotonic() > end
+
+    def scan(
+        self, whole: WholeColumns, purpose: Any, reduce: Callable[[Iterator[list[pd.Series]]], Any]
+    ) -> Any:
+        """Reduce whole columns once for all runs. The batches stop early if time runs out."""
+        key = (whole.origin.number, whole.origin.rows, whole.labels, purpose)
+        if key not in self._passes:
+            self._postpone(self._allowance)
+            start = time.monotonic()
+            batches = whole.origin.batches(whole.labels)
+            self._passes[key] = batches and reduce(_until(start + self._allowance, batches))
+            self._postpone(time.monotonic() - start - self._allowance)
+        return self._passes[key]
+
+    def distinct(self, columns: Sequence[pd.Series], rows: float) -> tuple[float, float]:
+        """The number of distinct keys, and its doubt."""
+        in_sample = tally_of([hash_rows(columns)], rows)
+        if np.count_nonzero(in_sample.counts <= 2) <= len(in_sample.counts) / 100:
+            if tuple(column.name for column in columns) in self.whole_groups:
+                return len(in_sample.counts) * rows / len(columns[0]), 1.1
+            if in_sample.adjacency < 0.5:
+                return len(in_sample.counts), 1.02
+        found, doubt = self.tally(columns, rows).distinct()
+        return max(found, len(in_sample.counts)), doubt
+
+    def reduce(
+        self, column: pd.Series, purpose: str, summary: Callable[[pd.Series], Any]
+    ) -> tuple[list[Any], float]:
+        """A summary of each batch of the whole column, and the share of its rows that they cover.
+
+        Where rows were dropped, or the column was computed, it is the sample's summary.
+        """
+        rows = self._extents.rows_of(column)
+        whole = self.find([column]) if rows > len(column) else None
+        if whole and abs(whole.origin.rows - rows) <= 1:
+            found = self.scan(
+                whole, purpose, lambda batches: [(summary(part), len(part)) for (part,) in batches]
+            )
+            if found:
+                return [part for part, _ in found], sum(length for _, length in found) / rows
+        return [summary(column)], len(column) / max(rows, 1)
+
+    def stack(self, parts: Sequence[Any], result: pd.DataFrame, rows: int) -> None:
+        """``result`` is the parts one after another, and so are its whole columns."""
+        frames = [part for part in parts if isinstance(part, pd.DataFrame) and part.shape[1]]
+        if len(frames) > 32 or not result.columns.is_unique:
+            return
+        origins = [self._origin_of(frame) for frame in frames]
+        if not origins or None in origins:
+            return
+
+        def batches(labels: Sequence[Any]) -> Iterator[list[pd.Series]] | None:
+            if not all(label in origin.probe for origin in origins if origin for label in labels):
+                return None
+            each = [origin.batches(labels) for origin in origins if origin]
+            return None if None in each else itertools.chain(*filter(None, each))
+
+        self.add_origin(result, rows, batches)
+
+    def _origin_of(self, frame: pd.DataFrame) -> Origin | None:
+        first = frame.iloc[:, 0]
+        alike = (origin for origin in reversed(self._origins) if origin.sample_rows == len(frame))
+        return next((origin for origin in alike if _same_column(origin, first) is not None), None)
+
+    def derive(self, source: pd.Series, result: pd.Series, convert: Callable[[Any], Any]) -> None:
+        """``result`` is ``convert(source)`` row by row, so its whole column can be made too."""
+        whole = self.find([source])
+        if whole is None or abs(whole.origin.rows - self._extents.rows_of(source)) > 1:
+            return
+
+        def batches(_: Sequence[Any]) -> Iterator[list[pd.Series]] | None:
+            parts = whole.origin.batches(whole.labels)
+            return parts and ([convert(part)] for (part,) in parts)
+
+        self.add_origin(result.to_frame(f"<{len(self._origins)}>"), whole.origin.rows, batches)
+
+
+def _tally_batches(rows: int) -> Callable[[Iterator[list[pd.Series]]], Tally]:
+    return lambda batches: tally_of((hash_rows(batch) for batch in batches), rows)
+
+
+def _until(deadline: float, batches: Iterator[list[pd.Series]]) -> Iterator[list[pd.Series]]:
+    for batch in batches:
+        yield batch
+        if time.monotonic() > deadline:
+            return
+
+
+def _probe_positions(length: int) -> Any:
+    return np.unique(np.linspace(0, length - 1, min(_PROBES, length)).astype(np.int64))
+
+
+def _same_column(origin: Origin, column: pd.Series) -> Any:
+    alone = origin.probe.columns if origin.probe.shape[1] == 1 else []
+    named = [column.name] if column.name in origin.probe else alone
+    probed = hash_rows([column.iloc[_probe_positions(len(column))]]) if len(named) else ()
+    return next((n for n in named if np.array_equal(hash_rows([origin.probe[n]]), probed)), None)
+
+
+def _descends(origin: Origin, column: pd.Series) -> bool:
+    """A column with the same name that still has some of the same values."""
+    if column.name is None or column.name not in origin.probe:
+        return False
+    return bool(np.isin(hash_rows([origin.probe[column.name]]), hash_rows([column])).mean() > 0.1)
+
+
+def as_column(values: Any) -> pd.Series | None:
+    """A one-dimensional table or a list as a Series, without a copy where it can be."""
+    if isinstance(values, pd.Series):
+        return values
+    if isinstance(values, pd.DataFrame):
+        return values.iloc[:, 0] if values.shape[1] == 1 else None
+    if isinstance(values, pd.MultiIndex):
+        return None
+    if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if isinstance(values, list) or getattr(values, "ndim", None) == 1:
+        dtype = object if isinstance(values, list) or values.dtype == object else None
+        return pd.Series(values, name=getattr(values, "name", None), dtype=dtype, copy=False)
+    return None

@@ -1,0 +1,180 @@
+"""The memory that a rehearsal holds at each moment, and what it stands for at full size."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import sys
+import tracemalloc
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from memguard.rehearsal.anatomy import Array, arrays_in, owner_of
+from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.findings import Amount
+
+# Python's allocator rounds each object up, which tracemalloc doesn't see.
+_OBJECT_OVERHEAD = 1.08
+# A smaller release between steps is the interpreter's own.
+_NOISE = 16_000
+# Arrow buffers point to their pool, so a pool must outlive them all.
+_ARROW_POOLS: list[Any] = []
+_POOL_BYTES = sys.getsizeof(pa.system_memory_pool()) + 16
+
+
+@dataclass
+class _Buffer:
+    reference: object
+    # What tracemalloc counts for it; 0 if it is older than the tracing.
+    traced: int
+    resident: Amount
+    # The part of an `np.zeros` that has not been written to.
+    untouched: float = 0
+
+
+class Ledger:
+    """Three accounts, which together are the cell's growth.
+
+    NumPy buffers of scale models are followed one by one. Arrow's are counted by a pool for each
+    step. Whatever else tracemalloc sees is loose: scaled if it grew with the sample, else as it is.
+    """
+
+    def __init__(self) -> None:
+        self._buffers: dict[int, _Buffer] = {}
+        self._traced = 0
+        self._resident = Amount()
+        self._pools: list[tuple[Any, Amount]] = []
+        self._parent_pool = pa.system_memory_pool()
+        self.pool = self._new_pool()
+        self._loose_sample = 0.0
+        self._loose_full = Amount()
+        self._loose_seen = 0
+        # What a loop's remaining rounds would add, or a native library holds, by its holder's id.
+        self._unseen: dict[int, Amount] = {}
+        self._references: dict[int, object] = {}
+        self._opening = Amount()
+        self._released_untouched = 0.0
+
+    def open(self) -> None:
+        """Start counting from here."""
+        self._loose_seen = self.loose()
+        self._opening = self._opening + self.live()
+
+    def live(self) -> Amount:
+        total = self._resident + self._loose_full - self._opening
+        total += Amount.within(self.loose() - self._loose_sample + self.pool.bytes_allocated())
+        self._pools = [entry for entry in self._pools if entry[0].bytes_allocated()]
+        for pool, ratio in self._pools:
+            total += ratio.times(pool.bytes_allocated())
+        return total
+
+    def loose(self) -> int:
+        return tracemalloc.get_traced_memory()[0] - self._traced - len(_ARROW_POOLS) * _POOL_BYTES
+
+    @property
+    def most_untouched(self) -> float:
+        """Address space that was reserved and has not been written to."""
+        return self._released_untouched + sum(buffer.untouched for buffer in self._buffers.values())
+
+    def add(self, table: Any, extent: Extent, *, untouched: bool = False) -> None:
+        """Follow the buffers of a table that are new."""
+        extra_columns = _extra_columns(table, extent)
+        for part in arrays_in(table):
+            owner = owner_of(part)
+            if id(owner) in self._buffers or not owner.flags.owndata:
+                continue
+            if extra_columns is None:
+                ratio = extent.ratio
+            else:
+                ratio = extent.row_ratio * extra_columns.get(owner.dtype, 1)
+            # A view of something older that has kept its size, such as a broadcast constant.
+            if (ratio != 1 or untouched) and (owner.size >= part.size or part is owner):
+                self._follow(owner, ratio, extent.doubt, untouched)
+
+    def _follow(self, owner: Array, ratio: float, doubt: float, untouched: bool) -> None:
+        key, full = id(owner), owner.nbytes * ratio
+        traced = owner.nbytes if tracemalloc.is_tracing() else 0
+        resident = Amount() if untouched else Amount.within(full, doubt)
+        reference = weakref.ref(owner, lambda _: self._release(key))
+        self._buffers[key] = _Buffer(reference, traced, resident, full if untouched else 0)
+        self._traced += traced
+        self._resident += resident
+
+    def _release(self, key: int) -> None:
+        buffer = self._buffers.pop(key)
+        self._traced -= buffer.traced
+        self._released_untouched = max(self._released_untouched, buffer.untouched)
+        self._resident -= buffer.resident
+
+    def touch(self, table: Any, share: Amount) -> None:
+        """A write makes that share of a table's reserved pages resident."""
+        for part in arrays_in(table):
+            buffer = self._buffers.get(id(owner_of(part)))
+            if buffer and buffer.untouched:
+                touched = share.times(buffer.untouched)
+                buffer.untouched -= touched.best
+                buffer.resident += touched
+                self._resident += touched
+
+    def full_bytes(self, array: Array) -> Amount:
+        buffer = self._buffers.get(id(owner_of(array)))
+        return buffer.resident if buffer else Amount.within(array.nbytes)
+
+    def _new_pool(self) -> Any:
+        pool = pa.proxy_memory_pool(self._parent_pool)
+        _ARROW_POOLS.append(pool)
+        pa.set_memory_pool(pool)
+        return pool
+
+    def close_pool(self, ratio: float = 1, doubt: float = 1) -> None:
+        """What Arrow has allocated since the last call stands for ``ratio`` times as much."""
+        if self.pool.max_memory():
+            self._pools.append((self.pool, Amount.within(ratio, doubt)))
+            self.pool = self._new_pool()
+
+    def loose_growth(self) -> int:
+        """The growth of loose memory since the last call; a release leaves the scaled part."""
+        now = self.loose()
+        growth, self._loose_seen = now - self._loose_seen, now
+        if growth < -_NOISE and self._loose_sample:
+            share = min(1, -growth / self._loose_sample)
+            self._loose_sample *= 1 - share
+            self._loose_full = self._loose_full.times(1 - share)
+        return growth
+
+    def scale_loose(self, sample: float, full: Amount, *, rounded: bool = False) -> None:
+        """``sample`` of the loose bytes stand for ``full``."""
+        self._loose_sample += sample
+        self._loose_full += full if rounded else full.times(_OBJECT_OVERHEAD)
+
+    def add_unseen(self, amount: Amount, holder: object = None) -> None:
+        """Memory that the rehearsal doesn't hold. It goes when ``holder`` does."""
+        key = id(holder)
+        self._unseen[key] = self._unseen.get(key, Amount()) + amount
+        self._resident += amount
+        with contextlib.suppress(TypeError):
+            self._references[key] = weakref.ref(holder, lambda _: self.drop_unseen(key))
+
+    def drop_unseen(self, key: int) -> Amount:
+        self._references.pop(key, None)
+        amount = self._unseen.pop(key, Amount())
+        self._resident -= amount
+        return amount
+
+
+def _extra_columns(table: Any, extent: Extent) -> dict[Any, float] | None:
+    """For a frame: the columns that its sample lacks are taken to have its commonest dtype."""
+    if isinstance(table, np.ndarray):
+        return None
+    if not isinstance(table, pd.DataFrame) or extent.sample[1] == extent.full[1]:
+        return {}
+    counts: collections.Counter[Any] = collections.Counter()
+    for block in table._mgr.blocks:
+        counts[block.dtype] += len(block.mgr_locs)
+    extra = extent.full[1] - extent.sample[1]
+    return {dtype: 1 + extra / number for dtype, number in counts.most_common(1)}

@@ -1,0 +1,310 @@
+"""Runs the first rounds of a loop, and adds what the rest of them would."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import math
+import sys
+import time
+import tracemalloc
+import types
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_table, shape_of
+from memguard.rehearsal.calls import Call
+from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.rounds import Rounds, file_positions, lengths_of, share_read
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count as shown
+
+# Loops over files, folds or columns: later lines may need every round, so they get more room.
+_SHORT = 2_000
+_FEWEST_ROUNDS = 3
+_MOST_ROUNDS = 50_000
+# Python's allocator rounds each object up by about this much.
+_BLOCK_OVERHEAD = 7
+_NOISE = 24_000
+
+
+@dataclass(eq=False)
+class Building:
+    """A comprehension, or anything else that is taking a generator's items."""
+
+    keeps_items: bool
+    # For each loop that feeds it: the rounds run, the rounds in the sample, and the real rounds.
+    loops: dict[int, list[float]] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float:
+        return math.prod(total / run for run, _, total in self.loops.values() if run)
+
+
+@dataclass
+class _Mark:
+    rounds: int
+    growth: Amount
+    peak: Amount
+    blocks: int
+    # The full shape of each watched value.
+    shapes: list[tuple[float, ...] | None]
+
+
+class Loop:
+    """One run of a `for` loop or of one level of a comprehension."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        buildings: list[Building],
+        site: int,
+        watched: Sequence[Callable[[], Any]],
+        *,
+        produces: bool,
+    ) -> None:
+        self._stage = stage
+        self._buildings = buildings
+        self._site = site
+        self._watched = watched
+        self._statement = stage.log.current
+        self._produces = produces
+        self._feeds: Building | None = None
+        self._marks: list[_Mark] = []
+
+    def run(self, iterable: Any) -> Iterator[Any]:
+        stage = self._stage
+        # A generator feeds whatever takes its first item, not what was there when it was made.
+        self._feeds = self._buildings[-1] if self._buildings and self._produces else None
+        count, total = lengths_of(iterable, stage.extents)
+        files = file_positions(stage.open_files) if total is None else {}
+        source = Building(keeps_items=False)
+        items = self._items(iterable, source)
+        if total is not None and total == count and total <= _FEWEST_ROUNDS:
+            yield from items
+            self._report(total, total, total)
+            return
+        most, deadline, ceiling = self._allowance(iterable, count, total)
+        outer_peak, rounds, next_mark, finished = stage.log.recent_peak, 0, 1, True
+        stage.loop_lengths.append(total or _SHORT)
+        try:
+            self._mark(0)
+            for item in items:
+                yield item
+                del item
+                rounds += 1
+                if rounds == next_mark:
+                    self._mark(rounds)
+                    next_mark *= 2
+                if rounds >= _FEWEST_ROUNDS and rounds != count:
+                    heavy = tracemalloc.get_traced_memory()[0] > ceiling
+                    if rounds >= most or heavy or time.monotonic() > deadline:
+                        finished = False
+                        break
+            if finished and total is None:
+                total = rounds * source.ratio
+            elif total is None and (share := share_read(files, file_positions(stage.open_files))):
+                total = rounds / share
+            if total is None:
+                self._mark(rounds)
+                raise Halt("it is a loop with no known end")
+            if total > rounds > 0:
+                self._extend(rounds, count, total, source)
+            self._report(rounds, count or rounds, total)
+        finally:
+            stage.loop_lengths.pop()
+            stage.log.recent_peak = stage.log.recent_peak.at_least(outer_peak)
+
+    def _items(self, iterable: Any, source: Building) -> Iterator[Any]:
+        if not isinstance(iterable, types.GeneratorType | Rounds):
+            return iter(iterable)
+        return self._from_generator(iterable, source)
+
+    def _from_generator(self, generator: Any, source: Building) -> Iterator[Any]:
+        # A library's generator over a scale model, such as a splitter's, makes scale models.
+        measured = self._stage.extents.knows(generator)
+        advance = Call(self._site, next, "builtins", "next", None, (generator,), {})
+        while True:
+            self._buildings.append(source)
+            try:
+                box = [self._stage.measure(advance) if measured else next(generator)]
+            except StopIteration:
+                return
+            finally:
+                self._buildings.remove(source)
+            yield box.pop()
+
+    def _allowance(
+        self, iterable: Any, count: int | None, total: float | None
+    ) -> tuple[float, float, float]:
+        """The most rounds, the latest time and the most traced memory."""
+        stage, now = self._stage, time.monotonic()
+        most: float = getattr(iterable, "limit", None) or _MOST_ROUNDS
+        factor = stage.direction.factor
+        if total is not None and total == count and total <= _SHORT:
+            seconds, room = (stage.deadline - now) * 0.55, 40e6 if total <= 64 else 10e6
+        else:
+            seconds, room = min(stage.direction.seconds * 0.15, (stage.deadline - now) / 2), 10e6
+            if total == count and total is not None:
+                most = min(most, stage.scale.known_rows(count) or 16_384 * factor)
+            elif total is None:
+                seconds *= 2
+        return most, now + seconds, tracemalloc.get_traced_memory()[0] + room * max(factor, 0.25)
+
+    def _values(self) -> list[Any]:
+        values = []
+        for watch in self._watched:
+            try:
+                values.append(watch())
+            except NameError:
+                values.append(None)
+        return values
+
+    def _mark(self, rounds: int) -> None:
+        stage = self._stage
+        if rounds >= 8:
+            gc.collect(2 if stage.direction.forked else 0)
+        extents = [stage.extents.of(value) if shape_of(value) else None for value in self._values()]
+        growth = stage.growth()
+        peak = stage.log.recent_peak.at_least(growth) if rounds else growth
+        blocks = sys.getallocatedblocks() if rounds >= 64 else 0
+        shapes = [extent.full if extent else None for extent in extents]
+        self._marks.append(_Mark(rounds, growth, peak, blocks, shapes))
+        stage.log.recent_peak = Amount()
+
+    def _report(self, rounds: float, count: float, total: float) -> None:
+        if self._feeds:
+            sums = self._feeds.loops.setdefault(self._site, [0, 0, 0])
+            sums[:] = (sums[0] + rounds, sums[1] + count, sums[2] + total)
+
+    def _extend(self, rounds: int, count: int | None, total: float, source: Building) -> None:
+        stage = self._stage
+        if self._marks[-1].rounds != rounds:
+            self._mark(rounds)
+            self._marks[-1].peak = self._marks[-1].peak.at_least(self._marks[-2].peak)
+        end = self._marks[-1]
+        # The first rounds also fill caches and bind the loop's variables.
+        middle = [mark for mark in self._marks if mark.rounds <= rounds / 2][-1]
+        scale = (total - rounds) / (rounds - middle.rounds)
+        grown = [
+            (value, before, after)
+            for value, before, after in zip(self._values(), middle.shapes, end.shapes, strict=True)
+            if before and after and len(before) == len(after) and after > before
+        ]
+        rate = end.growth - middle.growth
+        collecting = bool(self._feeds and self._feeds.keeps_items)
+        if not (grown or collecting or self._is_steady(middle, rate.best)):
+            rate = Amount()
+        elif middle.blocks:
+            rate += Amount.within((end.blocks - middle.blocks) * _BLOCK_OVERHEAD)
+        slowing = [
+            _slowing(value, after[0], before[0], rounds / max(middle.rounds, 1), total / rounds)
+            for value, before, after in grown
+        ]
+        slower = max(slowing, key=lambda amount: amount.best, default=Amount.within(1))
+        doubt = 1.05 + 0.5 / math.sqrt(rounds)
+        more = rate.best * scale
+        ends = sorted((more * slower.low / doubt, more * slower.high * doubt))
+        rest = Amount(more * slower.best, 0 if stage.sites[self._site].breaks else ends[0], ends[1])
+        peak = end.peak + rest.at_least(Amount())
+        if any(is_table(value) or isinstance(value, TEXT) for value, _, _ in grown):
+            # A value that is rebuilt in every round is there twice at the peak.
+            peak = peak.at_least(end.peak + (end.peak - middle.peak).times(scale))
+        for value, before, after in grown:
+            full = tuple(
+                b + (b - a) * scale * slower.best for a, b in zip(before, after, strict=True)
+            )
+            if type(value) is list and after[0] - before[0] == rounds - middle.rounds:
+                fill_out(stage, value, rounds, count, total, rate.best / (rounds - middle.rounds))
+            stage.extents.remember(value, Extent(shape_of(value) or (), full, doubt))
+        # What a generator's own loop left out has been counted again here.
+        stage.ledger.drop_unseen(id(source))
+        stage.ledger.add_unseen(
+            rest, self._feeds if collecting else grown[0][0] if grown else self._feeds
+        )
+        stage.log.reach(peak, self._statement)
+        each = (
+            f"keeps about {_bytes(rest.best / (total - rounds))} in each of {shown(total)} rounds"
+        )
+        stage.log.explain(
+            rest.best, each, f"extended from the first {shown(rounds)} rounds", self._statement
+        )
+
+    def _is_steady(self, middle: _Mark, late: float) -> bool:
+        """Whether memory grew at much the same pace before the middle as after it."""
+        earlier = [mark for mark in self._marks if 0 < mark.rounds < middle.rounds]
+        if abs(late) < _NOISE:
+            return False
+        if not earlier:
+            return (
+                self._marks[-1].rounds > 2
+                and 0.5 < (self._marks[-2].growth.best - middle.growth.best) * 2 / late < 2
+            )
+        early = (middle.growth.best - earlier[-1].growth.best) / (
+            middle.rounds - earlier[-1].rounds
+        )
+        return 0.4 < early / (late / (self._marks[-1].rounds - middle.rounds)) < 2.5
+
+
+def fill_out(
+    stage: Stage, items: list[Any], rounds: int, count: int | None, total: float, item_bytes: float
+) -> None:
+    """Repeat a list's items until it lines up with the other scale models of its length."""
+    wanted = count if count and count != total else stage.scale.settle(round(total), rounds)
+    if len(items) == rounds < wanted and wanted * item_bytes < 30e6:
+        items.extend(list(itertools.islice(itertools.cycle(items), wanted - rounds)))
+
+
+def finish_building(stage: Stage, building: Building, built: Any) -> None:
+    """Give a comprehension's result the length and the memory of all its rounds."""
+    rest = stage.ledger.drop_unseen(id(building))
+    if building.ratio == 1 or not isinstance(built, CONTAINERS):
+        return
+    full = len(built) * building.ratio
+    (rounds, count, total), *inner = building.loops.values()
+    if isinstance(built, set | dict) and not inner and 0 < len(built) < rounds:
+        slower = _slowing(built, len(built), None, 2, total / rounds, rounds)
+        full = len(built) + (full - len(built)) * slower.best
+        rest = Amount(rest.best * slower.best, rest.low * slower.low, rest.high)
+    if type(built) is list and not inner:
+        fill_out(stage, built, int(rounds), int(count), total, rest.best / max(total - rounds, 1))
+    stage.extents.remember(built, replace(Extent((len(built),), (full,)), doubt=1.05))
+    stage.ledger.add_unseen(rest, built)
+
+
+def _slowing(
+    value: Any, keys: float, before: float | None, doubling: float, ratio: float, draws: float = 0
+) -> Amount:
+    """The share of straight-line growth that is left for a set or dict whose keys repeat."""
+    if not isinstance(value, set | dict) or not value or ratio <= 1:
+        return Amount.within(1)
+    if isinstance(value, dict) and isinstance(
+        next(iter(value.values())), CONTAINERS[:1] + CONTAINERS[3:]
+    ):
+        return Amount.within(1)
+    if before is None:
+        before = keys * 0.5 ** (keys / draws)
+    power = math.log(keys / max(before, 1)) / math.log(max(doubling, 1.1))
+    if power > 0.995:
+        return Amount(1, 1 if keys > 2000 else 0.05, 1)
+    # Keys that are equally likely run out; words in a text keep coming, ever more slowly.
+    filled = _filled(power)
+    even = keys * math.expm1(-filled * ratio) / math.expm1(-filled)
+    long_tail = max(keys * ratio**power, even)
+    straight = (keys - before) / (1 - 1 / max(doubling, 1.1)) * (ratio - 1) or 1
+    low, high = (min(1, (guess - keys) / straight) for guess in (even, long_tail))
+    return Amount(min(math.sqrt(low * high), low * 1.5), low, high)
+
+
+def _filled(power: float) -> float:
+    """Draws per possible key, where doubling the draws multiplied the keys by 2**power."""
+    return -2 * math.log(min(max(2**power - 1, 1e-9), 1 - 1e-9))
+
+
+def _bytes(size: float) -> str:
+    for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "KB")):
+        if size >= unit:
+            return f"{size / unit:.3g} {name}"
+    return f"{size:.0f} bytes"

@@ -1,0 +1,90 @@
+"""Rules, for what a sample can't tell. Each module lists the calls that it has something to say about.
+
+A rule takes a call and the stage. It returns ``PASS``, a ``Ruling`` under which the call is to be
+measured, or the call's value.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from memguard.rehearsal import vetting
+from memguard.rehearsal.calls import PASS, Call, Rule, Ruling
+from memguard.rehearsal.rules import (
+    constructors,
+    distinct,
+    effects,
+    files,
+    groups,
+    iteration,
+    joins,
+    learning,
+    lengths,
+    loads,
+    natives,
+    positions,
+    reshaping,
+    text,
+    times,
+    vocabulary,
+)
+from memguard.rehearsal.rules.iteration import iterate
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.standins import Unopened
+
+__all__ = ["aside", "iterate", "perform"]
+
+_MODULES = (
+    lengths, iteration, files, constructors, positions, times, joins, groups, reshaping, distinct,
+    text, vocabulary, learning, natives,
+)  # fmt: skip
+_BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}
+for _module in _MODULES:
+    for _libraries, _names, _rule in _module.RULES:
+        for _name in _names.split():
+            _BY_NAME.setdefault(_name, []).append((frozenset(_libraries.split()), _rule))
+
+
+def perform(call: Call, stage: Stage) -> Any:
+    """The value of a call in the rehearsal."""
+    for first in (effects.skip, loads.load):
+        if (outcome := first(call, stage)) is not PASS:
+            return outcome
+    for operand in call.operands():
+        if isinstance(operand, Unopened):
+            operand.refuse()
+    _vet(call, stage)
+    call = constructors.with_short_ranges(call, stage)
+    for libraries, rule in _BY_NAME.get(call.name, ()):
+        if call.library not in libraries and "*" not in libraries:
+            continue
+        calls_begun = stage.meter.calls_begun
+        try:
+            outcome = rule(call, stage)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+            if stage.meter.calls_begun != calls_begun:
+                raise
+            # The arguments aren't of a form that the rule knows.
+            return stage.measure(call, Ruling(doubt=3))
+        if isinstance(outcome, Ruling):
+            return stage.measure(call, outcome)
+        if outcome is not PASS:
+            return outcome
+    return stage.measure(call)
+
+
+def aside(call: Call, stage: Stage) -> Any:
+    """A call made by a function that a library is calling back. The library's call is measured."""
+    if (outcome := effects.skip(call, stage)) is not PASS:
+        return outcome
+    _vet(call, stage)
+    stage.check_time()
+    if stage.thinning > 1:
+        call = groups.with_thinned_window(call, stage.thinning)
+    return call.run()
+
+
+def _vet(call: Call, stage: Stage) -> None:
+    vetting.vet(call)
+    if not stage.direction.forked and not files.opens_for_reading(call):
+        vetting.require_pure(call)

@@ -1,0 +1,109 @@
+"""Calls whose result has a row for each distinct value."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memguard.rehearsal.anatomy import shape_of
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.keys import as_column
+from memguard.rehearsal.meter import hash_table_bytes
+from memguard.rehearsal.numbers import scaled
+from memguard.rehearsal.rules.folding import key_columns
+from memguard.rehearsal.stage import Stage
+
+# pandas sizes a hash table for all the rows, up to this many.
+_MOST_PRESIZED = 2**20
+_PAGE = 4096
+_MOST_KEY_COLUMNS = 6
+
+
+def real_hash_table(rows: float, distinct: float) -> float:
+    """The resident part of a hash table: few keys touch few of its pages."""
+    presized = hash_table_bytes(min(rows, _MOST_PRESIZED))
+    return max(min(presized, distinct * 2 * _PAGE), hash_table_bytes(distinct))
+
+
+def _subject(call: Call) -> tuple[Any, list[pd.Series] | None]:
+    table = call.receiver if call.receiver is not None else call.args[0]
+    if isinstance(table, pd.DataFrame):
+        subset = call.argument(0, "subset") if call.name != "nunique" else None
+        labels = (
+            list(table.columns)
+            if subset is None
+            else [subset]
+            if isinstance(subset, str)
+            else list(subset)
+        )
+        return table, key_columns(
+            table, labels[:_MOST_KEY_COLUMNS]
+        ) if call.name != "nunique" else None
+    column = (
+        as_column(table) if shape_of(table) and not isinstance(table, str | dict | set) else None
+    )
+    return table, None if column is None else [column]
+
+
+def _distinct_values(call: Call, stage: Stage) -> Any:
+    if call.receiver is None and not call.args:
+        return PASS
+    table, columns = _subject(call)
+    ratio = stage.extents.row_ratio(table)
+    if columns is None or ratio == 1 or call.kwargs.get("bins") is not None:
+        return PASS
+    rows = len(table) * ratio
+    stage.counted_groups |= call.name in ("value_counts", "Counter")
+    found, doubt = stage.keys.distinct(columns, rows)
+    ruling = Ruling(doubt=doubt, basis="the distinct values of its key")
+    if call.library == "pandas":
+        ruling.hashing = (len(table), real_hash_table(rows, found))
+    if call.name == "nunique":
+        return scaled(stage.measure(call, ruling), found)
+    if call.name == "duplicated":
+        return Ruling(hashing=ruling.hashing)
+    parts = (
+        2
+        if call.name == "factorize"
+        else 1 + sum(bool(v) for k, v in call.kwargs.items() if k.startswith("return_"))
+    )
+    # `factorize` and `np.unique` may also give something for every row.
+    ruling.shape = lambda part: (
+        () if parts > 1 and len(part) == len(table) and found < rows * 0.9 else (found,)
+    )
+    if call.name == "drop_duplicates" and call.kwargs.get("keep") is False:
+        ruling.doubt *= 2
+    return ruling
+
+
+def _to_category(call: Call, stage: Stage) -> Any:
+    """The codes get wider with the real number of categories, and those have to be stored."""
+    column, dtype = call.receiver, call.argument(0, "dtype")
+    if not isinstance(column, pd.Series) or not (isinstance(dtype, str) and dtype == "category"):
+        return PASS
+    ratio = stage.extents.row_ratio(column)
+    if ratio == 1 or isinstance(column.dtype, pd.CategoricalDtype):
+        return PASS
+    found, _ = stage.keys.distinct([column], len(column) * ratio)
+    return Ruling(hashing=(len(column), real_hash_table(len(column) * ratio, found)))
+
+
+def _bincount(call: Call, stage: Stage) -> Any:
+    values = call.args[0]
+    if stage.extents.row_ratio(values) == 1 or not isinstance(values, np.ndarray | pd.Series):
+        return PASS
+    return Ruling(shape=lambda counts: (len(counts),))
+
+
+RULES: Rules = [
+    (
+        "pandas numpy",
+        "unique nunique value_counts drop_duplicates duplicated factorize",
+        _distinct_values,
+    ),
+    ("builtins collections", "set frozenset Counter", _distinct_values),
+    ("pandas", "astype", _to_category),
+    ("numpy", "bincount", _bincount),
+]

@@ -1,0 +1,105 @@
+"""Files that the cell opens itself, and images."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import Any
+
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.rounds import file_positions, share_read
+from memguard.rehearsal.rules.loads import refuse_if_written
+from memguard.rehearsal.stage import Stage
+
+_OPENERS = "io builtins pathlib gzip bz2 lzma codecs"
+_HEAD_BYTES = 1_000_000
+
+
+def opens_for_reading(call: Call) -> bool:
+    """Writing modes never get this far: they are given a sink."""
+    reading = call.name in (
+        "open",
+        "read_text",
+        "read_bytes",
+        "read",
+        "readline",
+        "readlines",
+        "close",
+    )
+    return (reading and call.library in _OPENERS.split()) or call.library == "tqdm"
+
+
+def _open(call: Call, stage: Stage) -> Any:
+    refuse_if_written(call, stage)
+    path = call.receiver if call.receiver is not None else call.argument(0, "file")
+    if isinstance(path, int) or (
+        os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    ):
+        # Reading a pipe or a device would take the data away from the real cell.
+        raise Halt("it reads from a pipe or a device")
+    file = call.run()
+    stage.open_files[:] = [*(other for other in stage.open_files if not other.closed), file]
+    return file
+
+
+def _read_all(call: Call, stage: Stage) -> Any:
+    """The head of a large file stands for all of it."""
+    file = call.receiver
+    if call.name in ("read_text", "read_bytes"):
+        mode = "r" if call.name == "read_text" else "rb"
+        refuse_if_written(call, stage)
+        file = open(
+            file, mode, encoding=call.argument(0, "encoding"), errors=call.kwargs.get("errors")
+        )  # noqa: SIM115
+    elif call.args or isinstance(file, io.StringIO | io.BytesIO):
+        return PASS
+    before = file_positions([file])
+    wanted = round(_HEAD_BYTES * stage.direction.factor)
+    if not before or before[id(file)][1] < 2 * _HEAD_BYTES:
+        return PASS
+
+    def read() -> Any:
+        lines = file.readlines(wanted) if call.name == "readlines" else None
+        return lines or file.read(wanted) + file.readline(wanted)
+
+    def shape(head: Any) -> tuple[float]:
+        return (len(head) / (share_read(before, file_positions([file])) or 1),)
+
+    size = before[id(file)][1]
+    # Text is read as bytes first, and then decoded.
+    decoding = size if isinstance(file, io.TextIOBase) and call.name != "readlines" else 0
+    return Ruling(
+        read,
+        shape,
+        1.05,
+        Amount.within(decoding),
+        basis="the file's size and its head",
+        cause="the whole file is read into memory",
+    )
+
+
+def _image(call: Call, stage: Stage) -> Any:
+    """Pillow keeps pixels outside Python's allocator, and decodes them on first use."""
+    from memguard.sources.images import decoded_bytes
+
+    result = stage.measure(call)
+    for image in (call.receiver, result):
+        pixels = getattr(image, "__dict__", {})
+        loaded = pixels.get("_im") or pixels.get("im")
+        if loaded is not None and not pixels.get("_memguard_counted"):
+            pixels["_memguard_counted"] = True
+            stage.ledger.add_unseen(Amount.within(decoded_bytes(image)), image)
+            stage.use_briefly(Amount(), "the images are decoded", "the first images")
+    return result
+
+
+RULES: Rules = [
+    (_OPENERS, "open", _open),
+    (_OPENERS, "read readlines read_text read_bytes", _read_all),
+    (
+        "PIL",
+        "convert resize copy crop rotate transpose load filter new fromarray thumbnail",
+        _image,
+    ),
+]

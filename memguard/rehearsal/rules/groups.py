@@ -1,0 +1,338 @@
+"""Grouping. A sample has fewer groups than the data, or thinner ones."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.core.groupby import GroupBy
+
+from memguard.rehearsal.anatomy import shallow_bytes, take_rows
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.rules.distinct import real_hash_table
+from memguard.rehearsal.rules.folding import fold, index_columns, key_columns, with_columns
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count, names, quoted, rough_count
+
+_REDUCTIONS = (
+    "agg aggregate all any count describe first idxmax idxmin last max mean median min nunique "
+    "prod quantile sem size skew std sum var ohlc unique"
+)
+_WINDOWS = {"shift": "periods", "diff": "periods", "pct_change": "periods", "rolling": "window"}
+_PER_ROW = "transform rank cumsum cumcount cummax cummin cumprod ngroup ffill bfill"
+_UNOBSERVED_BY_DEFAULT = int(pd.__version__.partition(".")[0]) < 3
+# A Python function is tried on this many groups.
+_GROUPS_TRIED = 24
+# What pandas keeps for each group that a Python function has returned.
+_PIECE_BYTES = 1400
+_PANDAS_OWN = names("builtins numpy pandas")
+
+
+@dataclass
+class _Grouping:
+    """Kept on pandas' own grouper, which every selection from a groupby shares."""
+
+    columns: list[pd.Series]
+    rows: float
+    # Set where every combination of the keys' categories gets a row.
+    combinations: float | None = None
+    cause: str = ""
+    counted: tuple[float, float] | None = None
+
+
+def _grouping_of(grouped: Any) -> _Grouping | None:
+    return getattr(getattr(grouped, "_grouper", None), "_memguard_grouping", None)
+
+
+def count_groups(grouped: Any, stage: Stage) -> tuple[float, float]:
+    """The real number of groups, and its doubt."""
+    grouping = _grouping_of(grouped)
+    if grouping is None:
+        return grouped.ngroups, 1
+    if grouping.combinations:
+        return grouping.combinations, 1.02
+    if grouping.counted is None:
+        grouping.counted = stage.keys.distinct(grouping.columns, grouping.rows)
+    return grouping.counted
+
+
+def _groupby(call: Call, stage: Stage) -> Any:
+    table, by, level = call.receiver, call.argument(0, "by"), call.kwargs.get("level")
+    if not isinstance(table, pd.DataFrame | pd.Series):
+        return PASS
+    try:
+        columns = index_columns(table, level) if by is None else key_columns(table, by)
+    except (LookupError, TypeError, ValueError):
+        return PASS
+    grouping = _Grouping(columns, stage.extents.rows_of(table))
+    categorical = [isinstance(column.dtype, pd.CategoricalDtype) for column in columns]
+    run = call.run
+    if any(categorical) and not call.kwargs.get("observed", not _UNOBSERVED_BY_DEFAULT):
+        sizes = [_all_values(column, grouping.rows, stage) for column in columns]
+        grouping.combinations = math.prod(sizes)
+        grouping.cause = (
+            f"every combination of {quoted([c.name for c in columns])} gets a row, used or not: "
+            f"{' x '.join(map(count, sizes))} give {rough_count(grouping.combinations)}"
+        )
+        most = stage.scale.derived_rows(grouping.combinations, 8 * (len(columns) + 2))
+        if grouping.combinations > most and len(columns) > 1:
+            folded = _fold_all(columns, sizes, most)
+            by_label = (
+                isinstance(table, pd.DataFrame)
+                and by is not None
+                and all(isinstance(k, str) and k in table for k in by)
+            )
+            smaller = (
+                call.on(with_columns(table, dict(zip(by, folded, strict=True))))
+                if by_label
+                else call.with_argument(0, "by", folded).with_argument(None, "level", None)
+            )
+            run = smaller.run
+    grouped = stage.measure(call, Ruling(run))
+    grouped._grouper._memguard_grouping = grouping
+    return grouped
+
+
+def _all_values(column: pd.Series, rows: float, stage: Stage) -> float:
+    categories = (
+        len(column.dtype.categories) if isinstance(column.dtype, pd.CategoricalDtype) else 0
+    )
+    return max(categories, stage.keys.distinct([column], rows)[0])
+
+
+def _fold_all(columns: list[pd.Series], sizes: list[float], most: int) -> list[pd.Series]:
+    shrink = (most / math.prod(sizes)) ** (1 / len(sizes))
+    folded, room = {}, float(most)
+    for place, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+        last = place == len(sizes) - 1
+        keep = max(1, round(room if last else min(sizes[index], max(2, sizes[index] * shrink))))
+        folded[index] = fold(columns[index], keep)
+        room /= keep
+    return [folded[index] for index in range(len(sizes))]
+
+
+def _hashing(grouped: Any, grouping: _Grouping) -> tuple[int, float] | None:
+    """The keys are hashed by the first call on a groupby, which pandas then remembers."""
+    done = {"group_info", "result_index_and_ids"} & set(getattr(grouped._grouper, "_cache", ()))
+    if done or all(isinstance(column.dtype, pd.CategoricalDtype) for column in grouping.columns):
+        return None
+    groups = (
+        grouping.counted[0]
+        if grouping.counted
+        else min(grouping.rows, 4 * grouping.columns[0].nunique())
+    )
+    return len(grouping.columns[0]), real_hash_table(grouping.rows, groups)
+
+
+def _reduce(call: Call, stage: Stage) -> Any:
+    grouped = call.receiver
+    if not isinstance(grouped, GroupBy) or (grouping := _grouping_of(grouped)) is None:
+        return PASS
+    if not stage.extents.knows(grouped) and not grouping.combinations:
+        return PASS
+    stage.counted_groups = True
+    groups, doubt = count_groups(grouped, stage)
+    hashing = _hashing(grouped, grouping)
+    if _calls_python(call) and grouped.ngroups > 2 * _GROUPS_TRIED:
+        return _on_some_groups(call, stage, groups, doubt)
+
+    def shape(result: Any) -> tuple[float]:
+        per_group = (
+            1 if grouping.combinations else max(1, round(len(result) / max(grouped.ngroups, 1)))
+        )
+        return (max(groups * per_group, len(result)),)
+
+    ruling = Ruling(
+        shape=shape, doubt=doubt, hashing=hashing, basis="the distinct values of its keys"
+    )
+    ruling.cause = f"makes a row for each of {count(groups)} groups"
+    if grouping.combinations and grouping.combinations > grouping.rows:
+        ruling.cause, ruling.by_result, ruling.facts = grouping.cause, True, {"unobserved": True}
+    return ruling
+
+
+def _calls_python(call: Call) -> bool:
+    given = [
+        part
+        for value in (*call.args, *call.kwargs.values())
+        for part in (
+            value.values()
+            if isinstance(value, dict)
+            else value
+            if isinstance(value, list | tuple)
+            else [value]
+        )
+    ]
+    own = (getattr(part, "__module__", "").partition(".")[0] for part in given if callable(part))
+    return (
+        call.name in ("apply", "filter", "unique", "describe")
+        or any(module not in _PANDAS_OWN for module in own)
+        or any(part in (list, set, tuple) for part in given if isinstance(part, type))
+    )
+
+
+def _thinning(grouped: Any, stage: Stage) -> float:
+    """How many times fewer rows a group has in the sample."""
+    ratio = stage.extents.row_ratio(grouped.obj)
+    if ratio == 1:
+        return 1
+    return max(1, ratio * grouped.ngroups / max(count_groups(grouped, stage)[0], 1))
+
+
+def with_thinned_window(call: Call, thinning: float) -> Call:
+    """`shift(28)` in a group that is 100 times too thin would leave nothing but gaps."""
+    keyword = _WINDOWS.get(call.name)
+    window = call.argument(0, keyword, 1) if keyword and call.library == "pandas" else None
+    if not isinstance(window, int) or thinning < 1.5 or keyword is None:
+        return call
+    thinned = round(window / thinning)
+    if keyword == "window":
+        call = call.with_argument(1, "min_periods", 1)
+    return call.with_argument(0, keyword, max(thinned, keyword == "window") + 0)
+
+
+def _per_row(call: Call, stage: Stage) -> Any:
+    grouped = call.receiver
+    if (
+        not isinstance(grouped, GroupBy)
+        or not stage.extents.knows(grouped)
+        or (grouping := _grouping_of(grouped)) is None
+    ):
+        return PASS
+    hashing = _hashing(grouped, grouping)
+    if call.name in _WINDOWS:
+        return Ruling(with_thinned_window(call, _thinning(grouped, stage)).run, hashing=hashing)
+    stage.counted_groups |= any(
+        arg in ("size", "count", "nunique") for arg in call.args if isinstance(arg, str)
+    )
+    if _calls_python(call):
+        return _on_some_groups(call, stage, *count_groups(grouped, stage))
+    return Ruling(hashing=hashing)
+
+
+def _on_some_groups(call: Call, stage: Stage, groups: float, doubt: float) -> Any:
+    """A Python function runs for each group, which takes too long to do for all of a sample's."""
+    grouped, table = call.receiver, call.receiver.obj
+    rows, thinning = stage.extents.rows_of(table), _thinning(grouped, stage)
+    numbers = grouped.ngroup().to_numpy()
+    step = max(1, grouped.ngroups // _GROUPS_TRIED)
+    (chosen,) = np.nonzero(numbers % step == 0)
+    tried = len(np.unique(numbers[chosen]))
+    keys = grouped.keys
+    labelled = keys is None or all(
+        isinstance(key, str) for key in (keys if isinstance(keys, list) else [keys])
+    )
+    source = table if labelled and (table.ndim == 2 or keys is None) else None
+    grouping = _grouping_of(grouped)
+    assert grouping is not None
+    by = keys if source is not None else [column.iloc[chosen].array for column in grouping.columns]
+    options = {
+        name: getattr(grouped, name) for name in ("as_index", "sort", "group_keys", "dropna")
+    }
+    if (
+        source is not None
+        and keys is not None
+        and not all(key in table for key in (keys if isinstance(keys, list) else [keys]))
+    ):
+        by = [column.iloc[chosen].array for column in grouping.columns]
+    fewer = table.iloc[chosen].groupby(
+        by, level=grouped.level if by is None else None, observed=True, **options
+    )
+    if table.ndim == 2 and grouped._selection is not None:
+        fewer = fewer[grouped._selection]
+    stage.thinning = thinning
+    try:
+        piece = stage.meter.unhooked(call.on(fewer).run)
+    finally:
+        stage.thinning = 1
+    per_group = len(piece) % tried == 0 and len(piece) != len(chosen) and call.name != "filter"
+    stage.counted_groups |= call.name == "filter"
+    wanted = (
+        grouped.ngroups * len(piece) // tried
+        if per_group
+        else round(len(table) * len(piece) / len(chosen))
+    )
+    full = groups * len(piece) / tried if per_group else rows * len(piece) / len(chosen)
+    if call.name == "filter" and thinning > 1.5:
+        # Thin groups fail a test of their size that the real ones may pass.
+        piece, wanted, full, doubt = table, len(table), rows * 0.7, 1.5
+
+    def spread() -> Any:
+        result = take_rows(piece, np.arange(wanted) % max(len(piece), 1))
+        if wanted == len(table) and not per_group and result.index.nlevels == table.index.nlevels:
+            result.index = table.index
+        elif per_group and wanted == grouped.ngroups and grouped.as_index:
+            result.index = grouped._grouper.result_index
+        return result
+
+    made = shallow_bytes(piece) / max(len(piece), 1) * full
+    # A sorted copy of the input, the pieces, and their concatenation before it is put in order.
+    sorted_copy = stage.full_bytes(grouped._obj_with_exclusions if table.ndim == 2 else table)
+    pieces = groups * (60 if per_group and piece.ndim == 1 else _PIECE_BYTES)
+    working = max(sorted_copy + made, 2 * made) + 24 * rows + pieces
+    if (
+        per_group
+        and piece.ndim == 1
+        and piece.dtype == object
+        and len(piece)
+        and isinstance(piece.iloc[0], list | tuple | set | str | np.ndarray)
+    ):
+        from memguard.rehearsal.anatomy import object_bytes
+
+        held = Amount.within(object_bytes(piece) * rows / len(chosen), 1.4)
+        result = stage.measure(
+            call, Ruling(spread, (full,), doubt, Amount.within(working, 1.4), extra_working=held)
+        )
+        stage.ledger.add_unseen(held, result)
+        return result
+    return Ruling(
+        spread,
+        (full,),
+        doubt,
+        Amount.within(working, 1.4),
+        basis="tried on some of the groups",
+        cause=f"a Python function runs on each of {count(groups)} groups",
+    )
+
+
+def _first_rows(call: Call, stage: Stage) -> Any:
+    grouped = call.receiver
+    if (
+        not isinstance(grouped, GroupBy)
+        or not stage.extents.knows(grouped)
+        or (grouping := _grouping_of(grouped)) is None
+    ):
+        return PASS
+    number = call.argument(0, "n", 1 if call.name == "sample" else 5)
+    if not isinstance(number, int) or "frac" in call.kwargs:
+        return PASS
+    groups, doubt = count_groups(grouped, stage)
+    rows = min(groups * (1 if call.name == "nth" else number), grouping.rows)
+    if call.name == "sample":
+        call = call.with_argument(
+            0, "n", max(1, round(number / _thinning(grouped, stage)))
+        ).with_argument(None, "replace", True)
+    return Ruling(call.run, (rows,), doubt * 1.2)
+
+
+def _pairs(call: Call, stage: Stage) -> Any:
+    """`value_counts` in each group gives a row for each pair of key and value."""
+    grouped = call.receiver
+    grouping = _grouping_of(grouped) if isinstance(grouped, GroupBy) else None
+    if grouping is None or grouped.obj.ndim != 1 or not stage.extents.knows(grouped):
+        return PASS
+    rows, doubt = stage.keys.distinct([*grouping.columns, grouped.obj], grouping.rows)
+    return Ruling(shape=(rows,), doubt=doubt)
+
+
+RULES: Rules = [
+    ("pandas", "groupby", _groupby),
+    ("pandas", _REDUCTIONS, _reduce),
+    ("pandas", f"{_PER_ROW} {' '.join(_WINDOWS)} apply filter", _per_row),
+    ("pandas", "head tail nth sample nlargest nsmallest", _first_rows),
+    ("pandas", "value_counts", _pairs),
+]

@@ -1,0 +1,158 @@
+"""Iterators over scale models, which must still know how long the real loop is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from memguard.rehearsal.anatomy import is_table, shape_of
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.numbers import FEW_ROWS, SCALED, at_full_size, plain, scaled
+from memguard.rehearsal.rounds import Rounds, lengths_of
+from memguard.rehearsal.rules.groups import count_groups
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.standins import Shown
+
+
+def iterate(iterable: Any, stage: Stage) -> Any:
+    """What a loop should go over in place of ``iterable``."""
+    if not isinstance(iterable, pd.core.groupby.GroupBy) or not stage.extents.knows(iterable):
+        return iterable
+    total, doubt = count_groups(iterable, stage)
+    count = max(iterable.ngroups, 1)
+    ratio = max(1, stage.extents.row_ratio(iterable.obj) * count / max(total, 1))
+    return Rounds(_groups(iterable, ratio, doubt, stage), count, max(total, count))
+
+
+def _groups(grouped: Any, ratio: float, doubt: float, stage: Stage) -> Iterator[Any]:
+    # pandas sorts a copy of the whole frame, and each group is a view of that.
+    pairs = iter(grouped)
+    first = Call(0, next, "builtins", "next", None, (pairs,), {})
+    sorted_copy = stage.extents.of(grouped.obj)
+    for index in range(grouped.ngroups):
+        try:
+            key, group = stage.measure(first, Ruling(ratio=1)) if index == 0 else next(pairs)
+        except StopIteration:
+            return
+        if index == 0 and sorted_copy:
+            stage.ledger.add(group, sorted_copy)
+        shape = group.shape
+        stage.extents.remember(group, Extent(shape, (shape[0] * ratio, *shape[1:]), doubt))
+        yield key, group
+
+
+def _range(call: Call, stage: Stage) -> Any:
+    if not any(type(bound) in SCALED for bound in call.args):
+        return call.run()
+    full = range(*(round(at_full_size(bound)) for bound in call.args))
+    guide = next(bound for bound in call.args if type(bound) in SCALED)
+    share = guide / max(guide.full, 1)
+    if abs(full.step) > 1:
+        # Batches: as many as at full size, each starting at its share of the sample.
+        starts = (scaled(round(start * share), start) for start in full)
+        return Rounds(starts, len(full), len(full))
+    sample = range(
+        *(
+            plain(b) if type(b) in SCALED or abs(b) <= FEW_ROWS else round(b * share)
+            for b in call.args
+        )
+    )
+    stage.extents.remember(sample, Extent((len(sample),), (len(full),)))
+    return sample
+
+
+def _same_length(call: Call, stage: Stage) -> Any:
+    """`enumerate`, `zip` and the like."""
+    iterables = (
+        call.args if call.name in ("zip", "zip_longest", "product", "chain") else call.args[:1]
+    )
+    if not iterables or (call.name == "iter" and len(call.args) > 1):
+        return PASS
+    iterables = tuple(iterate(iterable, stage) for iterable in iterables)
+    lengths = [lengths_of(item, stage.extents) for item in iterables if not isinstance(item, Shown)]
+    known = [(count, total) for count, total in lengths if count is not None and total is not None]
+    endless = [item for item in iterables if type(item).__name__ in ("count", "cycle", "repeat")]
+    items = call.function(*iterables, *map(plain, call.args[len(iterables) :]), **call.kwargs)
+    if not known or len(known) + len(endless) < len(lengths):
+        # A generator of the cell's own, so that one that it draws from can say how long it is.
+        return Rounds(items, None, None)
+    combine: Any = {"product": math.prod, "chain": sum, "zip_longest": max}.get(call.name, min)
+    power = call.kwargs.get("repeat", 1)
+    limits = [item.limit for item in iterables if isinstance(item, Rounds) and item.limit]
+    count, total = (combine(side) ** power for side in zip(*known, strict=True))
+    return Rounds(items, count, total, min(limits, default=None))
+
+
+def _combinations(call: Call, stage: Stage) -> Any:
+    count, total = lengths_of(call.args[0], stage.extents)
+    if count is None or total is None:
+        return PASS
+    choose = math.comb if call.name == "combinations" else math.perm
+    size = call.argument(1, "r")
+    return Rounds(call.run(), choose(count, size), choose(round(total), size))
+
+
+def _slice_of(call: Call, stage: Stage) -> Any:
+    _, total = lengths_of(call.args[0], stage.extents)
+    wanted = slice(*map(at_full_size, call.args[1:]))
+    if total is None and wanted.stop is None:
+        return PASS
+    length = len(range(round(total) if total is not None else wanted.stop)[wanted])
+    return Rounds(call.run(), None, length) if total is not None else Rounds(call.run(), None, None)
+
+
+def _progress_bar(call: Call, stage: Stage) -> Any:
+    if call.name in ("trange", "tnrange"):
+        return stage.call(call.site, range, *call.args)
+    iterable = call.argument(0, "iterable")
+    if iterable is None:
+        return Shown()
+    iterable = iterate(iterable, stage)
+    count, total = lengths_of(iterable, stage.extents)
+    if total is None and call.kwargs.get("total"):
+        total = at_full_size(call.kwargs["total"])
+    return Rounds(iterable, count, total, getattr(iterable, "limit", None))
+
+
+def _rows(call: Call, stage: Stage) -> Any:
+    table = call.receiver
+    extent = stage.extents.of(table) if shape_of(table) else None
+    if extent is None or (call.name == "items" and isinstance(table, pd.DataFrame)):
+        return PASS
+    if not is_table(table):
+        return Rounds(call.run(), len(table), extent.full[0]) if extent.scaled else call.run()
+    if call.name == "iterrows":
+        # It first makes one array of the whole frame, of objects if the dtypes differ.
+        rows = stage.measure(call, Ruling(lambda: _started(call.run())))
+        return Rounds(rows, len(table), extent.full[0])
+    return Rounds(call.run(), len(table), extent.full[0])
+
+
+def _started(rows: Iterator[Any]) -> Rounds:
+    import itertools
+
+    return Rounds(itertools.chain(list(itertools.islice(rows, 1)), rows), None, None)
+
+
+def _grow(call: Call, stage: Stage) -> Any:
+    """`items.extend(more)` and `items += more`."""
+    items, more = (call.receiver, *call.args)[-2:]
+    if not isinstance(items, list | bytearray) or shape_of(more) is None:
+        return PASS
+    return Ruling(shape=(stage.extents.rows_of(items) + stage.extents.rows_of(more),))
+
+
+RULES: Rules = [
+    ("builtins", "range", _range),
+    ("builtins itertools", "enumerate zip zip_longest reversed iter product chain", _same_length),
+    ("itertools", "combinations permutations", _combinations),
+    ("itertools", "islice", _slice_of),
+    ("tqdm", "tqdm tqdm_notebook tqdm_asyncio trange tnrange", _progress_bar),
+    ("pandas", "iterrows itertuples items", _rows),
+    ("builtins collections", "items values keys", _rows),
+    ("builtins", "extend __iadd__ __add__", _grow),
+]

@@ -1,0 +1,64 @@
+"""Fixed-width strings, where the longest one sets the size of every other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.keys import as_column
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count
+
+# Wider than this, the sample's strings are cut short and the rest of their width is counted.
+_MOST_SAMPLE_BYTES = 16_000_000
+
+
+def _asks_for_fixed_width(dtype: Any) -> bool:
+    return (
+        dtype is str
+        or dtype is np.str_
+        or (isinstance(dtype, str) and dtype in ("str", "U", "<U", "unicode"))
+    )
+
+
+def _fixed_width(call: Call, stage: Stage) -> Any:
+    method = call.receiver is not None
+    values = call.receiver if method else call.argument(0, "object")
+    position = 0 if method else 1
+    dtype = call.argument(position, "dtype")
+    implied = dtype is None and type(values) is list and bool(values) and type(values[0]) is str
+    if not (implied or _asks_for_fixed_width(dtype)) or (
+        call.name == "astype" and call.library == "pandas"
+    ):
+        return PASS
+    column = as_column(values)
+    ratio = stage.extents.row_ratio(values)
+    if column is None or not len(column) or ratio == 1 or column.dtype.kind in "iufbM":
+        return PASS
+    if type(values) is list:
+        column = pd.Series(values, dtype=object)
+    stage.extents.remember(column, stage.extents.of(values))  # type: ignore[arg-type]
+    lengths, share = stage.keys.reduce(column, "longest", _longest)
+    longest, rows = max(max(lengths), 1), len(column) * ratio
+    width = max(1, min(longest, _MOST_SAMPLE_BYTES // 4 // len(column)))
+    ruling = Ruling(
+        call.with_argument(position, "dtype", f"U{width}").run, doubt=1 if share > 0.97 else 1.5
+    )
+    ruling.cause = f"every one of {count(rows)} strings takes the room of the longest, {count(longest)} characters"
+    ruling.basis = "the longest string"
+    ruling.extra_working = beyond = Amount.within((longest - width) * 4 * rows, ruling.doubt)
+    result = stage.measure(call, ruling)
+    stage.ledger.add_unseen(beyond, result)
+    return result
+
+
+def _longest(part: pd.Series) -> int:
+    lengths = part.str.len() if part.dtype != object else part.map(lambda cell: len(str(cell)))
+    return int(lengths.max()) if lengths.notna().any() else 0
+
+
+RULES: Rules = [("numpy pandas", "array asarray astype to_numpy", _fixed_width)]

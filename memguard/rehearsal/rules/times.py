@@ -1,0 +1,207 @@
+"""Rows made from a span of time, which one stray timestamp can stretch over decades."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.keys import as_column
+from memguard.rehearsal.numbers import at_full_size
+from memguard.rehearsal.rules.constructors import scale_shape
+from memguard.rehearsal.rules.folding import with_columns
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count, rough_count
+
+_RESAMPLED = (
+    "agg aggregate apply asfreq bfill count ffill first interpolate last max mean median min "
+    "nearest nunique ohlc prod quantile sem size std sum var"
+)
+
+
+def _step(frequency: Any) -> pd.Timedelta | None:
+    """The length of a fixed frequency; None for months and the like, which make few rows."""
+    offset = pd.tseries.frequencies.to_offset(frequency)
+    if isinstance(offset, pd.offsets.Day):
+        return pd.Timedelta(days=offset.n)
+    return pd.Timedelta(offset) if isinstance(offset, pd.offsets.Tick) else None
+
+
+def _with_real_ends(table: Any, on: Any, stage: Stage) -> tuple[Any, Any, Any, float]:
+    """The sample with the real first and last times in it, those times, and their doubt."""
+    column = table[on] if on is not None else pd.Series(table.index, copy=False)
+    ends, share = stage.keys.reduce(column, "ends", lambda part: (part.min(), part.max()))
+    if not isinstance(pd.Series([end for pair in ends for end in pair]).min(), pd.Timestamp):
+        ends, share = [(column.min(), column.max())], 0
+    listed = pd.Series([end for pair in ends for end in pair])
+    first, last = listed.min(), listed.max()
+    if first < column.min() or last > column.max():
+        column = column.copy()
+        column.iloc[np.argmin(column.array)], column.iloc[np.argmax(column.array)] = first, last
+        table = (
+            with_columns(table, {on: column})
+            if on is not None
+            else table.set_axis(pd.Index(column))
+        )
+    return table, first, last, 1 if share > 0.97 else 1.5
+
+
+def _coarser(step: pd.Timedelta, bins: float, ratio: float, stage: Stage) -> pd.Timedelta:
+    """A frequency at which the sample's bins are as full as the real ones, if that's affordable."""
+    wanted = min(
+        max(bins / ratio, min(bins, 1000 * stage.direction.factor)),
+        stage.scale.derived_rows(bins, 32),
+    )
+    return step * max(1, round(bins / wanted))
+
+
+def _resample(call: Call, stage: Stage) -> Any:
+    grouped = isinstance(call.receiver, pd.core.groupby.GroupBy)
+    table = call.receiver.obj if grouped else call.receiver
+    keyword = "rule" if call.name == "resample" else "freq"
+    step, on = _step(call.argument(0, keyword)), call.kwargs.get("on")
+    if (
+        step is None
+        or not len(table)
+        or (table[on] if on is not None else table.index).dtype.kind != "M"
+    ):
+        return PASS
+    ratio = stage.extents.row_ratio(table)
+    sample, first, last, doubt = _with_real_ends(table, on, stage)
+    bins = (last - first) / step + 1
+    cause = (
+        f"the times run from {first:%Y-%m-%d} to {last:%Y-%m-%d}, which makes {rough_count(bins)} "
+        f"bins for {count(len(table) * ratio)} rows"
+    )
+    if grouped:
+        return _resample_groups(call, stage, step, on)
+    smaller = call.on(sample).with_argument(0, keyword, _coarser(step, bins, ratio, stage))
+    ruling = Ruling(
+        shape=(bins,), doubt=doubt, cause=cause, basis="the first and last of its times"
+    )
+    ruling.by_result = bins > 4 * len(table) * ratio
+    ruling.facts = {"bins": round(bins), "rows": round(len(table) * ratio)}
+    if call.name == "asfreq":
+        ruling.run = smaller.run
+        return ruling
+    # pandas makes the bins now, and the rows when it is told how to fill them.
+    binning = Ruling(
+        smaller.run, ratio=bins / ((last - first) / smaller.argument(0, keyword) + 1), cause=cause
+    )
+    resampler = stage.measure(call, binning)
+    resampler._grouper._memguard_ruling = ruling
+    return resampler
+
+
+def _resample_groups(call: Call, stage: Stage, step: pd.Timedelta, on: Any) -> Any:
+    from memguard.rehearsal.rules.groups import count_groups
+
+    grouped = call.receiver
+    table = grouped.obj
+    times = (table[on] if on is not None else pd.Series(table.index)).groupby(
+        grouped.ngroup().to_numpy()
+    )
+    # The gaps beyond a thin group's first and last rows are as long as those between its rows.
+    spans = (
+        (times.max() - times.min())
+        / step
+        * (1 + 2 / (times.size() - 1).clip(lower=1) * (stage.extents.row_ratio(table) > 1))
+    )
+    groups, doubt = count_groups(grouped, stage)
+    bins = (spans.mean() + 1) * groups
+    coarser = step * max(1, math.ceil(spans.sum() / stage.scale.derived_rows(bins, 32)))
+    resampler = stage.measure(call, Ruling(call.with_argument(0, "rule", coarser).run))
+    cause = f"each of {count(groups)} groups gets its own bins: {rough_count(bins)} in all"
+    resampler._groupby._grouper._memguard_ruling = Ruling(
+        shape=(bins,), doubt=doubt * 1.25, cause=cause
+    )
+    return resampler
+
+
+def _fill_bins(call: Call, stage: Stage) -> Any:
+    resampler = call.receiver
+    if call.module != "pandas.core.resample" and not isinstance(resampler, pd.core.groupby.GroupBy):
+        return PASS
+    by_group = vars(resampler).get("_groupby")
+    grouper = (resampler if by_group is None else by_group)._grouper
+    return getattr(grouper, "_memguard_ruling", PASS)
+
+
+def _group_by_time(call: Call, stage: Stage) -> Any:
+    """`groupby(pd.Grouper(freq=...))` alone is a resample."""
+    by = call.argument(0, "by")
+    by = by[0] if type(by) is list and len(by) == 1 else by
+    if not isinstance(by, pd.Grouper) or by.freq is None or by.level is not None:
+        return PASS
+    options = {} if by.key is None else {"on": by.key}
+    return _resample(Call.of(call.site, call.receiver.resample, (by.freq,), options), stage)
+
+
+def _date_range(call: Call, stage: Stage) -> Any:
+    start, end = call.argument(0, "start"), call.argument(1, "end")
+    periods, frequency = call.argument(2, "periods"), call.argument(3, "freq")
+    if periods is not None:
+        (rows,) = scale_shape((periods,), 8, stage)
+        step = _step(frequency or "D") if start is None or end is None else None
+        if step is not None and rows != at_full_size(rows):
+            call = call.with_argument(3, "freq", step * max(1, at_full_size(rows) // rows))
+        return Ruling(call.with_argument(2, "periods", rows).run, (at_full_size(rows),))
+    if (step := _step(frequency or "D")) is None:
+        return PASS
+    full = int((pd.Timestamp(end) - pd.Timestamp(start)) / step) + 1
+    (rows,) = scale_shape((full,), 8, stage)
+    if rows == full:
+        return PASS
+    smaller = (
+        call.with_argument(1, "end", None)
+        .with_argument(2, "periods", rows)
+        .with_argument(3, "freq", step * (full // rows))
+    )
+    cause = f"{pd.Timestamp(start):%Y-%m-%d} to {pd.Timestamp(end):%Y-%m-%d} makes {rough_count(full)} times"
+    return Ruling(smaller.run, (full,), cause=cause, basis="its stated size")
+
+
+def _extreme(call: Call, stage: Stage) -> Any:
+    """The real first or last time, since a range is about to be built from it."""
+    column = as_column(call.receiver) if call.receiver is not None else None
+    if (
+        column is None
+        or column.dtype.kind != "M"
+        or call.args
+        or stage.extents.row_ratio(call.receiver) == 1
+    ):
+        return PASS
+    if not stage.builds_ranges:
+        return PASS
+    _, first, last, _ = (
+        _with_real_ends(column.to_frame(column.name), column.name or 0, stage)
+        if column.name
+        else _with_real_ends(pd.Series(0, index=pd.Index(column)), None, stage)
+    )
+    return first if call.name == "min" else last
+
+
+def _parse_times(call: Call, stage: Stage) -> Any:
+    source = call.argument(0, "arg")
+    result = stage.measure(call)
+    if (
+        isinstance(source, pd.Series)
+        and stage.builds_ranges
+        and stage.extents.row_ratio(source) > 1
+    ):
+        function, args, kwargs = call.function, call.args[1:], call.kwargs
+        stage.keys.derive(source, result, lambda part: function(part, *args, **kwargs))
+    return result
+
+
+RULES: Rules = [
+    ("pandas", _RESAMPLED, _fill_bins),
+    ("pandas", "resample asfreq", _resample),
+    ("pandas", "groupby", _group_by_time),
+    ("pandas", "date_range", _date_range),
+    ("pandas", "min max", _extreme),
+    ("pandas", "to_datetime", _parse_times),
+]

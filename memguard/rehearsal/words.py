@@ -1,0 +1,26 @@
+"""Small helpers for lists of names and for the wording of causes."""
+
+from __future__ import annotations
+
+
+def names(text: str) -> frozenset[str]:
+    """The words of ``text`` as a set."""
+    return frozenset(text.split())
+
+
+def count(number: float) -> str:
+    return f"{round(number):,}"
+
+
+def rough_count(number: float) -> str:
+    """9.9 million, or 60,000."""
+    for unit, word in ((1e12, "trillion"), (1e9, "billion"), (1e6, "million")):
+        if number >= unit:
+            return f"{number / unit:,.1f} {word}"
+    return count(number)
+
+
+def quoted(labels: object) -> str:
+    """`store`, `week` for a label or a list of them."""
+    listed = labels if isinstance(labels, list | tuple) else [labels]
+    return ", ".join(f"`{label}`" for label in listed[:4]) + (", ..." if len(listed) > 4 else "")
