@@ -1,0 +1,41 @@
+"""What a rewrite hands to the search, and the words that caveats share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from memguard.fixes.script import Script
+from memguard.fixes.text import Edit
+
+_NAMES_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Proposal:
+    title: str
+    edits: Sequence[Edit]
+    # What ends up different. The rewrite is exact if this is empty.
+    changes: str = ""
+    # Something else to know, which leaves the result as it was.
+    warning: str = ""
+
+
+Rewrite = Callable[[Script], Iterable[Proposal]]
+
+
+def listed(labels: Iterable[object]) -> str:
+    """`a`, `b` and `c`, cut short if there are many."""
+    names = [f"`{' '.join(str(label).replace('`', ' ').split())}`" for label in labels]
+    if len(names) > _NAMES_SHOWN:
+        names[_NAMES_SHOWN - 1 :] = [f"{len(names) - _NAMES_SHOWN + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def no_longer_made(names: Iterable[str]) -> str:
+    names = sorted(set(names))
+    return f"{listed(names)} {'is' if len(names) == 1 else 'are'} no longer made" if names else ""
+
+
+def joined(*clauses: str) -> str:
+    return "; ".join(dict.fromkeys(filter(None, clauses)))

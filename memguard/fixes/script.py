@@ -1,0 +1,274 @@
+"""A cell as the rewrites see it: its text, what the rehearsal saw in it, and the names in use."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import itertools
+import re
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from memguard.fixes.flow import Flow, bound_anywhere, names_in
+from memguard.fixes.helpers import helpers_of
+from memguard.fixes.text import Edit, Text
+from memguard.records import Forecast
+from memguard.rehearsal.cell import parse_python
+from memguard.rehearsal.findings import Findings, Glimpse, Sighting
+
+# A cell magic has to stay on the first line, and so does the title of a Colab form.
+_HEADER = re.compile(r"\A(?:\s*(?:%%|# ?@title).*\n)*")
+_USUAL_ALIASES = {"pandas": "pd", "numpy": "np", "polars": "pl"}
+_PLAIN = (str, int, float, bool, type(None))
+# A table under this share of the cell's peak isn't worth an edit.
+_NOTABLE_SHARE = 0.03
+
+UNKNOWN: Any = object()
+
+
+class Script(Text):
+    """The text is the cell's body, below copies of the user's functions that it calls."""
+
+    def __init__(self, forecast: Forecast, findings: Findings, namespace: dict[str, Any]) -> None:
+        code = forecast._code.replace("\r\n", "\n")
+        header = _HEADER.match(code)
+        self._header = header[0] if header else ""
+        body = code[len(self._header) :]
+        self._ending = "\n" * body.endswith("\n")
+        self._helpers = helpers_of(parse_python(body), namespace)
+        super().__init__("".join(h.text for h in self._helpers) + body.removesuffix("\n") + "\n")
+        self.forecast = forecast
+        self.namespace = namespace
+        self.flow = Flow(self.parents, namespace)
+        self.body = self.tree.body[len(self._helpers) :]
+        self._taken = set(re.findall(r"\w+", self.text))
+        self._bound = bound_anywhere(self.tree)
+        self._imports: dict[str, str] = {}
+        self._imported = dict(_imports_in(ast.walk(self.tree)))
+        self._sightings = self._placed(findings)
+
+    def _placed(self, findings: Findings) -> dict[tuple[int, ...], Sighting]:
+        shifts, line = {}, 1
+        for helper in self._helpers:
+            shifts[helper.name] = line - helper.line
+            line += helper.text.count("\n")
+        shifts[""] = line - 1 - self._header.count("\n")
+        return {
+            (first + shifts[home], column, last + shifts[home], end): sighting
+            for (home, (first, column, last, end)), sighting in findings.sightings.items()
+            if home in shifts
+        }
+
+    def seen(self, node: Any) -> Sighting | None:
+        """What an expression turned out to be, if it involved anything large."""
+        if not isinstance(node, ast.expr):
+            return None
+        span = (node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0)
+        return self._sightings.get(span)
+
+    def result(self, node: ast.AST) -> Glimpse | None:
+        sighting = self.seen(node)
+        return sighting.result if sighting else None
+
+    def nodes(self) -> list[ast.AST]:
+        """Every placed node, in the order of the text."""
+        placed = (node for node in self.parents if isinstance(node, ast.expr | ast.stmt))
+        return sorted(placed, key=lambda node: (node.lineno, node.col_offset))
+
+    def calls(self, libraries: str, names: str) -> Iterator[tuple[ast.Call, Sighting]]:
+        """The calls that were seen to be one of these functions or methods."""
+        for node in self.nodes():
+            sighting = self.seen(node) if isinstance(node, ast.Call) else None
+            if sighting and sighting.library in libraries.split():
+                assert isinstance(node, ast.Call)
+                if sighting.name in names.split() and self.function(node.func) != "builtins.map":
+                    yield node, sighting
+
+    def is_notable(self, size: float) -> bool:
+        return size >= self.forecast.peak * _NOTABLE_SHARE
+
+    def lookup(self, node: ast.AST) -> Any:
+        """The value of a name that the cell leaves alone or imports, or of a module's attribute."""
+        match node:
+            case ast.Name(name) if name in self._imported:
+                return _loaded(self._imported[name])
+            case ast.Name(name) if name not in self._bound:
+                return self.namespace.get(name, getattr(builtins, name, UNKNOWN))
+            case ast.Attribute(owner, name):
+                module = self.lookup(owner)
+                if isinstance(module, types.ModuleType):
+                    ours = module.__name__ == "memguard"
+                    return (
+                        getattr(module, name, UNKNOWN) if ours else vars(module).get(name, UNKNOWN)
+                    )
+        return UNKNOWN
+
+    def function(self, node: ast.AST) -> str:
+        """``"pandas.concat"`` for any spelling of that function; empty if it isn't known."""
+        value = self.lookup(node)
+        plain = types.FunctionType | types.BuiltinFunctionType | type
+        if isinstance(value, plain) or type(value).__module__ == "numpy":
+            module = getattr(value, "__module__", None) or "numpy"
+            return f"{module.partition('.')[0]}.{getattr(value, '__name__', '')}"
+        path = self._dotted(node)
+        return f"{path.partition('.')[0]}.{path.rpartition('.')[2]}" if "." in path else ""
+
+    def _dotted(self, node: ast.AST) -> str:
+        """The path of what the cell imports, which may not be loaded yet."""
+        if isinstance(node, ast.Attribute) and (owner := self._dotted(node.value)):
+            return f"{owner}.{node.attr}"
+        return self._imported.get(node.id, "") if isinstance(node, ast.Name) else ""
+
+    def constant(self, node: ast.AST | None) -> Any:
+        """The value of a literal, or of a name that surely holds plain data; else ``UNKNOWN``."""
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+                return -number
+            case ast.List(items) | ast.Tuple(items):
+                values = [self.constant(item) for item in items]
+                kind = list if isinstance(node, ast.List) else tuple
+                return UNKNOWN if any(value is UNKNOWN for value in values) else kind(values)
+            case ast.Dict(keys, items):
+                pairs = [
+                    (self.constant(k), self.constant(v)) for k, v in zip(keys, items, strict=True)
+                ]
+                known = all(isinstance(key, _PLAIN) and v is not UNKNOWN for key, v in pairs)
+                return dict(pairs) if known else UNKNOWN
+            case ast.BinOp(left, ast.Add(), right):
+                one, other = self.constant(left), self.constant(right)
+                return one + other if type(one) is type(other) in (list, str) else UNKNOWN
+            case ast.Name():
+                return self._held_by(node)
+        return UNKNOWN
+
+    def _held_by(self, name: ast.Name) -> Any:
+        uses = [n for n in self.parents if isinstance(n, ast.Name) and n.id == name.id]
+        stores = [use for use in uses if not isinstance(use.ctx, ast.Load)]
+        if name.id not in self._bound:
+            value = self.namespace.get(name.id, UNKNOWN)
+        else:
+            parameter = any(isinstance(n, ast.arg) and n.arg == name.id for n in self.parents)
+            match self.parents[stores[0]] if len(stores) == 1 and not parameter else None:
+                case ast.Assign([ast.Name()], source) as statement if statement in self.body:
+                    earlier = self.end(statement) <= self.start(name)
+                    value = self.constant(source) if earlier else UNKNOWN
+                case _:
+                    value = UNKNOWN
+        changed = isinstance(value, list | dict) and any(map(self._may_change, uses))
+        return value if _is_plain(value) and not changed else UNKNOWN
+
+    def _may_change(self, use: ast.Name) -> bool:
+        parent = self.parents[use]
+        if isinstance(parent, ast.Subscript) and parent.value is use:
+            return not isinstance(parent.ctx, ast.Load)
+        return isinstance(parent, ast.Attribute)
+
+    def fresh(self, name: str) -> str:
+        """``name``, numbered if the cell or the notebook already uses it."""
+        numbered = (f"{name}_{number}" for number in itertools.count(2))
+        return next(n for n in itertools.chain([name], numbered) if self._is_free(n))
+
+    def _is_free(self, name: str) -> bool:
+        return not (name in self._taken or name in self.namespace or hasattr(builtins, name))
+
+    def module(self, name: str) -> str:
+        """What the user calls a module. The finished cell imports it if need be."""
+        statements = itertools.takewhile(_is_import, self.body)
+        for alias, path in _imports_in(statements):
+            if path == name:
+                return alias
+        usual = _USUAL_ALIASES.get(name, name.rpartition(".")[2])
+        loaded = sys.modules.get(name, UNKNOWN)
+        known = [alias for alias, path in self._imported.items() if path == name]
+        known += [
+            alias
+            for alias, value in self.namespace.items()
+            if value is loaded and alias not in self._bound and not alias.startswith("_")
+        ]
+        in_use = names_in(self.tree)
+        known.sort(key=lambda alias: (alias not in in_use, alias != usual))
+        alias = known[0] if known else usual if self._can_import_as(usual) else self.fresh(usual)
+        # With its import, the fix still runs after a restart.
+        if self.namespace.get(alias) is not loaded or name == "memguard":
+            self._imports[alias] = f"import {name}" + f" as {alias}" * (alias != name)
+        return alias
+
+    def _can_import_as(self, alias: str) -> bool:
+        return alias not in self.namespace and alias not in self._bound
+
+    def rewritten(self, edits: Iterable[Edit]) -> str:
+        """The whole cell with edits made. Raises ``SyntaxError`` if they don't leave it valid."""
+        draft = Text(self.edited(edits))
+        copies, body = self._separate(draft)
+        cell = Text(body)
+        used = names_in(draft.tree)
+        imports = "".join(f"{line}\n" for alias, line in self._imports.items() if alias in used)
+        leading = list(itertools.takewhile(_is_import, cell.tree.body))
+        place = cell.line_start((leading[-1].end_lineno or 0) + 1) if leading else 0
+        added = imports + "".join(f"\n{copy}" for copy in copies) + "\n" * bool(copies)
+        added = added if leading else added.lstrip("\n")
+        text = body[:place] + added + body[place:]
+        return self._header + text.removesuffix("\n") + self._ending
+
+    def _separate(self, draft: Text) -> tuple[list[str], str]:
+        """The helpers that changed, under new names so that the originals stay, and the body."""
+        definitions = self._definitions(draft)
+        changed = {h.name for h in self._helpers if h.text != definitions[h.name][1]}
+        for _ in self._helpers:
+            changed |= {name for name, (node, _) in definitions.items() if names_in(node) & changed}
+        names = {name: self.fresh(f"{name}_lean") for name in changed}
+        renames = [
+            draft.replace(node, names[node.id])
+            for node in draft.parents
+            if isinstance(node, ast.Name) and node.id in names
+        ]
+        renamed = Text(draft.edited(renames))
+        definitions = self._definitions(renamed)
+        copies = [
+            re.sub(r"def\s+\w+", f"def {names[name]}", text, count=1)
+            for name, (_, text) in definitions.items()
+            if name in changed
+        ]
+        return copies, renamed.text[sum(len(text) for _, text in definitions.values()) :]
+
+    def _definitions(self, draft: Text) -> dict[str, tuple[ast.stmt, str]]:
+        found, start = {}, 0
+        for helper, node in zip(self._helpers, draft.tree.body, strict=False):
+            end = draft.line_start((node.end_lineno or 0) + 1)
+            found[helper.name], start = (node, draft.text[start:end]), end
+        return found
+
+
+def _is_import(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Import | ast.ImportFrom)
+
+
+def _imports_in(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, str]]:
+    """Names and the dotted paths that they are bound to."""
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                yield (alias.asname, alias.name) if alias.asname else (top, top)
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                yield alias.asname or alias.name, f"{node.module}.{alias.name}"
+
+
+def _loaded(path: str) -> Any:
+    if path in sys.modules:
+        return sys.modules[path]
+    module, _, name = path.rpartition(".")
+    return vars(sys.modules[module]).get(name, UNKNOWN) if module in sys.modules else UNKNOWN
+
+
+def _is_plain(value: object, depth: int = 0) -> bool:
+    if type(value) in (list, tuple, dict) and depth < 3:
+        items: Any = value
+        inner = [*items, *items.values()] if isinstance(items, dict) else items
+        return len(inner) <= 10_000 and all(_is_plain(item, depth + 1) for item in inner)
+    return type(value) in _PLAIN

@@ -1,0 +1,177 @@
+"""Tries rewrites, alone and together, and keeps the best few."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from memguard import watch
+from memguard.fixes.proposal import Proposal, Rewrite, joined
+from memguard.fixes.script import Script
+from memguard.records import Fix, Forecast
+from memguard.rehearsal.findings import Findings
+
+Forecaster = Callable[[str], tuple[Forecast, Findings]]
+
+MOST_FIXES = 3
+_MOST_COMBINED = 3
+# Each try is a rehearsal. Once a fix fits, the search for alternatives is kept short.
+_MOST_TRIES = 10
+_MOST_SECONDS = 60
+_TRIES_ONCE_ONE_FITS = 5
+_SECONDS_ONCE_ONE_FITS = 4
+_LEAST_SAVING = 0.1
+_LEAST_PROGRESS = 0.03
+
+
+@dataclass
+class Attempt:
+    """The cell after some rewrites, with its forecast."""
+
+    forecast: Forecast
+    findings: Findings
+    applied: tuple[tuple[Rewrite, Proposal], ...] = ()
+    script: Script | None = None
+    proposals: dict[Rewrite, list[Proposal]] = field(default_factory=dict)
+
+    @property
+    def exact(self) -> bool:
+        return not any(proposal.changes for _, proposal in self.applied)
+
+    @property
+    def titles(self) -> frozenset[str]:
+        return frozenset(proposal.title for _, proposal in self.applied)
+
+    @property
+    def fits(self) -> bool:
+        """Whether it stays under the line at which the guard stops a cell."""
+        free = self.forecast.budget.free
+        return self.forecast.high <= free and self.forecast.peak <= free - watch.reserve(free)
+
+    def improves_on(self, other: Attempt) -> bool:
+        """Lowering one of two equally high steps is progress too."""
+        lower = other.forecast.peak * (1 - _LEAST_PROGRESS)
+        if self.forecast.peak > other.forecast.peak * (1 + _LEAST_PROGRESS):
+            return False
+        high = [sum((s.peak or 0) > lower for s in a.forecast.steps) for a in (self, other)]
+        return high[0] < high[1]
+
+    def fix(self) -> Fix:
+        proposals = [proposal for _, proposal in self.applied]
+        titles = [p.title[0].lower() + p.title[1:] for p in proposals[1:]]
+        return Fix(
+            title=", and ".join([", ".join([proposals[0].title, *titles[:-1]]), *titles[-1:]]),
+            code=self.forecast._code,
+            peak=self.forecast.peak,
+            exact=self.exact,
+            caveat=joined(*(p.changes for p in proposals), *(p.warning for p in proposals)),
+            _fits=self.fits,
+        )
+
+
+class Search:
+    def __init__(
+        self, original: Attempt, namespace: dict[str, Any], forecaster: Forecaster
+    ) -> None:
+        self._original = original
+        self._namespace = namespace
+        self._forecaster = forecaster
+        self._started = time.monotonic()
+        self._tried: dict[frozenset[str], Attempt | None] = {}
+
+    def run(self, keeping: Sequence[Rewrite], changing: Sequence[Rewrite]) -> tuple[Fix, ...]:
+        """``keeping`` are rewrites that can be exact. Each list is in order of preference."""
+        for attempt in self._attempts([self._original], keeping, exact=True):
+            if self._extend(attempt, keeping, exact=True).fits:
+                break
+        for rewrite in (*keeping, *changing):
+            # Some rewrites only find their place once a load has been made lean.
+            bases = [self._original, *(a for a in self._made() if a.exact)]
+            for attempt in self._attempts(bases, [rewrite], exact=False):
+                attempt = self._extend(attempt, keeping, exact=True)
+                self._extend(attempt, changing[: len(changing) - 1], exact=False)
+        return self._best([*keeping, *changing])
+
+    def _made(self) -> list[Attempt]:
+        return [attempt for attempt in self._tried.values() if attempt]
+
+    def _is_over(self) -> bool:
+        fitting = sum(attempt.fits for attempt in self._worthwhile())
+        tries = _TRIES_ONCE_ONE_FITS if fitting else _MOST_TRIES
+        seconds = _SECONDS_ONCE_ONE_FITS if fitting else _MOST_SECONDS
+        late = time.monotonic() - self._started > seconds
+        return fitting >= MOST_FIXES or len(self._tried) >= tries or late
+
+    def _attempts(
+        self, bases: Sequence[Attempt], rewrites: Sequence[Rewrite], *, exact: bool
+    ) -> Iterator[Attempt]:
+        """Each rewrite that helps, made on the first of the bases where it applies."""
+        for rewrite in rewrites:
+            for base in bases:
+                if self._is_over():
+                    return
+                offered = [p for p in self._proposals(base, rewrite) if exact != bool(p.changes)]
+                for proposal in offered:
+                    attempt = None if self._is_over() else self._try(base, rewrite, proposal)
+                    if attempt and attempt.improves_on(base):
+                        yield attempt
+                if offered:
+                    break
+
+    def _extend(self, attempt: Attempt, rewrites: Sequence[Rewrite], *, exact: bool) -> Attempt:
+        """Add rewrites until the cell fits."""
+        while not attempt.fits and len(attempt.applied) < _MOST_COMBINED:
+            # Changes to the result aren't piled up once something fits.
+            if not exact and any(other.fits for other in self._worthwhile()):
+                break
+            unused = [r for r in rewrites if all(r is not used for used, _ in attempt.applied)]
+            better = next(self._attempts([attempt], unused, exact=exact), None)
+            if better is None:
+                break
+            attempt = better
+        return attempt
+
+    def _proposals(self, base: Attempt, rewrite: Rewrite) -> list[Proposal]:
+        if rewrite not in base.proposals:
+            base.script = base.script or Script(base.forecast, base.findings, self._namespace)
+            try:
+                base.proposals[rewrite] = [p for p in rewrite(base.script) if p.edits]
+            except Exception:
+                # One rewrite's failure on an odd cell must not cost the forecast, or the others.
+                base.proposals[rewrite] = []
+        return base.proposals[rewrite]
+
+    def _try(self, base: Attempt, rewrite: Rewrite, proposal: Proposal) -> Attempt | None:
+        key = base.titles | {proposal.title}
+        if key in self._tried or base.script is None:
+            return None
+        try:
+            text = base.script.rewritten(proposal.edits)
+        except (SyntaxError, ValueError):
+            return None
+        forecast, findings = self._forecaster(text)
+        sized = all(step.kept is not None for step in forecast.steps)
+        applied = (*base.applied, (rewrite, proposal))
+        self._tried[key] = Attempt(forecast, findings, applied) if sized else None
+        return self._tried[key]
+
+    def _worthwhile(self) -> list[Attempt]:
+        most = self._original.forecast.peak * (1 - _LEAST_SAVING)
+        return [attempt for attempt in self._made() if attempt.forecast.peak <= most]
+
+    def _best(self, preferred: Sequence[Rewrite]) -> tuple[Fix, ...]:
+        def rank(attempt: Attempt) -> tuple[int, ...]:
+            if attempt.fits:
+                taste = max(preferred.index(rewrite) for rewrite, _ in attempt.applied)
+                return (0, not attempt.exact, taste, len(attempt.applied))
+            hopeless = attempt.forecast.peak > attempt.forecast.budget.free
+            return (1, hopeless, not attempt.exact, attempt.forecast.peak)
+
+        chosen: list[Attempt] = []
+        for attempt in sorted(self._worthwhile(), key=rank):
+            # A step on the way to a better fix is no alternative to it.
+            if not any(attempt.titles < o.titles and o.exact >= attempt.exact for o in chosen):
+                chosen.append(attempt)
+        return tuple(attempt.fix() for attempt in chosen[:MOST_FIXES])

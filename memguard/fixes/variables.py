@@ -1,0 +1,84 @@
+"""Edits that do away with one of the cell's variables."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable
+
+from memguard.fixes.script import Script
+from memguard.fixes.text import Edit
+
+
+def assigned_name(statement: ast.AST | None) -> str | None:
+    """``df`` for ``df = ...``."""
+    match statement:
+        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name), _, ast.expr()):
+            return name
+    return None
+
+
+def value_given(statement: ast.stmt, name: str) -> ast.expr | None:
+    """The expression that a statement assigns to a name, alone or as in ``a, b = [], []``."""
+    match statement:
+        case ast.Assign(_, value) | ast.AnnAssign(_, _, value) if assigned_name(statement) == name:
+            return value
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            pairs = zip(targets, values, strict=True)
+            return next((v for target, v in pairs if getattr(target, "id", "") == name), None)
+    return None
+
+
+def last_mention(script: Script, name: str, before: ast.stmt) -> ast.stmt | None:
+    earlier = reversed(script.flow.neighbours(before)[0])
+    return next((s for s in earlier if script.flow.mentions([s], name)), None)
+
+
+def without_statement(script: Script, statement: ast.stmt) -> Edit:
+    if script.stands_alone(statement) and len(script.flow.block_of(statement)) > 1:
+        return script.in_place_of(statement)
+    rest = script.text[script.end(statement) :]
+    if rest.startswith("; ") and rest[2:3].strip() not in ("", "#"):
+        return Edit(script.start(statement), script.end(statement) + 2, "")
+    return script.replace(statement, "pass")
+
+
+def without_names(script: Script, statement: ast.stmt, names: Collection[str]) -> Edit:
+    """Take names out of an assignment or a `del`, and the statement too if that empties it."""
+
+    def others(nodes: Iterable[ast.expr], targets: Iterable[ast.expr]) -> str:
+        pairs = zip(nodes, targets, strict=True)
+        return ", ".join(script.of(n) for n, t in pairs if getattr(t, "id", "") not in names)
+
+    match statement:
+        case ast.Delete([ast.Tuple(targets) | ast.List(targets)]) | ast.Delete(targets):
+            if rest := others(targets, targets):
+                return script.replace(statement, f"del {rest}")
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+            if rest := others(targets, targets):
+                return script.replace(statement, f"{rest} = {others(values, targets)}")
+    return without_statement(script, statement)
+
+
+def without_deletions(script: Script, names: Collection[str], after: ast.stmt) -> list[Edit]:
+    """A `del` of a variable that is no longer made would fail."""
+    found = {node for name in names for node in script.flow.deletions(name, after)}
+    return [without_names(script, node, names) for node in found]
+
+
+def is_empty_list(script: Script, node: ast.expr | None) -> bool:
+    match node:
+        case ast.List([]):
+            return True
+        case ast.Call(function, [], []):
+            return script.function(function) == "builtins.list"
+    return False
+
+
+def appended(statement: ast.stmt, name: str) -> ast.expr | None:
+    """``item`` for ``name.append(item)`` and ``name += [item]``."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(owner), "append"), [item], [])):
+            return item if owner == name and not isinstance(item, ast.Starred) else None
+        case ast.AugAssign(ast.Name(owner), ast.Add(), ast.List([item])):
+            return item if owner == name and not isinstance(item, ast.Starred) else None
+    return None
