@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import argparse
 import ast
+import importlib
 import json
 import mmap
 import os
+import pickle
 import re
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -19,6 +22,7 @@ import time
 from pathlib import Path
 
 MB = 10**6
+FEWER = {".json": 0.15, ".jsonl": 0.15, "_records.pkl": 0.15, ".db": 0.25, ".xlsx": 0.02}
 
 CASES = [
     "pd.read_parquet('floats.parquet')",
@@ -63,6 +67,34 @@ CASES = [
     "pacsv.read_csv('floats.csv')",
     "pacsv.read_csv('trips.csv')",
     "pacsv.read_csv('reviews.csv')",
+    "pd.read_feather('floats.feather')",
+    "pd.read_feather('trips.feather')",
+    "pd.read_feather('trips.arrow')",
+    "feather.read_table('floats.feather')",
+    "pd.read_json('reviews.jsonl', lines=True)",
+    "pd.read_json('trips.jsonl', lines=True)",
+    "pd.read_json('trips.jsonl', lines=True, chunksize=100_000)",
+    "pd.read_json('trips.jsonl', lines=True, engine='pyarrow')",
+    "pd.read_json('reviews.json')",
+    "pd.read_json('trips_columns.json')",
+    "json.load(open('reviews.json'))",
+    "json.load(open('trips_columns.json'))",
+    "pd.read_pickle('floats.pkl')",
+    "pd.read_pickle('reviews.pkl')",
+    "pickle.load(open('trips_records.pkl', 'rb'))",
+    "np.load('floats.npy')",
+    "np.loadtxt('wide.csv', delimiter=',', skiprows=1)",
+    "np.genfromtxt('wide.csv', delimiter=',', skip_header=1, max_rows=5000)",
+    "pd.read_sql('SELECT * FROM t', sqlite3.connect('trips.db'))",
+    "pd.read_sql('SELECT * FROM t WHERE stars > 1', sqlite3.connect('reviews.db'))",
+    "sqlite3.connect('trips.db').execute('SELECT * FROM t').fetchall()",
+    "pd.read_excel('trips.xlsx')",
+    "pd.read_excel('reviews.xlsx')",
+    *(
+        f"pl.read_{kind}('{name}.{kind}')"
+        for kind in ["parquet", "csv"]
+        for name in ["floats", "trips", "reviews"]
+    ),
 ]
 
 
@@ -133,7 +165,10 @@ def write(name: str, scale: float) -> None:
     import pyarrow as pa
     import pyarrow.csv as pacsv
     import pyarrow.parquet as pq
+    from pyarrow import feather
 
+    # Formats that are slow to write and costly to read get fewer rows.
+    scale *= next((share for ending, share in FEWER.items() if name.endswith(ending)), 1)
     table = tables(scale)[re.match("[a-z]+", name)[0]]()
     if name.endswith("_hive"):
         rows = len(table) // 8
@@ -146,6 +181,27 @@ def write(name: str, scale: float) -> None:
     elif ".csv" in name:
         with pa.output_stream(name) as stream:
             pacsv.write_csv(table, stream)
+    elif name.endswith((".feather", ".arrow")):
+        feather.write_feather(table, name, "uncompressed" if name.endswith("w") else "lz4")
+    elif name.endswith("_records.pkl"):
+        Path(name).write_bytes(pickle.dumps(table.to_pylist()))
+    else:
+        write_frame(table.to_pandas(), name)
+
+
+def write_frame(frame, name: str) -> None:
+    import numpy as np
+
+    writers = {
+        "_columns.json": frame.to_json,
+        ".json": lambda name: frame.to_json(name, orient="records"),
+        ".jsonl": lambda name: frame.to_json(name, orient="records", lines=True),
+        ".pkl": frame.to_pickle,
+        ".npy": lambda name: np.save(name, frame.to_numpy()),
+        ".db": lambda name: frame.to_sql("t", sqlite3.connect(name), index=False),
+        ".xlsx": lambda name: frame.to_excel(name, index=False),
+    }
+    next(writer for ending, writer in writers.items() if name.endswith(ending))(name)
 
 
 def status() -> dict[str, int]:
@@ -163,16 +219,22 @@ def namespace(cores: int) -> dict:
     import pyarrow as pa
     import pyarrow.csv as pacsv
     import pyarrow.dataset
+    import pyarrow.feather
     import pyarrow.parquet as pq
 
     if cores:
         pa.set_cpu_count(cores)
         if "max_threads" in dir(pd.options.mode):
             pd.options.mode.max_threads = min(cores, 4)
-    return {"np": np, "pd": pd, "pa": pa, "pq": pq, "pacsv": pacsv}
+    libraries = {"np": np, "pd": pd, "pq": pq, "pacsv": pacsv, "feather": pyarrow.feather}
+    return libraries | {"json": json, "pickle": pickle, "sqlite3": sqlite3}
 
 
 def parts(case: str, names: dict) -> tuple:
+    if case.startswith("pl."):
+        names["pl"] = importlib.import_module("polars")
+    if "excel" in case:
+        importlib.import_module("openpyxl")
     call = ast.parse(case, mode="eval").body
     function = eval(ast.unparse(call.func), names)
     args = [eval(ast.unparse(arg), names) for arg in call.args]

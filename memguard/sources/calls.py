@@ -74,7 +74,7 @@ def require_local(filesystem: object) -> None:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Show no warnings, and undo what callbacks such as ``skiprows`` draw from global generators."""
+    """Show no warnings, and undo what callbacks like ``skiprows`` draw from global generators."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with warnings.catch_warnings():

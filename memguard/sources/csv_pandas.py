@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,12 @@ from memguard.sources import arrow_cost, csv_cost
 from memguard.sources.calls import bind, is_path, quietly
 from memguard.sources.csv_shape import Shape, separator_of, splitter_for
 from memguard.sources.dialect import missing_options
-from memguard.sources.footprint import Footprint, footprints, total_bytes
+from memguard.sources.footprint import Footprint, footprints
 from memguard.sources.lines import Records
 from memguard.sources.load import Cost, Load
-from memguard.sources.objects import deep_bytes
-from memguard.sources.runs import spread, stretched
-from memguard.sources.tables import rows_to_keep
+from memguard.sources.objects import split_bytes
+from memguard.sources.parsed import ParsedLoad
+from memguard.sources.runs import spread
 from memguard.sources.text import open_text
 
 # Options about which bytes and rows are read. A sample's text has been chosen by them already.
@@ -37,7 +36,7 @@ _SPENT = (
 _COLUMN_BATCH = 2**16
 
 
-class CsvLoad(Load):
+class CsvLoad(ParsedLoad):
     def __init__(self, function: Any, options: dict[str, Any], separator: str) -> None:
         self.function, self.options = function, options
         source = options["filepath_or_buffer"]
@@ -56,7 +55,6 @@ class CsvLoad(Load):
             self.chunk_rows = int(options["chunksize"])
         elif options.get("iterator"):
             self.chunk_rows = max(self.rows, 1)
-        self._result_rows = min(self.rows, self.chunk_rows or self.rows)
         self._has_levels = np.ndim(options.get("header")) > 0
         self.basis = self.records.basis
         self.engine = _engine(options, separator_of(options, separator))
@@ -64,10 +62,6 @@ class CsvLoad(Load):
         self.workers = csv_cost.parallel_workers(self.text.path, given)
         advice = missing_options(source, given)
         self.notes = (advice,) if advice else ()
-        self._kept: list[bytes] | None = None
-        self._asked = 0
-        self._dtypes: list[Any] = []
-        self.columns: list[Footprint] = []
 
     def parse(self, rows: list[bytes], **changes: Any) -> Any:
         options = {name: value for name, value in self.options.items() if name not in _SPENT}
@@ -78,46 +72,20 @@ class CsvLoad(Load):
         with quietly():
             return self.function(io.BytesIO(data), **self._harmless(options) | changes)
 
-    def prepare(self, count: int) -> None:
-        wanted = rows_to_keep(count, self.rows, self.row_bytes)
-        if self._kept is not None and self._asked >= wanted:
-            return
-        self._kept, self._asked = self.records.read(wanted), wanted
-        partial = wanted < self.rows and not self.options.get("skipfooter")
-        frame = self.parse(self._kept + (self.records.last() if partial else []))
-        self._dtypes = list(frame.dtypes)
-        self.columns = footprints(frame, self._result_rows, shared_within=self._shared_within())
-
-    def sample(self, count: int) -> Any:
-        self.prepare(count)
-        kept = self._kept or []
-        frame = self.parse([kept[at] for at in stretched(len(kept), min(count, self.rows))])
-        if len(self._dtypes) == frame.shape[1]:
-            for at, (found, dtype) in enumerate(zip(frame.dtypes, self._dtypes, strict=True)):
-                # The rows that make a column float or text may be missing from a small sample.
-                if found != dtype:
-                    with quietly(), suppress(ValueError, TypeError):
-                        frame.isetitem(at, frame.iloc[:, at].astype(dtype))
-        return frame
-
-    def result_bytes(self, sample: Any) -> int | None:
-        self.prepare(1)
-        return total_bytes(self.columns) or None
+    def telling_rows(self) -> list[bytes]:
+        return [] if self.options.get("skipfooter") else list(self.records.last())
 
     def cost(self, sample: Any, result_bytes: int) -> Cost:
         self.prepare(1)
-        rows, line_bytes = self._result_rows, self.records.record_bytes
+        rows, line_bytes = self.result_rows, self.records.record_bytes
         if self.engine == "pyarrow":
             return self._arrow_cost(result_bytes)
         parse = csv_cost.Parse(
             rows, self.shape.fields, line_bytes, self.columns, self._interim(), self.shape.listed
         )
         if self.engine == "python":
-            some = spread(self._kept or [b""], 64)
-            split = [row.decode("latin-1").split(self.splitter.separator.decode()) for row in some]
-            # Python keeps one copy of each single character.
-            seen = {id(field) for row in split for field in row if len(field) < 2}
-            return csv_cost.python_parser(parse, result_bytes, deep_bytes(split, seen) / len(split))
+            row = split_bytes(spread(self.kept, 64), self.splitter.separator)
+            return csv_cost.python_parser(parse, result_bytes, row)
         if self.workers > 1:
             return csv_cost.parallel_parser(parse, result_bytes, self.workers)
         return csv_cost.c_parser(parse, result_bytes, bool(self.options.get("low_memory", True)))
@@ -127,19 +95,19 @@ class CsvLoad(Load):
         dates = {column.name for column in self.columns if column.dtype.kind == "M"}
         if not dates or not self.options.get("parse_dates"):
             return []
-        frame = self.parse(self._kept or [], parse_dates=False, date_format=None, index_col=None)
+        frame = self.parse(self.kept, parse_dates=False, date_format=None, index_col=None)
         frame = frame.loc[:, frame.columns.isin(dates)]
-        return footprints(frame, self._result_rows, shared_within=self._shared_within())
+        return footprints(frame, self.result_rows, shared_within=self.shared_within())
 
     def _arrow_cost(self, result_bytes: int) -> Cost:
         # The table has Arrow's own types, whatever `dtype` makes of them afterwards.
-        frame = self.parse(self._kept or [], dtype=None, dtype_backend="pyarrow")
+        frame = self.parse(self.kept, dtype=None, dtype_backend="pyarrow")
         arrow = {str(column.name): column.array for column in footprints(frame, self.rows)}
         line_bytes, table = self.records.record_bytes, sum(arrow.values())
         read = csv_cost.arrow_read(self.rows, self.shape.fields, line_bytes, table, infers=True)
         return arrow_cost.cost(read, self.columns, arrow, self.rows, result_bytes)
 
-    def _shared_within(self) -> int | None:
+    def shared_within(self) -> int | None:
         """The C parser shares equal strings only within each piece that it reads."""
         in_pieces = self.engine == "c" and self.options.get("low_memory", True)
         return csv_cost.piece_rows(self.shape.fields) if in_pieces else None

@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from memguard.sources.load import Unsized
-from memguard.sources.runs import RUNS, run_lengths, run_starts
+from memguard.sources.runs import RUNS, run_lengths, run_starts, stretched
 from memguard.sources.text import Text
 
 # Lines are counted up to this size, and estimated from probes beyond it.
@@ -244,8 +244,13 @@ class Records:
             rows += self._take(self._offset_of(self._first + start), length) if length else []
         return rows
 
+    def exactly(self, count: int) -> list[bytes]:
+        """``count`` rows, with some repeated where no more can be reached."""
+        rows = self.read(count)
+        return [rows[at] for at in stretched(len(rows), count).tolist()]
+
     def last(self) -> list[bytes]:
-        """The final rows, where they are read and can be reached: totals and oddities live there."""
+        """The final rows, if they are read and within reach: totals and oddities live there."""
         at_end = self._first + self.rows >= round(self._rows_at[-1])
         if not at_end or self._offsets[-1] < self.text.size:
             return []

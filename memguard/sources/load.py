@@ -52,6 +52,11 @@ class Load(ABC):
     # Then `sample` raises Unsized, and `result_bytes` and `cost` take None for the sample.
     has_sample: bool = True
 
+    @property
+    def result_rows(self) -> int:
+        """The rows of the result, or of one chunk."""
+        return min(self.rows, self.chunk_rows or self.rows)
+
     def prepare(self, count: int) -> None:  # noqa: B027 (not every format keeps anything)
         """Read and keep what samples of up to ``count`` rows need.
 

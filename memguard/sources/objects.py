@@ -36,3 +36,14 @@ def deep_bytes(value: Any, seen: set[int]) -> int:
             pending += item.tolist() if item.dtype == object else []
         total += allocated(size)
     return total
+
+
+def split_bytes(lines: list[bytes], separator: bytes) -> float:
+    """The mean size of a line as a list of strings."""
+    rows = [
+        line.decode("latin-1").split(separator.decode("latin-1").strip(" ") or None)
+        for line in lines
+    ]
+    # Python keeps one copy of each single character.
+    seen = {id(field) for row in rows for field in row if len(field) < 2}
+    return deep_bytes(rows, seen) / max(len(rows), 1)

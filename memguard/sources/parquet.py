@@ -7,9 +7,7 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
@@ -18,7 +16,7 @@ from memguard.sources.arrow_cost import TableRead
 from memguard.sources.calls import bind, local_path, require_local
 from memguard.sources.load import Load, Unsized
 from memguard.sources.parquet_rows import Rows
-from memguard.sources.tables import TableLoad, pandas_converter
+from memguard.sources.tables import TableLoad, changes_with_nulls, pandas_converter
 
 _DATASET_OPTIONS = (
     "schema",
@@ -55,28 +53,14 @@ class ParquetLoad(TableLoad):
         self.rows = round(layout.rows * layout.scale * matches.share)
         self.rows_error = matches.error + _FOOTER_SAMPLE_ERROR * (layout.scale > 1)
         self.row_bytes = max(1, round(self.source.decoded_bytes(names)))
-        # One null anywhere turns a column of integers into floats, and one of flags into objects.
-        plain = [
-            field.name
-            for field in self.schema
-            if pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)
-        ]
-        self._with_nulls = layout.with_nulls(plain) - set(self.source.tested)
+        plain = [field.name for field in self.schema if changes_with_nulls(field)]
+        self.nullable = layout.with_nulls(plain) - set(self.source.tested)
 
     def read_rows(self, count: int) -> Any:
         if not count or not self.schema.names:
             return self.schema.empty_table()
         columns = self.source.read(count)
         return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
-
-    def adjust(self, table: Any) -> Any:
-        if len(table) >= self.rows or not len(table):
-            return table
-        last = pa.array(np.arange(len(table)) == len(table) - 1)
-        for at, field in enumerate(table.schema):
-            if field.name in self._with_nulls and not table.column(at).null_count:
-                table = table.set_column(at, field, pc.if_else(last, None, table.column(at)))
-        return table
 
     def table_read(self, arrow: dict[str, float]) -> TableRead:
         batched = self.chunk_rows is not None

@@ -96,7 +96,7 @@ class Layout:
         return sizes
 
     def with_nulls(self, names: Sequence[str]) -> set[str]:
-        """Those of the columns that the statistics, or their absence from a file, show a null in."""
+        """The columns that have a null by their statistics, or that some file lacks."""
         found: set[str] = set()
         for group in spread(self.groups, _FOOTER_CHUNKS // max(len(names), 1)):
             names = [name for name in names if name not in found]

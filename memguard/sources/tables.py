@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from memguard.sources import arrow_cost
 from memguard.sources.calls import quietly
@@ -58,10 +60,28 @@ def _with_range_index_of(table: Any, rows: int) -> Any:
     return table.replace_schema_metadata({**metadata, b"pandas": json.dumps(stored)})
 
 
+def with_nulls(table: Any, names: set[str]) -> Any:
+    """One null anywhere turns a column of integers into floats, and one of flags into objects.
+
+    So each such column among ``names`` is given a null, if it has none.
+    """
+    last = pa.array(np.arange(len(table)) == len(table) - 1)
+    for at, field in enumerate(table.schema):
+        if field.name in names and changes_with_nulls(field) and not table.column(at).null_count:
+            table = table.set_column(at, field, pc.if_else(last, None, table.column(at)))
+    return table
+
+
+def changes_with_nulls(field: Any) -> bool:
+    return bool(pa.types.is_integer(field.type) or pa.types.is_boolean(field.type))
+
+
 class TableLoad(Load):
     """A read that gives an Arrow table, which ``convert`` may turn into a frame."""
 
     convert: Callable[[Any], Any] | None = None
+    # Columns that are known to have a null somewhere.
+    nullable: Set[str] = frozenset()
     _kept: Any = None
     _columns: list[Footprint] | None = None
 
@@ -73,9 +93,14 @@ class TableLoad(Load):
     def table_read(self, arrow: dict[str, float]) -> arrow_cost.TableRead:
         """What the reader holds, given the bytes of each column of its table."""
 
-    def adjust(self, table: Any) -> Any:
+    def _adjust(self, table: Any) -> Any:
         """Give a sample whatever the types of the whole read depend on."""
-        return table
+        nulls = {
+            name
+            for name, column in zip(table.schema.names, self._kept.columns, strict=True)
+            if column.null_count
+        }
+        return with_nulls(table, nulls | self.nullable) if len(table) < self.rows else table
 
     def prepare(self, count: int) -> None:
         wanted = rows_to_keep(count, self.rows, self.row_bytes)
@@ -87,14 +112,10 @@ class TableLoad(Load):
         self.prepare(count)
         places = stretched(len(self._kept), min(count, self.rows))
         with quietly():
-            table = self.adjust(self._kept.take(places))
+            table = self._adjust(self._kept.take(places))
             if self.convert is None:
                 return table
             return self.convert(_with_range_index_of(table, self.rows))
-
-    @property
-    def result_rows(self) -> int:
-        return min(self.rows, self.chunk_rows or self.rows)
 
     def arrow_bytes(self) -> dict[str, float]:
         """Each column of the whole result, or of one chunk, as Arrow."""

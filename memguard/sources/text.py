@@ -10,9 +10,9 @@ import lzma
 import os
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -28,11 +28,17 @@ _RATIO_ERROR = 0.1
 
 _SUFFIXES = {
     **dict.fromkeys([".tar", ".tar.gz", ".tar.bz2", ".tar.xz"], "tar"),
-    **{".gz": "gzip", ".bz2": "bz2", ".zip": "zip", ".xz": "xz", ".zst": "zstd", ".lz4": "lz4"},
+    ".gz": "gzip",
+    ".bz2": "bz2",
+    ".zip": "zip",
+    ".xz": "xz",
+    ".zst": "zstd",
+    ".lz4": "lz4",
 }
+_ARROW_CODECS = {"zstd": "zstd", "lz4": "lz4", "zlib": "gzip"}
 _HANDLES = {gzip.GzipFile: "gzip", bz2.BZ2File: "bz2", lzma.LZMAFile: "xz"}
 
-# Gives a binary stream of the text, from its start.
+# Opens the compressed bytes afresh.
 Opener = Callable[[], Any]
 
 
@@ -46,19 +52,16 @@ class Text:
     size_error: float = 0.0
     # Set where the bytes differ in encoding from what the caller named.
     encoding: str | None = None
-    # Set for a plain local file.
+    # Set for a plain local file, with the offset in it at which the text starts.
     path: str | None = None
-    # The whole text, where `read` doesn't reach all of it.
-    stream: Opener | None = None
+    start: int = 0
 
-    def blocks(self, start: int, size: int) -> Iterator[bytes]:
-        """All of the text from ``start``."""
-        if self.stream is None:
-            yield from (self.read(offset, size) for offset in range(start, self.reach, size))
-            return
-        with self.stream() as stream:
-            stream.read(start)
-            yield from iter(partial(stream.read, size), b"")
+    def part(self, offset: int, size: int) -> Text:
+        def read(at: int, length: int) -> bytes:
+            return self.read(offset + at, max(0, min(length, size - at)))
+
+        reach = min(size, self.reach - offset)
+        return replace(self, read=read, reach=reach, size=size, start=self.start + offset)
 
 
 def compression_of(source: Any, compression: Any = "infer") -> str | None:
@@ -85,26 +88,32 @@ def open_text(source: Any, compression: Any = "infer", encoding: str | None = No
 
 
 def _open_bytes(source: Any, compression: Any, start: int) -> Text:
-    member = None
+    if isinstance(source, zipfile.ZipExtFile):
+        return zip_member(source._fileobj._file, source.name)  # type: ignore[attr-defined]
     if type(source) in _HANDLES:
         method: str | None = _HANDLES[type(source)]
         source = source.fileobj if method == "gzip" else source._fp
-    elif isinstance(source, zipfile.ZipExtFile):
-        method, member, source = "zip", source.name, source._fileobj._file  # type: ignore[attr-defined]
     else:
         if is_path(source):
             source = local_path(source)
         method = compression_of(source, compression)
     if isinstance(source, io.BytesIO):
         if method:
-            return _unpack(partial(io.BytesIO, source.getvalue()), method, member)
+            return _unpack(partial(io.BytesIO, source.getvalue()), method)
         size = _buffer_size(source) - start
         return Text(partial(_read_buffer, source, start), size, size)
     path = local_path(source)
     if method:
-        return _unpack(partial(open, path, "rb"), method, member)
+        return _unpack(partial(open, path, "rb"), method)
     size = max(0, os.path.getsize(path) - start)
-    return Text(partial(_read_file, path, start), size, size, path=path)
+    return Text(partial(_read_file, path, start), size, size, path=path, start=start)
+
+
+def zip_member(source: Any, member: str) -> Text:
+    """One file of an archive, which is given as a path, an open file or a buffer."""
+    if isinstance(source, io.BytesIO):
+        return _unpack(partial(io.BytesIO, source.getvalue()), "zip", member)
+    return _unpack(partial(open, local_path(source), "rb"), "zip", member)
 
 
 def _read_file(path: str, start: int, offset: int, size: int) -> bytes:
@@ -137,7 +146,7 @@ def from_bytes(data: bytes, size: int | None = None, error: float = 0.0, **detai
 def _as_ascii_superset(text: Text, encoding: str) -> Text:
     """In UTF-16 and UTF-32 a newline is not one byte, so their start is turned into UTF-8."""
     if not codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
-        return Text(**{**vars(text), "encoding": encoding})
+        return replace(text, encoding=encoding)
     head = text.read(0, HEAD_BYTES)
     data = codecs.getincrementaldecoder(encoding)().decode(head).encode()
     size = len(data) * text.size // max(len(head), 1)
@@ -157,13 +166,6 @@ class _Trickle(io.RawIOBase):
         return bytes(self.file.read(4096 if size is None or size < 0 else min(size, 4096)))
 
 
-@contextmanager
-def unpacked(open_raw: Opener, method: str, member: str | None = None) -> Iterator[Any]:
-    """The unpacked stream of a compressed source."""
-    with open_raw() as raw, ExitStack() as stack:
-        yield _decompressor(raw, method, member, stack)[0]
-
-
 def _decompressor(raw: Any, method: str, member: str | None, stack: ExitStack) -> tuple[Any, int]:
     """The unpacked stream, and its size where the format records that."""
     if method == "zip":
@@ -179,12 +181,12 @@ def _decompressor(raw: Any, method: str, member: str | None, stack: ExitStack) -
     openers: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
     if method in openers:
         return stack.enter_context(openers[method](_Trickle(raw))), 0
-    if method not in ("zstd", "lz4"):
+    if method not in _ARROW_CODECS:
         raise Unsized(f"{method} is not a known compression")
-    return pa.CompressedInputStream(pa.PythonFile(_Trickle(raw), "r"), method), 0
+    return pa.CompressedInputStream(pa.PythonFile(_Trickle(raw), "r"), _ARROW_CODECS[method]), 0
 
 
-def _unpack(open_raw: Opener, method: str, member: str | None) -> Text:
+def _unpack(open_raw: Opener, method: str, member: str | None = None) -> Text:
     # bzip2 unpacks ten times more slowly than the others.
     wanted = HEAD_BYTES // 2 if method == "bz2" else HEAD_BYTES
     head, ratio, error = bytearray(), 1.0, 0.0
@@ -204,7 +206,7 @@ def _unpack(open_raw: Opener, method: str, member: str | None) -> Text:
             size, error = max(int(packed * ratio), len(head) + 1), _RATIO_ERROR
             if method == "gzip":
                 size, error = _gzip_size(raw, size)
-    return from_bytes(bytes(head), size, error, stream=partial(unpacked, open_raw, method, member))
+    return from_bytes(bytes(head), size, error)
 
 
 def _gzip_size(raw: Any, estimate: int) -> tuple[int, float]:

@@ -1,0 +1,46 @@
+"""Reads that are not sampled: those small enough to make, and those that can't be tried at all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from memguard.sources.calls import quietly
+from memguard.sources.load import Cost, Load, Unsized
+
+
+class SmallLoad(Load):
+    """A read that costs next to nothing, so its sample is the real result."""
+
+    rows = row_bytes = 1
+    basis = "read whole, since it is small"
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read = read
+
+    def sample(self, count: int) -> Any:
+        with quietly():
+            return self._read()
+
+    def cost(self, sample: Any, result_bytes: int) -> Cost:
+        return Cost(0, 0, 0)
+
+
+class OpaqueLoad(Load):
+    """A read whose size is known, but not its value."""
+
+    rows = 1
+    has_sample = False
+
+    def __init__(self, size: float, error: float, cost: Cost, basis: str, reason: str) -> None:
+        self.row_bytes, self.rows_error, self.basis = max(1, int(size)), error, basis
+        self._cost, self._reason = cost, reason
+
+    def sample(self, count: int) -> Any:
+        raise Unsized(self._reason)
+
+    def cost(self, sample: Any, result_bytes: int) -> Cost:
+        return self._cost
+
+    def result_bytes(self, sample: Any) -> int:
+        return self.row_bytes
