@@ -11,8 +11,9 @@ from typing import Any
 
 from memguard.errors import MemoryLimitError
 from memguard.notebook.guarded import GuardedCell, History
-from memguard.notebook.header import Cell, marked_cell, python_of
+from memguard.notebook.header import Cell, is_under_another_magic, marked_cell, python_of
 from memguard.notebook.patching import patched
+from memguard.views import error_message
 
 RunNodes = Callable[..., Awaitable[bool]]
 
@@ -30,7 +31,9 @@ def cell_runner(shell: Any, history: History) -> RunNodes:
         result = kwargs.get("result")
         cell = marked_cell(cell_name, result.info.raw_cell) if result else None
         if cell is None:
-            return original(nodelist, cell_name, *args, **kwargs)
+            running = original(nodelist, cell_name, *args, **kwargs)
+            nested = result and is_under_another_magic(result.info.raw_cell)
+            return _keep_error_status(running, result, history) if nested else running
 
         def run(nodes: list[ast.stmt], name: str) -> Awaitable[bool]:
             return original(nodes, name, *args, **kwargs)
@@ -38,6 +41,17 @@ def cell_runner(shell: Any, history: History) -> RunNodes:
         return _Execution(shell, result).run(cell, history, run, nodelist, cell_name)
 
     return run_ast_nodes
+
+
+async def _keep_error_status(running: Awaitable[bool], result: Any, history: History) -> bool:
+    """``%%capture``, and ``%%time`` in IPython 7, show an error and then report success."""
+    earlier = history.report
+    failed = await running
+    report = history.report
+    if failed or report is earlier or not report or report.outcome not in ("refused", "stopped"):
+        return failed
+    result.error_in_exec = MemoryLimitError(error_message(report), report)
+    return True
 
 
 def run_inside_magic(shell: Any, cell: Cell, history: History) -> Any:

@@ -17,6 +17,7 @@ from typing import Any
 MARKER = "# guarded by %%memguard"
 
 _HEADER = re.compile(rf"\s*(?:%%memguard|{MARKER})(?:\s+(.*?))?\s*")
+_BELOW_ANOTHER = re.compile(r"\s*(?:%%.*\n\s*)+?%%memguard\b")
 # IPython's methods that are on the stack while a magic is at work, and our own transformer's.
 _INSIDE_A_MAGIC = {"run_cell_magic", "run_line_magic", "python_of"}
 
@@ -47,6 +48,10 @@ def marked_cell(cell_name: str, raw_cell: str) -> Cell | None:
     if "%%memguard" in raw_cell and linecache.getline(cell_name, 1).startswith(MARKER):
         return split(raw_cell.splitlines(keepends=True))
     return None
+
+
+def is_under_another_magic(raw_cell: str) -> bool:
+    return _BELOW_ANOTHER.match(raw_cell) is not None
 
 
 def python_of(shell: Any, cell: Cell) -> str:

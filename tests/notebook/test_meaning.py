@@ -116,7 +116,8 @@ def test_nested_with_another_magic(module_kernel, headers):
     assert result.shown == "42"
     assert "shell" in result.stdout
     assert "peak" in result.card
-    assert module_kernel.run(f"{headers}\n1 / 0").error == "ZeroDivisionError"
+    plain = module_kernel.run(f"{headers.replace('%%memguard', '')}\n1 / 0")
+    assert behaviour(module_kernel.run(f"{headers}\n1 / 0"))[:3] == behaviour(plain)[:3]
 
 
 def test_under_capture_the_card_is_captured_too(module_kernel):

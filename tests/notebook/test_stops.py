@@ -37,10 +37,12 @@ def test_one_error_and_one_card(module_kernel, body, line):
     assert module_kernel.report()["outcome"] == "stopped"
 
 
-def test_a_stop_inside_another_magic(module_kernel):
-    result = module_kernel.run(f"%%time\n{HEADER}\nbig = {GROW}")
+@pytest.mark.parametrize("outer", ["%%time", "%%capture"])
+def test_a_stop_inside_another_magic_still_halts_run_all(module_kernel, outer):
+    result = module_kernel.run(f"{outer}\n{HEADER}\nbig = {GROW}")
     assert result.error == "MemoryLimitError"
-    assert result.card.startswith("Stopped:")
+    assert result.traceback.startswith("MemoryLimitError: stopped")
+    assert module_kernel.run(f"{outer}\n{HEADER}\nsmall = 1").ok
 
 
 def test_other_extensions_see_the_same_error(kernel):

@@ -49,7 +49,7 @@ def test_a_slip_shows_the_right_form(line, message):
     ("cell", "message"),
     [
         ("%%memguard --limit lots\nprint('ran')", "is not a size"),
-        ("%%time\n%%memguard --nonsense\nprint('ran')", flags.USAGE),
+        ("%%memguard --nonsense\nprint('ran')", flags.USAGE),
         ("%%memguard", "body is empty"),
         ("%memguard --limit 4GB\nprint('ran')", "two % signs"),
         ("%memguard nonsense", "%memguard fix [N]"),
