@@ -99,7 +99,7 @@ def _folders(path: str, version: _Version, root: str) -> list[str]:
         parts = [part for part in path[len(prefix) :].split("/") if part]
         if (path + "/").startswith(prefix) and ".." not in parts:
             folders += ["/".join([mount_point, *parts[:n]]) for n in range(len(parts), -1, -1)]
-    # Seen from another cgroup namespace the paths don't line up, but the mounts are the container's.
+    # Seen from another cgroup namespace the paths don't line up, but the mounts are its own.
     return list(dict.fromkeys(folders or [mount_point for _, mount_point in mounts]))
 
 

@@ -8,6 +8,8 @@ import mmap
 import sys
 from typing import Any
 
+_C_LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
+
 
 class _MallocInfo(ctypes.Structure):
     _fields_ = (
@@ -20,7 +22,7 @@ class _MallocInfo(ctypes.Structure):
 @functools.cache
 def function(name: str, result: Any, *arguments: Any) -> Any:
     """A function of the C library, or None if there is no such."""
-    found = getattr(ctypes.CDLL(None), name, None) if sys.platform == "linux" else None
+    found = getattr(_C_LIBRARY, name, None)
     if found is not None:
         found.restype, found.argtypes = result, arguments
     return found
@@ -55,13 +57,23 @@ class Reservation:
 
     def __init__(self, size: int) -> None:
         self._free = function("free", None, ctypes.c_void_p)
-        self._address = function("malloc", ctypes.c_void_p, ctypes.c_size_t)(size)
-
-    def __bool__(self) -> bool:
-        return bool(self._address)
+        self.address = function("malloc", ctypes.c_void_p, ctypes.c_size_t)(size)
+        if not self.address:
+            raise _NoSpace
 
     def __del__(self) -> None:
-        self._free(self._address)
+        self._free(self.address)
+
+
+class _NoSpace(MemoryError):
+    """Not a plain MemoryError, which the guard would take for the cell's."""
+
+
+def discard(address: int, size: int) -> None:
+    """Drop the whole pages of a block whose contents don't matter."""
+    advise = function("madvise", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    start = address + -address % mmap.PAGESIZE
+    advise(start, (address + size - start) // mmap.PAGESIZE * mmap.PAGESIZE, mmap.MADV_DONTNEED)
 
 
 def untouched(address: int, size: int) -> int:

@@ -40,6 +40,10 @@ class Tree:
         self._correction = self._more_shmem = 0
         # Page faults that didn't grow a process: copies of shared pages, or only churn.
         self._faulted = 0
+        # Those of them that the walk in progress may or may not see.
+        self._faulted_before = 0
+        # The share of them that were copies, at the last walk.
+        self._copied_share = 1.0
         self._elsewhere = 0
         self._stale = False
         self._next_walk = 0.0
@@ -71,10 +75,12 @@ class Tree:
         return anon + correction + min(sum(shmem), max(shmem) + self._more_shmem)
 
     def unseen(self) -> int:
-        """The most that the tree can have grown by copying pages, since the last walk."""
-        if self._faulted < _WORTH_A_WALK:
+        """How far the tree may have grown by copying pages, since the last walk."""
+        faulted = self._faulted + self._faulted_before
+        if faulted < _WORTH_A_WALK:
             return 0
-        return max(0, min(self._faulted, proc.system_anon() - self.used() - self._elsewhere))
+        machine_grew = proc.system_anon() - self.used() - self._elsewhere
+        return max(int(faulted * self._copied_share), min(faulted, machine_grew))
 
     def measure_now(self) -> int:
         if self._walker is not None:
@@ -103,7 +109,7 @@ class Tree:
             if stat.forked and parent in self.members:
                 source = proc.status(parent) or self.members[parent].status
                 member.shared = min(status.anon, max(source.anon, self.members[parent].status.anon))
-                self._stale = True
+                self._stale, member.faults = True, 0
 
     def _refresh(self, pid: int, sharing: bool) -> None:
         member, status = self.members[pid], proc.status(pid)
@@ -123,6 +129,7 @@ class Tree:
         member.status = status
 
     def _begin(self) -> set[int]:
+        self._faulted_before += self._faulted
         self._stale, self._faulted = False, 0
         return self._sharers()
 
@@ -141,10 +148,13 @@ class Tree:
             # A process came or went, so the shares don't add up.
             self._stale = True
             return
-        self._correction = 0
+        before, self._correction = self.used(), 0
         for pid, shares in walk.shares.items():
             member = self.members[pid]
             member.shared = shares.shared if member.forked and member.parent in self.members else 0
             self._correction += member.shared - shares.overlap
         self._more_shmem = max(0, sum(s.shmem for s in walk.shares.values()) - walk.largest_shmem)
         self._elsewhere = proc.system_anon() - self.used()
+        if self._faulted_before > 4 * _WORTH_A_WALK:
+            self._copied_share = min(1.0, max(0, self.used() - before) * 2 / self._faulted_before)
+        self._faulted_before = 0

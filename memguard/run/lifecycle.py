@@ -57,7 +57,7 @@ class Run:
     def prepare(self, code: str, namespace: dict[str, Any], first_line: int = 1) -> bool:
         """Forecast the cell and say whether to run it. Raises ``MemoryLimitError`` to refuse it.
 
-        False means a dry run, whose ``report`` is set. If ``applied`` is set, its code runs instead.
+        False means a dry run, whose ``report`` is set. If ``applied`` is set, run that instead.
         """
         self._cell = watch.Cell(code, first_line, lambda: namespace)
         self.forecast = forecast = self._forecast(code, namespace, first_line)

@@ -11,6 +11,8 @@ import tokenize
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
 
 class Block(NamedTuple):
     code: str
@@ -40,9 +42,8 @@ def _find(text: str, line: int, function: str | None) -> Block | None:
         if function is None and isinstance(node, ast.With | ast.AsyncWith):
             if any(_spans(item.context_expr, line) for item in node.items) or node.lineno == line:
                 return _body_after_guard(node, text)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == function:
-            if _first_line(node) == line:
-                return _dedent(node.body, text)
+        elif isinstance(node, _Function) and (node.name, _first_line(node)) == (function, line):
+            return _dedent(node.body, text)
     return None
 
 
@@ -70,7 +71,7 @@ def _first_line(node: ast.stmt) -> int:
 
 
 def _body_after_guard(node: ast.With | ast.AsyncWith, text: str) -> Block | None:
-    """In ``with guard(), open(p) as f:`` the later items run inside the guard, as a nested block."""
+    """In ``with guard(), open(p) as f:`` the later items become a nested block."""
     guards = [n for n, item in enumerate(node.items) if "guard" in ast.unparse(item.context_expr)]
     later = node.items[(guards[0] if guards else 0) + 1 :]
     if not later:

@@ -1,10 +1,9 @@
-"""Everything that is changed in the process while the address-space limit is on, and undone after."""
+"""All that is changed in the process while the address-space limit is on, and undone after."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from memguard.watch import ballast, exemptions, refusals
 from memguard.watch.board import Board
@@ -21,7 +20,7 @@ class Armour:
         self.polars = PolarsCalls(clamp)
         self.tripwire = refusals.Tripwire()
         self._patches = Patches()
-        self._ballast: list[Any] = []
+        self._ballast = ballast.Ballast(clamp)
         self._ballast_room: int | None = None
         self._probing = False
         self._room: Callable[[], int] | None = None
@@ -38,7 +37,7 @@ class Armour:
     def take_off(self, *, in_fork: bool = False) -> None:
         if not in_fork:
             self._clamp.disengage()
-            self._ballast = []
+            self._ballast.drop()
         self._room = None
         self.tripwire.clear()
         self._patches.undo()
@@ -51,12 +50,12 @@ class Armour:
         return self._ballast_room is None or 100 * 10**6 < self._room() < self._ballast_room // 3
 
     def take_ballast(self) -> None:
-        """Call this in the run's own thread: while it probes, other large allocations would fail."""
+        """For the run's own thread: while it probes, other large allocations would fail."""
         if self._room is None or self._probing:
             return
         self._probing, self._ballast_room = True, self._room()
         try:
-            self._ballast += ballast.take(self._clamp, self._ballast_room)
+            self._ballast.take(self._ballast_room)
         finally:
             self._probing = False
         # A large room lets Arrow map another arena, which it may never fill.

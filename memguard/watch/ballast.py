@@ -6,6 +6,8 @@ allocator map a gigabyte. Near the limit the guard takes that space itself, with
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
 import sys
 import time
@@ -13,12 +15,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from memguard import settings
 from memguard.host import native, proc
 from memguard.watch.clamp import Clamp
 
 ARENA = 2**30
-_PIECE = 16 * 2**20
-_MOST_PIECES = 20_000
+# Blocks are taken from the largest size down, so that few are needed. What is smaller is left.
+_SIZES = (2**29, 2**27, 30 * 2**20, 2**23, 2**22)
+_MOST_BLOCKS = 5000
 
 
 def arrow_spare() -> int:
@@ -34,24 +38,49 @@ def _arrow_is_busy() -> bool:
     return before != [pool.bytes_allocated() for pool in native.arrow_pools()]
 
 
-def take(clamp: Clamp, room: int) -> list[Any]:
-    """Blocks that fill whatever spare space could carry a run past ``room``."""
-    own = proc.status(os.getpid())
-    if own is None or own.data - own.anon < room // 4:
-        return []
-    sources: list[Callable[[], Any]] = []
-    if arrow_spare() > room // 2:
-        allocate = sys.modules["pyarrow"].allocate_buffer
-        sources += [lambda pool=pool: allocate(_PIECE, pool) for pool in native.arrow_pools()]  # type: ignore[misc]
-    if own.data - own.anon > room and native.malloc_spare() > room // 2:
-        sources.append(lambda: native.Reservation(_PIECE))
-    pieces: list[Any] = []
-    if not sources or _arrow_is_busy():
-        return []
-    # Otherwise the blocks would hold pages that the run could have reused.
-    native.release_unused()
-    for source in sources:
-        with clamp.no_new_mappings(but_for=_PIECE // 2), suppress(MemoryError):
-            while len(pieces) < _MOST_PIECES and (piece := source()):
-                pieces.append(piece)
-    return pieces
+class Ballast:
+    def __init__(self, clamp: Clamp) -> None:
+        self._clamp = clamp
+        self._blocks: list[Any] = []
+        self._arrows_default: Any = None
+
+    def take(self, room: int) -> None:
+        """Fill whatever spare space could carry a run past ``room``."""
+        own = proc.status(os.getpid())
+        if own is None or own.data - own.anon < room // 4:
+            return
+        sources: list[Callable[[int], Any]] = []
+        if arrow_spare() > room // 2:
+            self._use_system_pool()
+            allocate = sys.modules["pyarrow"].allocate_buffer
+            sources += [functools.partial(allocate, memory_pool=p) for p in native.arrow_pools()]
+        if own.data - own.anon > room and native.malloc_spare() > room // 2:
+            sources.append(native.Reservation)
+        if not sources or _arrow_is_busy():
+            return
+        # Otherwise the blocks would hold pages that the run could have reused.
+        native.release_unused()
+        for source, size in itertools.product(sources, _SIZES):
+            with self._clamp.no_new_mappings(but_for=_SIZES[-1] * 3 // 4), suppress(MemoryError):
+                while len(self._blocks) < _MOST_BLOCKS:
+                    self._blocks.append(block := source(size))
+                    # The allocator's header may have brought a whole huge page with it.
+                    native.discard(block.address, size)
+
+    def drop(self) -> None:
+        had_blocks, self._blocks = bool(self._blocks), []
+        if self._arrows_default is not None:
+            arrow = sys.modules["pyarrow"]
+            if arrow.default_memory_pool().backend_name == "system":
+                arrow.set_memory_pool(self._arrows_default)
+            self._arrows_default = None
+        if had_blocks:
+            native.release_unused()
+
+    def _use_system_pool(self) -> None:
+        """It maps only what is asked for, where Arrow's own would add an arena."""
+        arrow = sys.modules["pyarrow"]
+        chosen = "ARROW_DEFAULT_MEMORY_POOL" in os.environ or not settings.arrow_system_pool()
+        if not chosen and arrow.default_memory_pool().backend_name != "system":
+            self._arrows_default = arrow.default_memory_pool()
+            arrow.set_memory_pool(arrow.system_memory_pool())

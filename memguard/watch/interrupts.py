@@ -36,6 +36,7 @@ class Target:
         self._older_tasks = weakref.WeakSet(_all_tasks() if self.task else ())
         self._attempts, self._last_attempt, self._waiting_since = 0, 0.0, 0.0
         self._cancelled = self._closed = False
+        self._first_handled: BaseException | None = None
 
     def includes_current_thread(self) -> bool:
         ident = threading.get_ident()
@@ -49,7 +50,12 @@ class Target:
         if not self._is_in_run(stack):
             return False
         # A second exception would cut short a library's cleaning up while its threads still work.
-        if self._is_unwinding(handling) or _is_joining_pool(stack):
+        unwinding = self._is_unwinding(handling)
+        if unwinding and self._first_handled is None:
+            self._first_handled = handling
+        # Unless this is a loop that tries again, and so handles one error after another.
+        again = not any(e is self._first_handled for e in refusals.chain(handling, None))
+        if (unwinding and not (again and frames.is_users(frame))) or _is_joining_pool(stack):
             self._waiting_since = self._waiting_since or time.monotonic()
             stuck = time.monotonic() > self._waiting_since + _STUCK_SECONDS
             if not (stuck and workers.unblock_pools(stack)) and not (
@@ -113,7 +119,7 @@ class Target:
             for task in _all_tasks():
                 if task not in self._older_tasks and _is_users_task(task):
                     task.cancel()
-        self.owns_frame = self.earlier_error = None
+        self.owns_frame = self.earlier_error = self._first_handled = None
 
     def _is_in_run(self, stack: list[FrameType]) -> bool:
         if self.is_suspended():
@@ -161,16 +167,16 @@ def _drop_queued_work(stack: list[FrameType]) -> None:
     """Leaving an executor's block waits for every task that was submitted."""
     for frame in stack:
         if frames.module(frame) == _THREAD_POOLS[0] and frame.f_code.co_name == "_worker":
-            queue, kept = frame.f_locals["work_queue"], []
+            queue, orders_to_end = frame.f_locals["work_queue"], 0
             with suppress(Exception):
                 while True:
                     item = queue.get_nowait()
-                    if item is None:  # The order to shut down.
-                        kept.append(item)
+                    if item is None:
+                        orders_to_end += 1
                     elif item.future.set_running_or_notify_cancel():
                         item.future.set_exception(Stopped())
-            for item in kept:
-                queue.put(item)
+            for _ in range(orders_to_end):
+                queue.put(None)
 
 
 def _handled_in(thread: int) -> BaseException | None:

@@ -46,11 +46,12 @@ class ProcessLink:
         os.ftruncate(page, boards.SIZE)
         self.board, self.lock = boards.attach(page), FileLock(page)
         moves = [(their_input, 0), (their_output, 1), (page, watcher.BOARD_DESCRIPTOR)]
+        flags = ["-I", "-S", "-B"] if sys.dont_write_bytecode else ["-I", "-S"]
         try:
             # In a session of its own, it isn't hit by the interrupt that is meant for the cell.
             self.pid = os.posix_spawn(
                 sys.executable,
-                [sys.executable, "-I", "-S", watcher.__file__, str(os.getpid())],
+                [sys.executable, *flags, watcher.__file__, str(os.getpid())],
                 os.environ,
                 file_actions=[
                     *((os.POSIX_SPAWN_DUP2, *move) for move in moves),

@@ -58,6 +58,7 @@ class ProcMeter:
         self._ceiling, self._ceiling_time = 0, 0.0
         self._parents: dict[int, int] = {}
         self._ended: set[int] = set()
+        self.unseen = 0
         self._held: dict[int, tuple[int, int]] = {}
 
     def read(self, stop: int) -> int:
@@ -66,12 +67,13 @@ class ProcMeter:
             self._free_from_inherited_limit(pid)
         if self._tree.members.keys() - self._parents.keys():
             self._parents |= {pid: member.parent for pid, member in self._tree.members.items()}
-        if used < stop <= used + self._tree.unseen():
+        self.unseen = self._tree.unseen()
+        if used < stop <= used + self.unseen:
             # The walk that settles it is slow, so the suspects wait for it.
             paused = self._own()
             send(paused, signal.SIGSTOP)
             try:
-                used = self._tree.measure_now()
+                used, self.unseen = self._tree.measure_now(), 0
             finally:
                 send(paused, signal.SIGCONT)
         return used
@@ -136,6 +138,8 @@ class ProcMeter:
 
 class PortableMeter:
     """Reads this process's tree through psutil. The kernel ends the run's processes itself."""
+
+    unseen = 0
 
     def read(self, stop: int) -> int:
         from memguard.host import portable

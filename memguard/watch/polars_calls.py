@@ -22,7 +22,10 @@ from memguard.host import native, proc
 from memguard.watch.clamp import Clamp
 from memguard.watch.patches import Patches
 
-_RUNTIMES = ("polars._plr", "polars.polars")
+_RUNTIMES = (
+    *(f"_polars_runtime_{kind}._polars_runtime" for kind in ("32", "64", "compat")),
+    *("polars._plr", "polars.polars"),
+)
 _CLASSES = ("PySeries", "PyDataFrame", "PyLazyFrame")
 # These are called all the time and allocate next to nothing.
 _ACCESSORS = ("_", "get_", "len", "height", "width", "shape", "name", "dtype", "columns")

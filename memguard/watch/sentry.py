@@ -82,7 +82,7 @@ class Sentry:
         finally:
             self._lock.release()
         self._report(now, used, alarm=distance <= 0 or bool(board.breached))
-        return min(_LONGEST_NAP, max(_SHORTEST_NAP, distance / _FILL_RATE))
+        return min(_LONGEST_NAP, max(_SHORTEST_NAP, (distance - self._meter.unseen) / _FILL_RATE))
 
     def _act(self, meter: ProcMeter | PortableMeter, used: int) -> float:
         """Returns how far the run is from the stop line."""

@@ -99,7 +99,7 @@ class Session:
             sys.settrace(on_event)
 
     def is_stop(self, error: BaseException | None) -> bool:
-        """Whether a run that ends with ``error`` was stopped, or went on without what it asked for."""
+        """Whether a run that ends with ``error`` was stopped, or swallowed a refusal."""
         errors = list(refusals.chain(error, self.target.earlier_error))
         if not self.enforce or (isinstance(error, MemoryLimitError) and not self.stopping):
             return False
