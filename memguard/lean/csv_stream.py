@@ -82,7 +82,8 @@ class CsvStream(Stream):
         self._reader = reader or pd.read_csv
         self._options = dict(options)
         self.name, self.size = self._source.name, self._source.size
-        longest = int(PIECE_TEXT / max(line_bytes(source, options), 1)) + 1
+        self._line_bytes = line_bytes(source, options)
+        longest = int(PIECE_TEXT / max(self._line_bytes, 1)) + 1
         self._max_rows: int | None = min(longest, max_rows or longest)
         self._dates: set[Hashable] | None = None
         self._cut_as_pandas = self._infers_by_piece = False
@@ -101,6 +102,17 @@ class CsvStream(Stream):
                 self.position = position_in(parser.handles.handle)
                 yield frame
                 del frame
+
+    def piece_size(self) -> tuple[int, int]:
+        """About how many fields and bytes of text a piece has."""
+        if self.size is None:  # Looking at an open file would move it.
+            return 2**19, 2**22
+        with quiet(), self._parser(self._options) as (parser, rows):
+            width = len(parser._engine.orig_names)
+        # Compression hides the number of lines, but seldom by more than ten times.
+        most = int(10 * self.size / max(self._line_bytes, 1))
+        rows = min(rows, most, self._options.get("nrows") or rows)
+        return rows * width, int(rows * self._line_bytes)
 
     def known_layout(self) -> Layout | None:
         given = self._options.get("dtype")

@@ -150,7 +150,8 @@ def _csv_streams(
         marks = dialect
         if not dialect.decimal_seen:
             marks = next((other for other in telling if other.sep == dialect.sep), dialect)
-        found = {"decimal": marks.decimal, "thousands": marks.thousands, "low_memory": False}
+        found: dict[str, Any] = {"decimal": marks.decimal, "thousands": marks.thousands}
+        found["low_memory"] = False
         found |= {"skiprows": dialect.skiprows or None, "skipinitialspace": dialect.padded}
         if "delimiter" not in options:
             found["sep"] = dialect.sep

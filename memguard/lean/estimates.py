@@ -1,17 +1,37 @@
-"""What the lean readers need beyond their result, for the forecaster."""
+"""What the lean readers need beyond their result, for the forecaster.
+
+The constants are fitted to the "working MB" column of ``benchmarks/readers.py``.
+"""
 
 from __future__ import annotations
 
-import warnings
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from memguard.lean import parquet_fill, readers
-from memguard.lean.calls import split_call
+from memguard.lean.calls import quiet, split_call
+from memguard.lean.chunking import chunks, streams_of
+from memguard.lean.csv_stream import CsvStream
+from memguard.lean.json_stream import JsonStream
 from memguard.lean.parquet_plan import Plan
+from memguard.lean.parquet_stream import ParquetStream
+from memguard.lean.parts import NotLean
+from memguard.lean.sql_stream import SqlStream
+from memguard.lean.streams import Stream
 from memguard.sizes import MB
+
+_PATHS_EXAMINED = 8
+_ARROW_START = 6 * MB
+_FILTER_SCAN = 20 * MB
+# A column in pandas' own conversion is held as Arrow, with room to grow, beside its result.
+_CONVERSION = 1.5
+_PAGES_A_COLUMN = 2 * MB
+_PYTHON_ROWS = 30 * MB
+_PARSED_JSON_A_BYTE = 20
+_PARSED_CSV_A_FIELD = 16
 
 
 def working_memory(
@@ -20,30 +40,86 @@ def working_memory(
     """The resident bytes that a call of a lean reader needs at its peak beyond its result.
 
     None if the call will be handed to pandas. Reads only metadata and the heads of files.
+    For ``chunks`` it leaves out the chunk being made and the one that the loop still holds, and
+    None means that the call will fail.
     """
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with quiet():
+            if function is chunks:
+                return _for_chunks(*split_call(function, args, kwargs))
             if function is readers.read_many:
                 paths, options = split_call(function, args, kwargs)
                 reader = readers.pandas_reader(options.pop("reader"))
                 options.pop("ignore_index", None)
                 if reads_part_by_part(reader, options):
                     return 0
-            else:
-                reader = readers.pandas_reader(function)
-                path, options = split_call(reader, args, kwargs)
-                paths = [path]
-            if reader is pd.read_parquet:
-                plans = [Plan(path, options) for path in paths]
-                return parquet_fill.workers_for(plans[0].rows) * parquet_fill.WORKER_BYTES
-            for path in paths:
-                readers.stream_for(reader, path, options)
-            return 30 * MB
+                return _for_reads(reader, list(paths), options)
+            reader = readers.pandas_reader(function)
+            path, options = split_call(reader, args, kwargs)
+            return _for_reads(reader, [path], options)
     except readers.PARQUET_FAILURES:
         return None
 
 
 def reads_part_by_part(reader: Callable[..., Any], options: Mapping[str, Any]) -> bool:
     """Whether ``read_many`` calls this reader on each path, instead of a lean one of its own."""
-    return readers.pandas_reader(reader) not in (pd.read_parquet, pd.read_csv, pd.read_table)
+    reader = readers.pandas_reader(reader)
+    try:
+        if reader is not pd.read_parquet:
+            readers.check_streams(reader, options)
+    except NotLean:
+        return True
+    return False
+
+
+def _for_reads(reader: Callable[..., Any], paths: list[Any], options: Mapping[str, Any]) -> int:
+    some = paths[:: max(math.ceil(len(paths) / _PATHS_EXAMINED), 1)]
+    if reader is not pd.read_parquet:
+        return max(_for_stream(readers.stream_for(reader, path, options)) for path in some)
+    plans = [Plan(path, options) for path in some]
+    scale = len(paths) / len(some)
+    flat_bytes = [
+        plan.rows * sum(dtype.itemsize for dtype in plan.flat_fields().values()) for plan in plans
+    ]
+    workers = parquet_fill.workers_for(int(sum(flat_bytes) * scale))
+    stored = sum(plan.stored_bytes(name) for plan in plans[:1] for name in plan.fields[:50])
+    working = _ARROW_START + min(workers * parquet_fill.WORKER_BYTES, stored)
+    if plans[0].filtered:
+        working += _FILTER_SCAN + int(sum(plan.rows for plan in plans) * scale) // 8
+    # Conversions come first, so they can use the room that the blocks take later.
+    converted = max(_largest_conversion(plan) for plan in plans) - sum(flat_bytes) * scale
+    if len(plans) > 1 and not parquet_fill.are_alike(plans):
+        return working + max(flat_bytes)
+    return working + max(int(converted), 0)
+
+
+def _largest_conversion(plan: Plan) -> float:
+    groups = parquet_fill.converted_groups(plan, plan.flat_fields())
+    index = sum(map(plan.stored_bytes, plan.index_fields))
+    return _CONVERSION * max([index, *(size for _, size in groups)])
+
+
+def _for_stream(stream: Stream) -> int:
+    if isinstance(stream, CsvStream):
+        fields, text = stream.piece_size()
+        return _PARSED_CSV_A_FIELD * fields + text
+    if isinstance(stream, JsonStream):
+        return min(_PARSED_JSON_A_BYTE * (stream.size or _PYTHON_ROWS), _PYTHON_ROWS)
+    if isinstance(stream, ParquetStream):
+        plan = stream.plan
+        pages = (
+            min(plan.stored_bytes(name) // max(len(plan.shards), 1), _PAGES_A_COLUMN)
+            for name in plan.fields
+        )
+        return _ARROW_START + 2 * parquet_fill.WORKER_BYTES + sum(pages)
+    assert isinstance(stream, SqlStream)
+    return _PYTHON_ROWS
+
+
+def _for_chunks(source: Any, options: dict[str, Any]) -> int:
+    rows, columns, reader = (options.pop(name, None) for name in ("rows", "columns", "reader"))
+    if isinstance(source, list | tuple):
+        source = source[:_PATHS_EXAMINED]
+    return max(
+        map(_for_stream, streams_of(source, columns, reader, options, rows)[:_PATHS_EXAMINED])
+    )

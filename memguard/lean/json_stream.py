@@ -28,20 +28,28 @@ _MAX_SEARCHES = 300
 Line = tuple[int, str]
 
 
+def check_options(options: Mapping[str, Any]) -> None:
+    """Raise ``NotLean`` for options that rule out reading in pieces."""
+    if not options.get("lines") or options.get("chunksize") is not None:
+        raise NotLean("it is not a whole read with lines=True")
+    defaults = {"typ": ("frame",), "engine": ("ujson",), "orient": (None, "records", "columns")}
+    for name, allowed in defaults.items():
+        if options.get(name, allowed[0]) not in allowed:
+            raise NotLean(f"{name}={options[name]!r} can't be used on pieces")
+    limit, dtype = options.get("nrows"), options.get("dtype")
+    if limit is not None and not (isinstance(limit, int) and limit > 0):
+        raise NotLean("nrows= is not a positive number")
+    if "category" in map(str, dtype.values() if isinstance(dtype, Mapping) else [dtype]):
+        raise NotLean("categories can't be gathered from pieces of JSON")
+
+
 class JsonStream(Stream):
     unit = "B"
     has_optional_columns = True
 
     def __init__(self, source: Any, options: Mapping[str, Any], max_rows: int | None = None):
-        if not options.get("lines") or options.get("chunksize") is not None:
-            raise NotLean("it is not a whole read with lines=True")
-        defaults = {"typ": ("frame",), "engine": ("ujson",), "orient": (None, "records", "columns")}
-        for name, allowed in defaults.items():
-            if options.get(name, allowed[0]) not in allowed:
-                raise NotLean(f"{name}={options[name]!r} can't be used on pieces")
+        check_options(options)
         self._limit = options.get("nrows")
-        if self._limit is not None and not (isinstance(self._limit, int) and self._limit > 0):
-            raise NotLean("nrows= is not a positive number")
         self._source = Rereadable(source)
         self.name, self.size = self._source.name, self._source.size
         self._file_options = {
@@ -103,8 +111,6 @@ class JsonStream(Stream):
             frame = pd.read_json(io.StringIO("\n".join(texts)), **self._options)
         if len(frame) != len(texts):
             raise NotLean("it doesn't have one record on each line")
-        if any(isinstance(dtype, pd.CategoricalDtype) for dtype in frame.dtypes):
-            raise NotLean("categories can't be gathered from pieces of JSON")
         return frame
 
     def _differs(self, frame: pd.DataFrame) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from threading import Event
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,11 +17,14 @@ import pyarrow as pa
 from memguard.host.native import release_unused
 from memguard.lean.concat import Pile, join_indexes
 from memguard.lean.narrow_types import narrow_to
-from memguard.lean.parquet_plan import BUFFER_BYTES, Plan, Shard
+from memguard.lean.parquet_plan import Plan
+from memguard.lean.parquet_shards import BATCH_ROWS, Shard, ShardReader
+from memguard.lean.parquet_text import is_text, read_text
 from memguard.lean.parts import Array, Block, Dtype, NotLean, arrays_of, blocks_of, frame_of
 from memguard.lean.progress import Progress
 
-BATCH_VALUES = 128 * 1024
+_TASK_VALUES = 2 * 1024**2
+_TASKS_A_FILE = 64
 # What a thread holds while it decodes, measured.
 WORKER_BYTES = 6 * 1024**2
 _MAX_WORKERS = 16
@@ -92,10 +97,13 @@ def workers_for(block_bytes: int) -> int:
     return int(min(pa.cpu_count(), _MAX_WORKERS, max(2, block_bytes // (25 * WORKER_BYTES))))
 
 
-def other_groups(plan: Plan, flat: Sequence[int]) -> list[tuple[list[int], int]]:
+def converted_groups(plan: Plan, flat: Collection[int]) -> list[tuple[list[int], int]]:
     """The columns that pandas converts, largest first, in groups with their size in Arrow."""
-    skipped = set(flat)
-    sizes = {k: plan.stored_bytes(name) for k, name in enumerate(plan.fields) if k not in skipped}
+    sizes = {
+        position: plan.stored_bytes(name)
+        for position, name in enumerate(plan.fields)
+        if position not in flat and not is_text(plan, position)
+    }
     room = max(_GROUP_BYTES, sum(sizes.values()) // _GROUPS)
     groups: list[tuple[list[int], int]] = []
     for position in sorted(sizes, key=lambda k: -sizes[k]):
@@ -104,54 +112,6 @@ def other_groups(plan: Plan, flat: Sequence[int]) -> list[tuple[list[int], int]]
         else:
             groups.append(([position], sizes[position]))
     return groups
-
-
-def batches(
-    shard: Shard, fields: Sequence[pa.Field], rows: int | None = None
-) -> Iterator[list[pa.Array]]:
-    """Columns of one file as the dataset has them: cast, filtered, and null where absent."""
-    present = [field.name for field in fields if field.name in shard.leaves]
-    done = 0
-    for count, batch in _stored_batches(
-        shard, present, rows or max(BATCH_VALUES // len(fields), 1024)
-    ):
-        arrays = [
-            batch[field.name].cast(field.type)
-            if field.name in shard.leaves
-            else pa.nulls(count, field.type)
-            for field in fields
-        ]
-        if shard.mask is not None:
-            keep = shard.mask.slice(done, count).combine_chunks()
-            arrays = [array.filter(keep) for array in arrays]
-        done += count
-        yield arrays
-
-
-def _stored_batches(
-    shard: Shard, names: list[str], size: int
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    if not names:
-        for start in range(0, shard.stored_rows, size):
-            yield min(size, shard.stored_rows - start), None
-        return
-    leaves = [leaf for name in names for leaf in shard.leaves[name]]
-    done = 0
-    for buffered in (True, False) if shard.stored_rows * 8 > BUFFER_BYTES else (False,):
-        try:
-            with shard.open(buffered=buffered) as file:
-                passed = 0
-                for batch in file.reader.iter_batches(size, shard.groups, leaves, False):
-                    passed += len(batch)
-                    if passed > done:
-                        fresh = batch.slice(len(batch) - (passed - done))
-                        done = passed
-                        yield len(fresh), fresh
-            return
-        except (OSError, pa.ArrowInvalid):
-            # pyarrow 18 can lose its place in a buffered stream.
-            if not buffered:
-                raise
 
 
 def _flat_dtypes(plan: Plan) -> dict[int, Dtype]:
@@ -172,15 +132,18 @@ def _flat_dtypes(plan: Plan) -> dict[int, Dtype]:
 def _has_nulls(plan: Plan, name: str) -> bool:
     if (stated := plan.stated_nulls(name)) is not None:
         return stated
-    fields = [plan.schema.field(name)]
-    return any(array.null_count for shard in plan.shards for (array,) in batches(shard, fields))
+    for shard in plan.shards:
+        with ShardReader(shard) as reader:
+            if any(a.null_count for (a,) in reader.batches([plan.schema.field(name)], BATCH_ROWS)):
+                return True
+    return False
 
 
 def _other_columns(
     plan: Plan, flat: dict[int, Dtype], progress: Progress, done: int = 0
 ) -> dict[int, list[Array]]:
     columns = {}
-    for positions, size in other_groups(plan, list(flat)):
+    for positions, size in converted_groups(plan, flat):
         table = plan.read([plan.fields[position] for position in positions], threads=True)
         arrays = arrays_of(plan.to_pandas(table))
         del table
@@ -193,6 +156,16 @@ def _other_columns(
         if size > _GROUP_BYTES // 4:
             release_unused()
         progress.reach(done + len(columns) * plan.rows)
+    stop = Event()
+    text = [position for position in range(len(plan.fields)) if is_text(plan, position)]
+    size = sum(plan.stored_bytes(plan.fields[position]) for position in text)
+    # Threads would only queue to make Python objects.
+    threads = plan.threads and all(plan.empty_columns[k].dtype != object for k in text)
+    tasks = [partial(read_text, plan, position, stop) for position in text]
+    with _running(tasks, size if threads else 0, stop) as results:
+        for position, values in zip(text, results, strict=True):
+            columns[position] = [values]
+            progress.reach(done + len(columns) * plan.rows)
     return dict(sorted(columns.items()))
 
 
@@ -217,27 +190,32 @@ def _fill(plans: Sequence[Plan], flat: dict[int, Dtype], progress: Progress) -> 
         for shard in plan.shards:
             slices = [targets[position][start : start + shard.rows] for position in flat]
             start += shard.rows
-            # Short columns are read several at a time, to open the file less often.
-            width = max(1, min(4 * BATCH_VALUES // shard.stored_rows, 64))
+            # A task is long enough to be worth opening the file for, and no longer.
+            width = max(-(-len(fields) // _TASKS_A_FILE), _TASK_VALUES // shard.stored_rows, 1)
             for k in range(0, len(fields), width):
                 chosen = slice(k, k + width)
                 tasks.append(partial(_copy, shard, fields[chosen], slices[chosen], narrowed, stop))
     size = sum(target.nbytes for target in targets.values())
-    workers = workers_for(size) if plans[0].threads and size > WORKER_BYTES else 1
     done = rows * (len(plans[0].fields) - len(flat))
-    with ThreadPoolExecutor(workers, "memguard-parquet") as pool:
-        try:
-            for count in pool.map(_call, tasks) if workers > 1 else map(_call, tasks):
-                progress.reach(done := done + count)
-        finally:
-            stop.set()
-    if size > WORKER_BYTES:
-        release_unused()
+    with _running(tasks, size if plans[0].threads else 0, stop) as counts:
+        for count in counts:
+            progress.reach(done := done + count)
     return blocks
 
 
-def _call(task: Callable[[], int]) -> int:
-    return task()
+@contextmanager
+def _running(tasks: Sequence[Callable[[], Any]], size: int, stop: Event) -> Iterator[Iterator[Any]]:
+    """The tasks' results in order, from threads if they make enough bytes to be worth it."""
+    if size <= WORKER_BYTES or len(tasks) < 2:
+        yield (task() for task in tasks)
+        return
+    pool = ThreadPoolExecutor(workers_for(size), "memguard-parquet")
+    try:
+        yield pool.map(lambda task: task(), tasks)
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+    release_unused()
 
 
 def _allocate(flat: dict[int, Dtype], rows: int) -> tuple[list[Block], dict[int, Array]]:
@@ -262,18 +240,21 @@ def _allocate(flat: dict[int, Dtype], rows: int) -> tuple[list[Block], dict[int,
 def _copy(
     shard: Shard, fields: list[pa.Field], targets: list[Array], narrowed: set[str], stop: Event
 ) -> int:
-    done = 0
-    for arrays in () if stop.is_set() else batches(shard, fields):
-        for field, array, target in zip(fields, arrays, targets, strict=True):
-            values = array.to_numpy(zero_copy_only=False)
-            if values.dtype != target.dtype and target.dtype.kind in "biu":
-                if field.name not in narrowed:
-                    raise NotLean("its statistics miscount the nulls")
-                values = narrow_to(values, target.dtype, field.name)
-            target[done : done + len(array)] = values
-        done += len(arrays[0])
-        if stop.is_set():
-            return 0
-    if done != shard.rows and not stop.is_set():
-        raise NotLean("its metadata miscounts the rows")
-    return done * len(fields)
+    width = max(BATCH_ROWS // shard.stored_rows, 1)  # Short columns are read several at a time.
+    with ShardReader(shard) as reader:
+        for k in range(0, len(fields), width):
+            done, some = 0, fields[k : k + width]
+            for arrays in reader.batches(some, BATCH_ROWS):
+                if stop.is_set():
+                    return 0
+                for field, array, target in zip(some, arrays, targets[k : k + width], strict=True):
+                    values = array.to_numpy(zero_copy_only=False)
+                    if values.dtype != target.dtype and target.dtype.kind in "biu":
+                        if field.name not in narrowed:
+                            raise NotLean("its statistics miscount the nulls")
+                        values = narrow_to(values, target.dtype, field.name)
+                    target[done : done + len(array)] = values
+                done += len(arrays[0])
+            if done != shard.rows:
+                raise NotLean("its metadata miscounts the rows")
+    return shard.rows * len(fields)

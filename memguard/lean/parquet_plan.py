@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,48 +15,12 @@ import pyarrow.parquet as pq
 from pandas.io import _util as pandas_io
 
 from memguard.lean.narrow_types import narrowed_positions
-from memguard.lean.parts import Dtype, NotLean, is_flat
+from memguard.lean.parquet_shards import Shard
+from memguard.lean.parts import Dtype, NotLean, arrays_of, is_flat
 
 # Arguments for pandas and for the scan; and those that shape the dataset.
 _CALL_OPTIONS = {"engine", "columns", "filters", "dtype_backend", "use_threads", "pre_buffer"}
 _DATASET_OPTIONS = {"partitioning", "ignore_prefixes", "schema", "read_dictionary", "memory_map"}
-# A larger column chunk is read through a buffer instead of whole.
-BUFFER_BYTES = 1024**2
-
-
-@dataclass
-class Shard:
-    """The row groups of one file that a read takes rows from."""
-
-    fragment: Any
-    metadata: pq.FileMetaData
-    groups: list[int]
-    stored_rows: int
-    # Which of the stored rows pass the filters, once they have been applied.
-    mask: pa.ChunkedArray | None = None
-
-    @cached_property
-    def rows(self) -> int:
-        return self.stored_rows if self.mask is None else pc.sum(self.mask).as_py() or 0
-
-    @cached_property
-    def leaves(self) -> dict[str, list[int]]:
-        """The stored columns under each top-level name."""
-        leaves: dict[str, list[int]] = {}
-        with self.open() as file:
-            for position, path in enumerate(file.reader.column_paths):
-                leaves.setdefault(path[0], []).append(position)
-        return leaves
-
-    def open(self, *, buffered: bool = False) -> pq.ParquetFile:
-        size = BUFFER_BYTES if buffered else 0
-        path = self.fragment.path
-        return pq.ParquetFile(path, metadata=self.metadata, buffer_size=size, pre_buffer=False)
-
-    def chunks(self, name: str) -> Iterator[pq.ColumnChunkMetaData]:
-        for group in self.groups:
-            for leaf in self.leaves.get(name, ()):
-                yield self.metadata.row_group(group).column(leaf)
 
 
 class Plan:
@@ -95,6 +57,9 @@ class Plan:
         # The narrower dtypes that the caller has asked for, by position.
         self.narrowed = narrowed_positions(self.template, asked)
         self.shards = [shard for f in self.dataset.fragments if (shard := self._shard(f))]
+        self.empty_columns = arrays_of(self.template)
+        keys = (ds.get_partition_keys(shard.fragment.partition_expression) for shard in self.shards)
+        self.partitions = {name for names in keys for name in names}
         self.name = os.path.basename(os.path.normpath(path)) if isinstance(path, str) else "Parquet"
 
     @property
@@ -107,35 +72,29 @@ class Plan:
             return
         for shard in self.shards:
             passes = {"keep": pc.coalesce(self.filter, pc.scalar(False))}
-            table = self.scanner(shard, passes, None).to_table()
-            shard.mask = table["keep"]
-            vars(shard).pop("rows", None)
+            table = self.scanner(shard, passes).to_table()
+            shard.keep_only(table["keep"])
         self.shards = [shard for shard in self.shards if shard.rows]
 
-    def scanner(self, shard: Shard, columns: Any, keep: Any, **options: Any) -> ds.Scanner:
+    def scanner(self, shard: Shard, columns: Any) -> ds.Scanner:
         return ds.Scanner.from_fragment(
             shard.fragment,
             schema=self.dataset.schema,
             columns=columns,
-            filter=keep,
             batch_readahead=0,
             use_threads=False,
-            **options,
+            memory_pool=pa.system_memory_pool(),
         )
 
     def flat_fields(self) -> dict[int, Dtype]:
         """By position, the columns that can be copied straight to a block; as if without nulls."""
-        partitions = {
-            name
-            for shard in self.shards
-            for name in ds.get_partition_keys(shard.fragment.partition_expression)
-        }
         return {
-            position: dtype
-            for position, (name, dtype) in enumerate(
-                zip(self.fields, self.template.dtypes, strict=True)
+            position: values.dtype
+            for position, (name, values) in enumerate(
+                zip(self.fields, self.empty_columns, strict=True)
             )
-            if name not in partitions and _copies_as(self.schema.field(name).type, dtype)
+            if name not in self.partitions
+            and _copies_as(self.schema.field(name).type, values.dtype)
         }
 
     def stated_nulls(self, name: str) -> bool | None:
@@ -201,7 +160,7 @@ class Plan:
             fragment = fragment.subset(self.filter, schema=self.dataset.schema)
             groups = [group.id for group in fragment.row_groups]
         rows = sum(metadata.row_group(group).num_rows for group in groups)
-        return Shard(fragment, metadata, groups, rows) if rows else None
+        return Shard(fragment, metadata, groups, rows, rows) if rows else None
 
 
 def _checked(path: Any, options: Mapping[str, Any]) -> str | list[str]:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from memguard.lean.parquet_fill import BATCH_VALUES, batches
 from memguard.lean.parquet_plan import Plan
+from memguard.lean.parquet_shards import BATCH_ROWS, Shard, ShardReader
 from memguard.lean.parts import Dtype, NotLean, array_of
 from memguard.lean.streams import Layout, Seen, Stream
 
@@ -26,9 +26,7 @@ class ParquetStream(Stream):
             raise NotLean("dtype= is for whole reads of Parquet")
         self.name = self.plan.name
         self.indexed = bool(self.plan.index_fields)
-        # Each column is opened with buffers of its own, beside which a few rows cost nothing.
-        rows = max(4 * BATCH_VALUES // max(len(self.plan.schema), 1), 1024)
-        self._rows = min(rows, max_rows or rows)
+        self._max_rows = max_rows or BATCH_ROWS
 
     def frames(self) -> Generator[pd.DataFrame, None, None]:
         self.plan.apply_filters()
@@ -62,16 +60,21 @@ class ParquetStream(Stream):
         for shard in plan.shards:
             keys = ds.get_partition_keys(shard.fragment.partition_expression)
             constants = [name for name in names if name in keys]
-            row = plan.scanner(shard, constants, None).head(1) if constants else None
+            row = plan.scanner(shard, constants).head(1) if constants else None
             fields = [field for field in schema if field.name not in keys]
             # With only partition columns to read, a column of nulls counts the rows.
-            for arrays in batches(shard, fields or [pa.field("", pa.null())], self._rows):
+            for arrays in self._batches(shard, fields or [pa.field("", pa.null())]):
                 columns = dict(zip((field.name for field in fields), arrays, strict=False))
                 if row is not None:
                     repeated = row.take(np.zeros(len(arrays[0]), np.int8))
                     columns |= {name: repeated[name] for name in constants}
                 if len(arrays[0]):
                     yield pa.table([columns[name] for name in names], schema=schema)
+
+    def _batches(self, shard: Shard, fields: list[pa.Field]) -> Iterator[list[pa.Array]]:
+        rows = min(max(4 * BATCH_ROWS // len(fields), 1024), self._max_rows, BATCH_ROWS)
+        with ShardReader(shard) as reader:
+            yield from reader.batches(fields, rows)
 
     def _levels(self) -> list[str]:
         described = (self.plan.schema.pandas_metadata or {}).get("index_columns", [])

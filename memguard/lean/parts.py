@@ -83,7 +83,9 @@ def series_of(values: Array) -> pd.Series:
 def index_over(levels: list[pd.Index]) -> pd.Index:
     if len(levels) == 1:
         return levels[0]
-    # From bare objects pandas infers a level's dtype, as it does in its own readers.
+    if not pd.__version__.startswith("2."):
+        return pd.MultiIndex.from_arrays(levels)
+    # pandas 2's readers pass bare objects, from which it infers a level's dtype.
     arrays = [level.to_numpy() if level.dtype == object else level for level in levels]
     return pd.MultiIndex.from_arrays(arrays, names=[level.name for level in levels])
 
@@ -135,7 +137,7 @@ def blocks_of(columns: dict[int, list[Array]], rows: int) -> list[Block]:
             if is_flat(dtype):
                 blocks.append((join_block(drained, (len(placed), rows), dtype), placed))
             else:
-                blocks.append((np.concatenate(list(drained)).reshape(len(placed), rows), placed))
+                blocks.append((join_pieces(list(drained)).reshape(len(placed), rows), placed))
                 freed = _release_after(freed + 8 * rows * len(placed))
     return blocks
 

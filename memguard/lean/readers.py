@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from memguard.host.native import release_unused
-from memguard.lean import parquet_fill
+from memguard.lean import csv_stream, json_stream, parquet_fill
 from memguard.lean.calls import split_call, warn_caller
 from memguard.lean.concat import Pile
 from memguard.lean.csv_stream import CsvStream
@@ -103,17 +103,26 @@ def pandas_reader(reader: Callable[..., Any]) -> Callable[..., Any]:
     return pd.read_parquet if reader is read_parquet else reader
 
 
+def check_streams(reader: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    """Raise ``NotLean`` unless this reader, with these options, can be run in pieces."""
+    if reader in (pd.read_csv, pd.read_table):
+        csv_stream.check_options(options)
+    elif reader is pd.read_json:
+        json_stream.check_options(options)
+    elif reader not in (pd.read_sql, pd.read_sql_query, pd.read_sql_table):
+        raise NotLean("the reader is not pandas' for CSV, Parquet, JSON lines or SQL")
+
+
 def stream_for(
     reader: Callable[..., Any], source: Any, options: Mapping[str, Any], rows: int | None = None
 ) -> Stream:
     """``reader(source, **options)`` in pieces of at most ``rows``. Reads nothing but a head."""
-    if reader is pd.read_csv or reader is pd.read_table:
+    check_streams(reader, options)
+    if reader in (pd.read_csv, pd.read_table):
         return CsvStream(source, options, reader, rows)
     if reader is pd.read_json:
         return JsonStream(source, options, rows)
-    if reader in (pd.read_sql, pd.read_sql_query, pd.read_sql_table):
-        return SqlStream(reader, source, options, rows)
-    raise NotLean("it is not one of pandas' readers of CSV, JSON lines or SQL")
+    return SqlStream(reader, source, options, rows)
 
 
 def _read(reader: Callable[..., Any], source: Any, options: Mapping[str, Any], store: Store) -> Any:

@@ -108,7 +108,9 @@ def test_a_row_group_longer_than_the_read_buffer(tmp_path, lean_loads):
     rng = np.random.default_rng(0)
     rows = 400_000
     late_null = pa.array(np.arange(rows), mask=np.arange(rows) == rows - 1)
-    pq.write_table(pa.table({"x": rng.random(rows), "k": late_null}), path := tmp_path / "t")
+    words = pa.array(["a", "bb", "ccc"]).take(rng.integers(0, 3, rows))
+    table = pa.table({"x": rng.random(rows), "k": late_null, "w": words})
+    pq.write_table(table, path := tmp_path / "t")
     for filters in None, [("x", "<", 0.5)]:
         assert_same(read_parquet(path, filters=filters), pd.read_parquet(path, filters=filters))
     assert len(lean_loads) == 2
