@@ -84,7 +84,7 @@ class Run:
         A stop is raised only under a frame that ``is_cell_frame`` picks, and names its line.
         ``variables`` gives the names to search for partial results, if not ``prepare``'s namespace.
         """
-        cell = dataclasses.replace(
+        self._cell = cell = dataclasses.replace(
             self._cell,
             variables=variables or self._cell.variables,
             owns_frame=is_cell_frame or self._cell.owns_frame,

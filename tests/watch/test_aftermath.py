@@ -1,0 +1,200 @@
+"""What a stop leaves behind, and what a report says."""
+
+import time
+
+from memguard.host import proc
+from memguard.watch.timeline import MOST_POINTS, Timeline
+
+
+def test_partial_results_are_kept_and_temporaries_released(script):
+    script("""
+        def work():
+            temporary = b"1" * (60 * MB)
+            while True:
+                rows.append(b"1" * MB)
+
+        earlier, rows, before = b"1" * (5 * MB), [], host.used()
+        try:
+            with guard("+200MB") as run:
+                work()
+        except MemoryLimitError as error:
+            kept_error = error
+        stop = run.report._stop
+        assert stop.code == "work()" and "rows" in str(kept_error)
+        assert [name for name, _ in stop.partial_results] == ["rows"]
+        assert abs(stop.partial_results[0][1] - len(rows) * MB) < 5 * MB
+        assert abs(host.used() - before - len(rows) * MB) < 25 * MB
+        with guard(1000):
+            saved = len(rows)
+            del rows
+    """)
+
+
+def test_only_the_runs_own_processes_are_ended(script):
+    script("""
+        import subprocess
+        older = subprocess.Popen(["sleep", "100"])
+        with stops(), guard("+100MB") as run:
+            own = subprocess.Popen(["sleep", "100"])
+            hoard()
+        assert (older.poll(), own.wait(5)) == (None, -signal.SIGKILL)
+        assert run.report._stop.ended_processes == 1
+        with guard("+100MB"):
+            own = subprocess.Popen(["sleep", "100"])
+        assert own.poll() is None
+        assert resource.prlimit(own.pid, resource.RLIMIT_DATA) == resource.getrlimit(resource.RLIMIT_DATA)
+        older.kill(), own.kill(), older.wait(), own.wait()
+    """)
+
+
+def test_an_older_pool_is_held_back_but_survives(script):
+    script("""
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            worker = pool.apply(os.getpid)
+            with stops(), guard("+200MB"):
+                pool.apply(hoard)
+            assert pool.apply(os.getpid) == worker
+    """)
+
+
+def test_forks_that_copy_shared_pages_are_stopped(script):
+    script("""
+        import multiprocessing
+        block = bytearray(b"1" * (250 * MB))
+
+        def copy(_):
+            for offset in range(0, len(block), 4096):
+                block[offset] = 2
+            time.sleep(50)
+
+        with stops(), guard("+300MB") as run:
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                pool.map(copy, "ab", 1)
+        assert run.report.peak < 400 * MB
+    """)
+
+
+def test_everything_is_restored(script):
+    script("""
+        import _imp, ctypes, mmap, subprocess, pyarrow as pa
+        held = pa.allocate_buffer(1000)
+        resource.setrlimit(resource.RLIMIT_DATA, (2**36, 2**37))
+        signal.signal(signal.SIGURG, print)
+
+        def state():
+            owners = (_imp, ctypes, ctypes.CDLL, mmap, os, subprocess, threading.Thread, pa.ArrowMemoryError)
+            return (
+                [dict(vars(owner)) for owner in owners],
+                [signal.getsignal(number) for number in signal.valid_signals()],
+                resource.getrlimit(resource.RLIMIT_DATA),
+                (pa.default_memory_pool().backend_name, pa.total_allocated_bytes()),
+                (threading.excepthook, sys.gettrace(), threading.enumerate()),
+            )
+
+        with guard(watch_only=True):
+            pass
+        before = state()
+        with guard("+100MB"):
+            assert state() != before
+        assert state() == before
+        with stops(), guard("+100MB"):
+            hoard()
+        assert state() == before
+    """)
+
+
+def test_many_stops_leave_nothing_behind(script):
+    script("""
+        def stop(number):
+            with stops(), guard("+20MB"):
+                hoard() if number % 2 else bytes(500 * MB)
+
+        for number in range(10):
+            stop(number)
+        before = host.used(), os.listdir("/proc/self/fd"), os.listdir("/proc/self/task"), children()
+        for number in range(200):
+            stop(number)
+        assert host.used() - before[0] < 3 * MB
+        assert (os.listdir("/proc/self/fd"), os.listdir("/proc/self/task"), children()) == before[1:]
+    """)
+
+
+def test_the_kernel_is_not_left_clamped_if_the_watcher_dies(script):
+    script("""
+        unlimited = resource.getrlimit(resource.RLIMIT_DATA)
+        with stops(), guard("+300MB") as run:
+            assert resource.getrlimit(resource.RLIMIT_DATA) != unlimited
+            os.kill(*children(), signal.SIGKILL)
+            while resource.getrlimit(resource.RLIMIT_DATA) != unlimited:
+                time.sleep(0.01)
+            hoard()
+        assert "watcher process ended" in run.report.notes[-1]
+        for _ in range(2):
+            with guard("+300MB") as run:
+                assert resource.getrlimit(resource.RLIMIT_DATA) != unlimited
+            assert not any("watcher" in note for note in run.report.notes)
+            os.kill(*children(), signal.SIGKILL)
+            while any(map(host.proc.status, children())):
+                time.sleep(0.01)
+            time.sleep(0.1)
+    """)
+
+
+def test_the_watcher_ends_with_the_kernel(script):
+    code = """
+        with guard():
+            print(*children(), flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+    """
+    watcher, deadline = int(script(code, status=-9)), time.monotonic() + 20
+    while proc.status(watcher) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert proc.status(watcher) is None
+
+
+def test_the_watcher_is_small_and_sleeps_between_runs(script):
+    script("""
+        with guard():
+            time.sleep(0.2)
+        [watcher] = children()
+        status = host.proc.status(watcher)
+        assert status.used + status.file < 15 * MB
+
+        def wakes():
+            time.sleep(0.5)
+            return host.proc.field(host.proc.read(f"/proc/{watcher}/status"), b"voluntary_ctxt_switches:")
+
+        assert any(wakes() == wakes() for _ in range(5))
+    """)
+
+
+def test_the_peak_includes_a_spike_under_the_gil(script):
+    script("""
+        with guard(watch_only=True) as run:
+            len(b"1" * (150 * MB))
+        report = run.report
+        assert abs(report.peak - 150 * MB) < 8 * MB and abs(report.kept) < 8 * MB
+        assert max(used for _, used in report.timeline) - report.timeline[0][1] == report.peak
+    """)
+
+
+def test_the_timeline_goes_on_while_the_gil_is_held(script):
+    script("""
+        import ctypes
+        with guard() as run:
+            ctypes.PyDLL(None).sleep(2)
+        times = [seconds for seconds, _ in run.report.timeline]
+        assert times == sorted(times) and (times[0], times[-1]) == (0, run.report.seconds)
+        assert sum(0.2 < seconds < 1.8 for seconds in times) >= 5
+    """)
+
+
+def test_a_long_timeline_is_bounded_and_keeps_its_peak():
+    timeline = Timeline()
+    for step in range(100_000):
+        timeline.add(step * 0.1, 999 if step == 4321 else step % 7)
+    times = [seconds for seconds, _ in timeline.points]
+    assert MOST_POINTS // 2 <= len(times) <= MOST_POINTS
+    assert (432.1, 999) in timeline.points
+    assert max(b - a for a, b in zip(times, times[1:], strict=False)) < 100

@@ -1,0 +1,180 @@
+"""guard() in threads, tasks and workers, nested, and where the platform offers less."""
+
+import pytest
+
+from memguard.watch import lines
+
+
+def test_the_tighter_of_nested_guards_wins(script):
+    script("""
+        with guard("+400MB") as outer:
+            with stops(), guard("+100MB") as inner:
+                hoard()
+            afterwards = b"1" * (200 * MB)
+        del afterwards
+        assert inner.report.peak <= 100 * MB < outer.report.peak
+        assert outer.report.outcome == "finished"
+
+        with stops(), guard("+100MB") as outer:
+            with guard("+400MB") as inner:
+                bytes(300 * MB)
+        assert inner.report.budget.limit == outer.report.budget.limit
+
+        with stops(), guard("+100MB"):
+            with guard(watch_only=True):
+                hoard()
+    """)
+
+
+def test_watch_only_never_stops(script):
+    script("""
+        with guard("+20MB", watch_only=True) as run:
+            held = b"1" * (100 * MB)
+            time.sleep(0.2)
+        assert run.report.outcome == "finished" and run.report.kept > 95 * MB
+    """)
+
+
+def test_a_second_try_inside_the_except_block_is_guarded_too(script):
+    script("""
+        try:
+            with guard("+100MB"):
+                bytes(500 * MB)
+        except MemoryLimitError:
+            with guard("+100MB") as run:
+                fallback = b"1" * MB
+            with stops(), guard("+100MB"):
+                hoard()
+        assert run.report.outcome == "finished"
+    """)
+
+
+def test_off_the_main_thread_only_that_thread_is_stopped(script):
+    script("""
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(1) as pool, stops():
+            future = pool.submit(guard("+200MB")(hoard))
+            while not future.done():
+                time.sleep(0.01)
+            future.result()
+        assert memguard.last_report().peak <= 200 * MB
+    """)
+
+
+def test_in_async_code_other_tasks_go_on(script):
+    script("""
+        import asyncio
+
+        @guard("+200MB")
+        async def grow():
+            kept = []
+            while len(kept) < 1000:
+                kept.append(b"1" * MB)
+                await asyncio.sleep(0.001)
+
+        async def main():
+            bystander = asyncio.create_task(asyncio.sleep(100))
+            with stops():
+                await grow()
+            with stops():
+                async with guard("+200MB"):
+                    await asyncio.to_thread(hoard)
+            await asyncio.sleep(0.1)
+            assert not bystander.done()
+
+        asyncio.run(main())
+    """)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_in_worker_processes(script, method):
+    script(f"""
+        import multiprocessing
+
+        def work():
+            assert resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
+            with guard("+100MB"):
+                hoard()
+
+        if __name__ == "__main__":
+            with guard("+600MB"), multiprocessing.get_context({method!r}).Pool(1) as pool:
+                try:
+                    pool.apply(work)
+                except MemoryLimitError as error:
+                    assert error.report.outcome == "stopped"
+                else:
+                    raise AssertionError
+    """)
+
+
+def test_as_a_pytest_fixture(script, tmp_path):
+    (tmp_path / "test_inner.py").write_text(
+        "import memguard, pytest, time\n"
+        "@pytest.fixture\n"
+        "def bounded():\n"
+        "    with memguard.guard('+100MB'):\n"
+        "        yield\n"
+        "def test_runaway(bounded):\n"
+        "    kept = [time.sleep(0.0002) or b'1' * 10**6 for _ in range(900)]\n"
+        "def test_next(bounded):\n"
+        "    assert b'1' * 10**6\n"
+    )
+    output = script("""
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        import pytest
+        pytest.main(["-q", "-p", "no:faulthandler", "test_inner.py"])
+    """)
+    assert "MemoryLimitError" in output
+    assert "1 failed, 1 passed" in output
+
+
+@pytest.mark.parametrize(
+    ("facilities", "notes"),
+    [
+        pytest.param("True, False, False, True", ["can't refuse"], id="gVisor"),
+        pytest.param("False, False, False, True", ["No watcher", "can't refuse"], id="macOS"),
+        pytest.param("False, False, False, False", ["No watcher", "can't refuse"], id="Windows"),
+    ],
+)
+def test_with_fewer_facilities_it_stops_what_it_can_and_says_so(script, facilities, notes):
+    output = script(f"""
+        import subprocess
+        host.facilities.available = lambda: host.facilities.Facilities({facilities})
+        with stops(), guard("+200MB") as run:
+            assert resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
+            child = subprocess.Popen(["sleep", "100"])
+            hoard()
+        assert child.wait(5) and run.report.peak > 100 * MB
+        print(" ".join(repr(run.report).split()))
+    """)
+    assert all(note in output for note in notes)
+
+
+def test_lightgbm_overshoots_the_users_limit_rather_than_crash(script):
+    pytest.importorskip("lightgbm")
+    script("""
+        import lightgbm, numpy as np
+        rows = np.random.default_rng(0).random((600, 200), dtype="float32")
+        options = {"num_leaves": 300, "min_data_in_leaf": 2, "verbose": -1, "num_threads": 1}
+        with stops(), guard("+60MB"):
+            lightgbm.train(options, lightgbm.Dataset(rows, rows[:, 0].copy()), 3)
+    """)
+
+
+def test_imports_and_threads_start_with_little_room(script):
+    script("""
+        with guard("+70MB"):
+            import numpy as np
+            square = np.ones((300, 300))
+            threads = [threading.Thread(target=time.sleep, args=[0.2]) for _ in range(30)]
+            [thread.start() for thread in threads]
+            assert (square @ square)[0, 0] == 300
+    """)
+
+
+def test_the_reserve_is_small():
+    assert lines.lines(600 * 10**6, 0).stop >= 0.8 * 600e6
+    assert lines.lines(16 * 10**9, 0).stop >= 15.5e9
+    for room in (-(10**9), 0, 10**6, 10**8, 10**12):
+        at = lines.lines(10**9 + room, 10**9)
+        assert 10**9 < at.stop < at.wall <= at.limit

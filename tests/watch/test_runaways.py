@@ -1,0 +1,177 @@
+"""Cells that are hard to stop, and cells that are easy to stop by mistake, in a real kernel."""
+
+import threading
+
+import pytest
+from kernels import Kernel
+
+from memguard.host import proc
+
+ROOM = 300_000_000
+HEADER = f"%%memguard --force --rehearse 0 --limit +{ROOM}\n"
+SETUP = """
+import asyncio, json, mmap, multiprocessing as mp, os, subprocess, sys, threading, time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+import numpy as np, pandas as pd, pyarrow as pa, pyarrow.parquet as pq
+
+# Arrow's own allocator is in use, and has mapped its arena, before memguard is loaded.
+block = pa.table({f"c{k}": np.arange(250_000) % 100 for k in range(10)})
+for name, count in (("small", 4), ("large", 40)):
+    with pq.ParquetWriter(f"{name}.parquet", block.schema) as writer:
+        for _ in range(count):
+            writer.write_table(block)
+pd.read_parquet("small.parquet", columns=["c0"])
+
+def hoard(_=None):
+    kept = []
+    while len(kept) < 120:
+        kept.append(np.ones(10**6))
+        time.sleep(0.002)
+
+def array_of(size):
+    return np.ones(size)
+
+earlier_work = list(range(1000))
+%load_ext memguard
+"""
+
+# Each is some preparation and a cell. None would take more than about a gigabyte if let go.
+RUNAWAYS = {
+    "python loop": ("", "x = []\nfor i in range(6_000_000):\n    x.append(str(i) * 20)"),
+    "one allocation": ("", "x = np.ones(100_000_000)"),
+    "holds the GIL": ("", "x = list(range(20_000_000))"),
+    "json": ("y = '[' + '\"ab\",' * 12_000_000 + '0]'", "x = json.loads(y)"),
+    "reserved, then filled": (
+        "",
+        "x = np.empty(25_000_000); y = np.empty_like(x)\nx[:] = y[:] = 1",
+    ),
+    "reserved earlier": ("x = np.empty(80_000_000)", "y = 1\nx[:] = y"),
+    "reserved earlier, by row": ("x = np.zeros((800, 10**5))", "for y in x:\n    y[:] = 1"),
+    "parquet": ("", "x = pd.read_parquet('large.parquet')"),
+    "csv": (
+        "open('t.csv', 'w').write(('7,' * 39 + '7\\n') * 1_500_000)",
+        "x = pd.read_csv('t.csv')",
+    ),
+    "swallowed by numpy's caller": (
+        "",
+        "x = []\nfor _ in range(4):\n    try: x.append(np.ones(15_000_000))\n    except Exception: pass",
+    ),
+    "swallowed plain MemoryError": ("", "try: x = b'1' * 10**9\nexcept MemoryError: x = None"),
+    "tries for ever": (
+        "",
+        "while True:\n    try: x = bytearray(10**9); break\n    except Exception: time.sleep(0.01)",
+    ),
+    "bare except": (
+        "x = []",
+        "while len(x) < 120:\n    try: x.append(np.ones(10**6)); time.sleep(0.005)\n    except: pass",
+    ),
+    "thread": ("", "x = threading.Thread(target=hoard); x.start(); x.join()"),
+    "thread pool": ("", "with ThreadPoolExecutor(2) as x:\n    list(x.map(hoard, range(50)))"),
+    "older thread pool": ("x = ThreadPoolExecutor(1); x.submit(int)", "x.submit(hoard).result()"),
+    "await": ("", "await asyncio.sleep(0)\nhoard()"),
+    "awaits a thread": ("", "await asyncio.to_thread(hoard)"),
+    "awaits tasks": (
+        "x = []",
+        "async def y():\n    while len(x) < 120:\n        x.append(np.ones(10**6))\n"
+        "        await asyncio.sleep(0.002)\nawait asyncio.gather(y(), y(), return_exceptions=True)",
+    ),
+    "process pool": ("", "with mp.get_context('fork').Pool(2) as x:\n    x.map(hoard, range(2))"),
+    "process pool's results": (
+        "",
+        "with mp.get_context('fork').Pool(2) as x:\n    y = x.map(array_of, [10**6] * 100, 1)",
+    ),
+    "process executor": (
+        "",
+        "with ProcessPoolExecutor(2, mp.get_context('fork')) as x:\n    list(x.map(hoard, 'ab'))",
+    ),
+    "shell command": ("", "!head -c 900M /dev/zero | tail\nx = 'went on'"),
+    "shared memory": ("", "x = mmap.mmap(-1, 10**9)\nfor _ in range(1000): x.write(b'1' * 10**6)"),
+}
+
+HARMLESS = {
+    "70% of the room": "x = np.ones(26_000_000)",
+    "churn": "for _ in range(8):\n    x = np.ones(25_000_000); del x",
+    "parquet": "x = pd.read_parquet('small.parquet')",
+    "page cache": "with open('f', 'wb') as x:\n    for _ in range(40): x.write(bytes(10**7))",
+    "mapped file": "open('f', 'wb').truncate(6 * 10**8)\nnp.memmap('f', mode='r')[::4096].sum()",
+    "privately mapped file": (
+        "open('f', 'wb').truncate(10**9)\nx = np.memmap('f', mode='c')\ny = np.ones(20_000_000)\n"
+        "assert isinstance(x.base, mmap.mmap)"
+    ),
+    "thread stacks": (
+        "with ThreadPoolExecutor(60) as x:\n    x.map(time.sleep, [0.3] * 60)\n"
+        "    y = np.ones(24_000_000)"
+    ),
+    "a child's reservation": (
+        "subprocess.run([sys.executable, '-c', 'import mmap; mmap.mmap(-1, 2 << 30, 2)'], check=True)"
+    ),
+    "forks that share": (
+        "y = np.ones(20_000_000)\nwith mp.get_context('fork').Pool(3) as x:\n"
+        "    x.map(time.sleep, [0.3] * 3)"
+    ),
+    "its own MemoryError": "try: raise MemoryError('mine')\nexcept MemoryError: pass",
+}
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with Kernel(tmp_path_factory.mktemp("runaways")) as kernel:
+        kernel.must(SETUP)
+        kernel.must(HEADER + "pass")
+        yield kernel
+
+
+@pytest.fixture
+def kernel(shared):
+    helpers = set(proc.descendants(shared.pid))
+    yield shared
+    shared.must("x = y = None; __import__('gc').collect(); assert sum(earlier_work) == 499500")
+    assert {pid for pid in proc.descendants(shared.pid) if proc.status(pid)} == helpers
+
+
+def run_measured(kernel, cell):
+    """The cell's result, and the kernel's own peak growth as seen from outside."""
+    before, peak, done = proc.status(kernel.pid).used, [0], threading.Event()
+
+    def measure():
+        while not done.wait(0.002):
+            peak[0] = max(peak[0], proc.status(kernel.pid).used - before)
+
+    threading.Thread(target=measure).start()
+    try:
+        return kernel.run(HEADER + cell), peak[0]
+    finally:
+        done.set()
+
+
+@pytest.mark.parametrize(("preparation", "cell"), RUNAWAYS.values(), ids=RUNAWAYS)
+def test_a_runaway_ends_in_one_error_within_the_limit(kernel, preparation, cell):
+    kernel.must(preparation)
+    result, peak = run_measured(kernel, cell)
+    assert result.error == "MemoryLimitError", result
+    assert (len(result.contents("error")), result.stderr) == (1, "")
+    assert peak <= ROOM
+    assert kernel.report()["outcome"] == "stopped"
+
+
+@pytest.mark.parametrize("cell", HARMLESS.values(), ids=HARMLESS)
+def test_a_harmless_cell_finishes(kernel, cell):
+    kernel.must(HEADER + cell)
+
+
+def test_the_users_interrupt_stays_an_interrupt(kernel):
+    result = kernel.run(HEADER + "print('go', flush=True); time.sleep(60)", interrupt_on="go")
+    assert result.error == "KeyboardInterrupt"
+    assert kernel.report()["outcome"] == "failed"
+
+
+def test_polars_is_interrupted_although_the_kernel_took_its_handler(kernel):
+    pytest.importorskip("polars")
+    kernel.must("import polars as pl\ny = pl.LazyFrame({'k': [0] * 7000, 'v': range(7000)})")
+    cell = "x = y.join(y, on='k').collect(engine='streaming')"
+    result, peak = run_measured(kernel, cell)
+    assert result.error == "MemoryLimitError", result
+    # The whole result is 1.2 GB. How soon polars gives way depends on the machine's load.
+    assert peak < 2 * ROOM
+    assert kernel.run(HEADER + "y.collect()\nx = np.ones(10**8)").error == "MemoryLimitError"
+    assert kernel.value("y.collect().height") == 7000
