@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from memguard.errors import MemoryLimitError
     from memguard.forecasting import forecast
     from memguard.host import budget
-    from memguard.lean import read_csv, read_many, read_parquet
+    from memguard.lean import chunks, read_csv, read_many, read_parquet, shrink
     from memguard.notebook import load_ipython_extension, unload_ipython_extension
     from memguard.records import Budget, Fix, Forecast, Report, Step
     from memguard.run import guard, last_report
@@ -26,6 +26,7 @@ __all__ = [
     "Report",
     "Step",
     "budget",
+    "chunks",
     "forecast",
     "guard",
     "last_report",
@@ -33,6 +34,7 @@ __all__ = [
     "read_csv",
     "read_many",
     "read_parquet",
+    "shrink",
     "unload_ipython_extension",
 ]
 
@@ -40,7 +42,7 @@ _HOMES = {
     "errors": ("MemoryLimitError",),
     "forecasting": ("forecast",),
     "host": ("budget",),
-    "lean": ("read_csv", "read_many", "read_parquet"),
+    "lean": ("chunks", "read_csv", "read_many", "read_parquet", "shrink"),
     "notebook": ("load_ipython_extension", "unload_ipython_extension"),
     "records": ("Budget", "Fix", "Forecast", "Report", "Step"),
     "run": ("guard", "last_report"),

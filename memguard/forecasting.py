@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sys
 from dataclasses import replace
@@ -11,9 +12,10 @@ from memguard import host, rehearsal, settings
 from memguard.records import Budget, Forecast, Step, Verdict
 from memguard.rehearsal.cell import MAX_CHARACTERS, Cell, parse_cell
 from memguard.rehearsal.findings import Amount, Findings, Sizing
+from memguard.watch import reserve
 
 # What no step accounts for: where the allocators place things, and first-use caches.
-_LOW_SHARE, _HIGH_SHARE = 0.9, 1.1
+_UNACCOUNTED = 0.1
 _SLACK = 12_000_000
 _MAGIC_LINE = re.compile(r"\A\s*%%memguard\b.*\n?")
 
@@ -95,8 +97,11 @@ def _summarise(cell: Cell, findings: Findings, budget: Budget, first_line: int) 
         if sizing.floor or not sizing.unknown:
             peak = peak.at_least(sizing.peak)
     slack = min(_SLACK, 1_000_000 + peak.best * 4)
-    low = max(0, round(peak.low * _LOW_SHARE - slack / 2))
-    high = round(peak.high * _HIGH_SHARE + slack)
+    # The doubts are independent, so they add as squares.
+    low = max(
+        0, round(peak.best - math.hypot(peak.best - peak.low, peak.best * _UNACCOUNTED, slack))
+    )
+    high = round(peak.best + math.hypot(peak.high - peak.best, peak.best * _UNACCOUNTED, slack))
     kept = next((s.kept for _, s in reversed(sizings) if not s.unknown), 0)
     return Forecast(
         peak=round(peak.best),
@@ -118,7 +123,7 @@ def _verdict(low: int, high: int, budget: Budget, unknown: bool) -> Verdict:
         return "exceeds"
     if unknown:
         return "unknown"
-    return "fits" if high <= budget.free else "tight"
+    return "fits" if high <= budget.free - reserve(budget.free) else "tight"
 
 
 def _step(cell: Cell, index: int, sizing: Sizing, first_line: int) -> Step:

@@ -50,7 +50,7 @@ class Callees:
     def _descend(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._depth > _MOST_DEPTH:
             raise Halt("its calls are nested too deeply to follow")
-        self._stage.check_time()
+        self._stage.clock.check()
         self._depth += 1
         try:
             return function(*args, **kwargs)

@@ -1,8 +1,7 @@
-"""Chooses the sample sizes: a small run first, then a larger one that is lined up with it."""
+"""Chooses the sample sizes: a small run first, then another that is lined up with it."""
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -11,8 +10,8 @@ from memguard.rehearsal.performance import Review
 from memguard.rehearsal.stage import Direction
 
 _FIRST_FACTOR = 1 / 4
-_SMALLEST_FACTOR = 1 / 64
-_FIRST_SHARE = 0.5
+_SMALLEST_FACTOR = 1 / 256
+_FIRST_SHARE = 0.6
 
 
 @dataclass
@@ -20,9 +19,9 @@ class Attempt:
     findings: Findings
     # None where the run was ended from outside.
     review: Review | None
-    ended_by: str = ""
+    ended_by: str
     # Without the passes over whole columns, which the next run doesn't repeat.
-    seconds: float = 0
+    seconds: float
 
     @property
     def too_large(self) -> bool:
@@ -33,53 +32,50 @@ class Attempt:
         return sum(not s.unknown for s in sizings), -sum(bool(s.unknown) for s in sizings)
 
 
-def direct(
-    attempt: Callable[[Direction], Attempt], first: Direction, seconds: float, memory: int
-) -> Findings:
-    """The best findings that ``seconds`` and ``memory`` allow."""
-    left = seconds
+def direct(attempt: Callable[[Direction], Attempt], first: Direction) -> Findings:
+    """The best findings that the time and memory of ``first`` allow."""
+    seconds, memory = first.seconds, first.memory
     direction = replace(first, factor=first.factor * _FIRST_FACTOR, seconds=seconds * _FIRST_SHARE)
     attempts = [attempt(direction)]
-    left -= attempts[-1].seconds
+    left = seconds - attempts[-1].seconds
     while attempts[-1].too_large and direction.factor > _SMALLEST_FACTOR and left > seconds / 10:
         timed_out = attempts[-1].ended_by == "time"
         factor = direction.factor / (16 if timed_out else 4)
         whole = direction.lookups_whole and timed_out
-        direction = replace(direction, factor=factor, seconds=left * 0.7, lookups_whole=whole)
+        direction = replace(direction, factor=factor, seconds=left * 0.8, lookups_whole=whole)
         attempts.append(attempt(direction))
         left -= attempts[-1].seconds
     last = attempts[-1]
-    if (review := last.review) and review.scaled and not last.too_large:
+    review = last.review if last.review and last.review.unsure and not last.too_large else None
+    if review:
+        lined_up = replace(
+            direction, other=review.trace, other_factor=direction.factor, passes=review.passes
+        )
         for step in _steps(review.sample_peak, last.seconds, memory, left):
-            started = time.monotonic()
-            second = attempt(
-                replace(
-                    direction, factor=direction.factor * step, seconds=left, other=review.trace,
-                    other_factor=direction.factor, passes=review.passes,
-                )
-            )  # fmt: skip
-            left -= time.monotonic() - started
-            attempts.append(second)
-            if not second.too_large or left < last.seconds / 2:
+            attempts.append(
+                attempt(replace(lined_up, factor=direction.factor * step, seconds=left))
+            )
+            left -= attempts[-1].seconds
+            if not attempts[-1].too_large or left < last.seconds / 2:
                 break
     best = max(reversed(attempts), key=Attempt.rank)
-    if best is last and last.review and last.review.scaled:
+    if best is last and review:
         _widen(best.findings)
     return best.findings
 
 
 def _steps(sample_peak: int, seconds: float, memory: int, left: float) -> list[float]:
     """The sizes to try for the second run, as multiples of the first."""
-    steps = [
+    affordable = [
         step
         for step in (4, 2)
-        if sample_peak * step * 1.5 < memory and seconds * (1 + step / 3) < left
+        if sample_peak * step * 2 < memory and seconds * (0.8 + step * 0.4) < left
     ]
-    return [*steps[:1], 0.5] if left > seconds / 2 else []
+    return [*affordable[:1], 0.5] if left > seconds / 2 else []
 
 
 def _widen(findings: Findings) -> None:
     """One sample size alone can't tell what grows with the data from what doesn't."""
     for sizing in findings.sizings.values():
         peak = sizing.peak
-        sizing.peak = replace(peak, low=peak.low * 0.75, high=peak.high * 1.3)
+        sizing.peak = replace(peak, low=peak.low * 0.8, high=peak.high * 1.2)

@@ -72,6 +72,8 @@ class Extents:
         self._held: dict[int, object] = {}
         self._lengths: dict[int, float] = {}
         self.any_scaled = False
+        # Set once an axis has been extended that no operand or rule gave the length of.
+        self.guessed = False
 
     def remember(self, value: Any, extent: Extent) -> None:
         key = id(value)
@@ -137,6 +139,7 @@ class Extents:
         other: tuple[int, ...] | None,
         operands: Sequence[Extent],
         runs_ratio: float,
+        ruled: Sequence[float | None] = (),
     ) -> Extent:
         """The extent of a result, from its operands and its shape in the ``other`` run.
 
@@ -144,13 +147,18 @@ class Extents:
         """
         scaled = sorted((o for o in operands if o.scaled), key=lambda o: -o.full_cells)
         if not scaled:
-            return Extent(shape, shape)
+            scaled = [Extent(shape, shape)]
         doubt = max(operand.doubt for operand in scaled)
         others = other if other and len(other) == len(shape) else (None,) * len(shape)
         full = []
         for axis, (length, before) in enumerate(zip(shape, others, strict=True)):
-            matched = self._matching_axis(length, before, operands)
+            matched = ruled[axis] if axis < len(ruled) else None
             if matched is None:
+                matched = (
+                    self._matching_axis(length, before, operands) if scaled[0].scaled else length
+                )
+            if matched is None:
+                self.guessed |= length >= _TELLING_LENGTH and axis == 0
                 matched, axis_doubt = _grown_axis(axis, length, before, scaled, runs_ratio)
                 doubt *= axis_doubt
             full.append(matched)

@@ -6,28 +6,30 @@ import ast
 import contextlib
 import importlib
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from memguard.host import proc
+from memguard.host.native import malloc_spare
 from memguard.rehearsal import containment
 from memguard.rehearsal.cell import Cell
+from memguard.rehearsal.clock import OUT_OF_TIME, PATIENCE
 from memguard.rehearsal.findings import Amount, Findings, Sizing
 from memguard.rehearsal.look import Look
 
 if TYPE_CHECKING:
     from memguard.rehearsal.director import Attempt
-    from memguard.rehearsal.stage import Direction
+    from memguard.rehearsal.stage import Direction, Stage
 
-_IMPORT_SECONDS = 6
+_IMPORT_SECONDS = 10
 # On top of the runs' own memory: the libraries that the cell imports.
 _IMPORT_MEMORY = 300_000_000
 _CUT_SHORT = {
-    "time": "the time for the rehearsal ran out; `--rehearse` allows more",
+    "time": OUT_OF_TIME,
     "memory": "the rehearsal reached its memory cap",
-    "crashed": "the rehearsal crashed",
 }
 # Imported before the runs, where a word in the cell suggests that each run would import them.
 _PRELOADS = {
@@ -49,6 +51,8 @@ def rehearse_in_child(
 ) -> Findings:
     """``memory`` is for the samples, and ``room`` the most that the child may take in all."""
 
+    spare = malloc_spare()
+
     def supervise(send: Callable[[object], None]) -> None:
         containment.extend_time(_IMPORT_SECONDS)
         started = time.monotonic()
@@ -65,11 +69,11 @@ def rehearse_in_child(
                 send(result.findings)
             return result
 
-        send(direct(attempt, Direction(1, seconds), seconds, memory))
+        send(direct(attempt, Direction(1, seconds, memory, spare)))
 
     ending = containment.run_contained(
         supervise,
-        seconds=seconds * 1.1 + 0.2,
+        seconds=seconds * PATIENCE + 0.5,
         memory=min(room, memory + _IMPORT_MEMORY),
         sealed=sealed,
     )
@@ -81,8 +85,8 @@ def rehearse_in_child(
 
 
 def _reason(ending: containment.Ending) -> str:
-    reason = _CUT_SHORT.get(ending.how, _CUT_SHORT["crashed"])
-    return f"{reason}: {ending.detail}" if ending.how == "crashed" and ending.detail else reason
+    crash = f"the rehearsal crashed ({ending.detail or 'no reason given'})"
+    return _CUT_SHORT.get(_how(ending), crash)
 
 
 def _import_for(cell: Cell, look: Look, send: Callable[[object], None]) -> dict[int, int]:
@@ -91,11 +95,11 @@ def _import_for(cell: Cell, look: Look, send: Callable[[object], None]) -> dict[
     for index, statement in enumerate(cell.statements):
         if isinstance(statement, ast.Import | ast.ImportFrom):
             send(index)
-            before, modules = proc.used_by([os.getpid()]), len(sys.modules)
+            before, modules = _anonymous(), len(sys.modules)
             with contextlib.suppress(Exception):
                 exec(compile(ast.Module([statement], []), "<import>", "exec"), {})
             if len(sys.modules) > modules:
-                imported[index] = max(0, proc.used_by([os.getpid()]) - before)
+                imported[index] = max(0, _anonymous() - before)
     send(0)
     for word, modules_needed in _PRELOADS.items():
         if any(word in used.lower() for used in look.words):
@@ -129,24 +133,52 @@ def _attempt(
             scope.update({n: m for n, m in models.items() if scope.get(n) is originals[n]})
         del models
         containment.allow_memory(memory)
+        _import_untraced(performance.stage)
         review = performance.run(
             lambda findings, about_to_run: send(_progress(findings, about_to_run))
         )
-        send((review, performance.stage.postponed))
+        send(review)
 
     started = time.monotonic()
-    ending = containment.run_nested(perform, seconds=direction.seconds, memory=memory)
-    seconds = time.monotonic() - started
-    findings, about_to_run, review = Findings(), 0, None
-    for first, second in ending.messages:  # type: ignore[misc]
-        if isinstance(first, Review):
-            review, seconds = first, seconds - second
-        else:
-            findings, about_to_run = first, second
-    if review is None:
-        findings.sizings.setdefault(about_to_run or 0, Sizing()).unknown = _reason(ending)
-        seconds = min(seconds, direction.seconds)
-    return Attempt(findings, review, "" if review else ending.how, seconds)
+    ending = containment.run_nested(perform, seconds=direction.seconds * PATIENCE, memory=memory)
+    findings, about_to_run = Findings(), 0
+    for message in ending.messages:
+        if isinstance(message, Review):
+            return Attempt(findings, message, "", message.seconds)
+        findings, about_to_run = message  # type: ignore[misc]
+    findings.sizings.setdefault(about_to_run or 0, Sizing()).unknown = _reason(ending)
+    return Attempt(findings, None, _how(ending), min(time.monotonic() - started, direction.seconds))
+
+
+def _import_untraced(stage: Stage) -> None:
+    """An import that a library makes on first use would hide the sample's peak behind its own."""
+    machinery: Any = sys.modules["_frozen_importlib"]
+    load = machinery._find_and_load
+
+    def outermost(*args: Any) -> Any:
+        machinery._find_and_load = load
+        before, started = _anonymous(), stage.clock.now()
+        stage.clock.postpone(_IMPORT_SECONDS)
+        containment.allow_memory(_IMPORT_MEMORY)
+        try:
+            return stage.tracing.run_unseen(load, *args)
+        finally:
+            machinery._find_and_load = outermost
+            stage.clock.postpone(stage.clock.now() - started - _IMPORT_SECONDS)
+            containment.allow_memory(stage.direction.memory)
+            if stage.tracing.on:
+                stage.ledger.add_unseen(Amount.within(max(0, _anonymous() - before), 1.3))
+
+    machinery._find_and_load = outermost
+
+
+def _anonymous() -> int:
+    status = proc.status(os.getpid())
+    return status.anon if status else 0
+
+
+def _how(ending: containment.Ending) -> str:
+    return "time" if f"signal {signal.SIGPROF:d} " in ending.detail else ending.how
 
 
 def _progress(findings: Findings, about_to_run: int | None) -> tuple[Findings, int | None]:

@@ -1,21 +1,72 @@
-"""What the allocators hold on to, beyond the memory that is in use."""
+"""What the allocators hold on to, beyond the memory that is in use.
+
+glibc gives a large block its own mapping, which goes back to the system when it is freed. Smaller
+ones come from a heap, which shrinks only from its end: their memory mostly stays, and is reused.
+"""
 
 from __future__ import annotations
 
+from dataclasses import astuple, dataclass
+
 from memguard.rehearsal.findings import Amount
+
+LARGEST_IN_HEAP = 32 * 2**20
+
+
+@dataclass
+class _Guess:
+    # The share of freed heap memory that stays resident.
+    stays: float
+    # The share of spare memory that lies in pieces which a new block fits.
+    fits: float
+    # Free heap that is resident, and how much of it was there before the cell.
+    spare: float
+    inherited: float
+    in_use: float = 0
+    # Left in the heaps of a reader's threads, or in Arrow's allocator. Only a read reuses it.
+    stranded: float = 0
+
+    def move_to(self, in_use: float) -> None:
+        growth, self.in_use = in_use - self.in_use, in_use
+        if growth < 0:
+            self.spare -= growth * self.stays
+        else:
+            self.spare -= min(growth, self.spare * self.fits)
+
+    @property
+    def held(self) -> float:
+        return self.spare - self.inherited + self.stranded
 
 
 class Heap:
-    def __init__(self) -> None:
-        self._retained = 0.0
+    """A best, a low and a high guess, kept side by side."""
 
-    def retain(self, size: float) -> None:
-        """A reader has left this much behind in its allocator."""
-        self._retained = max(self._retained, size)
+    def __init__(self, inherited: float) -> None:
+        self._guesses = (
+            _Guess(0.6, 0.8, inherited * 0.6, inherited * 0.6),
+            _Guess(0.3, 0.95, inherited * 0.9, inherited * 0.9),
+            _Guess(0.85, 0.65, inherited * 0.2, inherited * 0.2),
+        )
 
-    def take_back(self) -> None:
-        """Another read reuses what the last one left."""
-        self._retained = 0
+    def held(self, in_use: float) -> Amount:
+        """What is held but not in use, now that the heap's blocks come to ``in_use``."""
+        for guess in self._guesses:
+            guess.move_to(in_use)
+        return Amount(*(guess.held for guess in self._guesses))
 
-    def resident(self, in_use: Amount, working: Amount) -> Amount:
-        return in_use + Amount(self._retained * 0.7, 0, self._retained)
+    def skip_to(self, in_use: float) -> None:
+        for guess in self._guesses:
+            guess.in_use = in_use
+
+    def read(self, working: Amount, retained: float, *, reusable: bool) -> Amount:
+        """What is held but not in use while a reader works. It leaves ``retained`` behind."""
+        held = []
+        shares = (1, 0.5, 1.15)
+        for guess, need, share in zip(self._guesses, astuple(working), shares, strict=True):
+            reused = min(need, guess.spare * guess.fits if reusable else guess.stranded)
+            held.append(guess.held - reused)
+            if reusable:
+                guess.spare = max(guess.spare, retained * share)
+            else:
+                guess.stranded = max(guess.stranded, retained * share)
+        return Amount(*held)

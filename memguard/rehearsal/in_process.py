@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import random
-import time
 import tracemalloc
 import types
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from memguard.host.native import malloc_spare
 from memguard.rehearsal.anatomy import ARROW, is_polars, is_table, library_of, shallow_bytes
 from memguard.rehearsal.cell import Cell
 from memguard.rehearsal.director import Attempt, direct
@@ -47,7 +47,6 @@ def rehearse_in_process(
         )
 
     def attempt(direction: Direction) -> Attempt:
-        started = time.monotonic()
         copies: dict[str, Any] = {"__name__": namespace.get("__name__", "__main__")}
         with _restoring_global_state():
             performance = Performance(cell.text, copies, look, direction)
@@ -66,12 +65,12 @@ def rehearse_in_process(
         copies.clear()
         for file in stage.open_files:
             file.close()
-        spent = time.monotonic() - started - stage.postponed
+        spent = review.seconds
         if spent > direction.seconds:
             return Attempt(stage.log.findings, None, "time", spent)
         return Attempt(stage.log.findings, review, "", spent)
 
-    return direct(attempt, Direction(_FACTOR, seconds, forked=False), seconds, memory)
+    return direct(attempt, Direction(_FACTOR, seconds, memory, malloc_spare(), forked=False))
 
 
 @contextlib.contextmanager

@@ -7,21 +7,24 @@ it, in batches. Otherwise they are estimated from the sample, with a doubt to ma
 from __future__ import annotations
 
 import itertools
-import time
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from memguard.rehearsal.anatomy import take_rows
+from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extents
 from memguard.rehearsal.tally import Tally, hash_rows, tally_of
 
 _PROBES = 24
 # The share of a run's time that one pass may take on top of it.
-_PASS_SHARE = 1.0
+_PASS_SHARE = 0.8
+_ENOUGH_GROUPS = 50
+_WORTH_A_PASS = 10_000_000
 
 
 @dataclass
@@ -51,12 +54,12 @@ class Keys:
         extents: Extents,
         passes: dict[Any, Any],
         seconds: float,
-        postpone: Callable[[float], None],
+        clock: Clock,
     ) -> None:
         self._extents = extents
         self._passes = passes
         self._allowance = max(seconds * _PASS_SHARE, 0.3)
-        self._postpone = postpone
+        self._clock = clock
         self._origins: list[Origin] = []
         # The keys whose groups the scale models have whole.
         self.whole_groups: set[tuple[Any, ...]] = set()
@@ -67,7 +70,7 @@ class Keys:
         rows: int,
         batches: Callable[[Sequence[Any]], Iterator[list[pd.Series]] | None],
     ) -> None:
-        if len(sample) and sample.columns.is_unique and len(self._origins) < 256:
+        if len(sample) > _PROBES and sample.columns.is_unique and len(self._origins) < 256:
             probe = take_rows(sample, _probe_positions(len(sample)))
             self._origins.append(Origin(len(self._origins), rows, len(sample), probe, batches))
 
@@ -88,7 +91,7 @@ class Keys:
 
     def tally(self, columns: Sequence[pd.Series], rows: float) -> Tally:
         """How often each combination of values occurs, in columns that stand for ``rows``."""
-        in_sample = tally_of([hash_rows(columns)], rows)
+        in_sample = replace(tally_of([hash_rows(columns)], rows), adjacency=0)
         whole = self.find(columns) if rows > len(columns[0]) else None
         if whole is None:
             return in_sample
@@ -99,8 +102,8 @@ class Keys:
 
     def deadline(self) -> Callable[[], bool]:
         """Tells when a pass that begins now has had its time."""
-        end = time.monotonic() + self._allowance * 0.8
-        return lambda: time.monotonic() > end
+        end = Clock.now() + self._allowance * 0.8
+        return lambda: Clock.now() > end
 
     def scan(
         self, whole: WholeColumns, purpose: Any, reduce: Callable[[Iterator[list[pd.Series]]], Any]
@@ -108,23 +111,35 @@ class Keys:
         """Reduce whole columns once for all runs. The batches stop early if time runs out."""
         key = (whole.origin.number, whole.origin.rows, whole.labels, purpose)
         if key not in self._passes:
-            self._postpone(self._allowance)
-            start = time.monotonic()
+            self._clock.postpone(2 * self._allowance)
+            start = Clock.now()
             batches = whole.origin.batches(whole.labels)
             self._passes[key] = batches and reduce(_until(start + self._allowance, batches))
-            self._postpone(time.monotonic() - start - self._allowance)
+            self._clock.postpone(Clock.now() - start - 2 * self._allowance)
         return self._passes[key]
 
-    def distinct(self, columns: Sequence[pd.Series], rows: float) -> tuple[float, float]:
-        """The number of distinct keys, and its doubt."""
+    def distinct(
+        self, columns: Sequence[pd.Series], rows: float, key_bytes: float = math.inf
+    ) -> tuple[float, float]:
+        """The number of distinct keys, and its doubt. Each key makes about ``key_bytes``."""
         in_sample = tally_of([hash_rows(columns)], rows)
-        if np.count_nonzero(in_sample.counts <= 2) <= len(in_sample.counts) / 100:
-            if tuple(column.name for column in columns) in self.whole_groups:
-                return len(in_sample.counts) * rows / len(columns[0]), 1.1
-            if in_sample.adjacency < 0.5:
-                return len(in_sample.counts), 1.02
+        met, labels = len(in_sample.counts), tuple(column.name for column in columns)
+        if labels in self.whole_groups and met >= _ENOUGH_GROUPS and key_bytes < math.inf:
+            return met * rows / len(columns[0]), 1.05 + 1 / math.sqrt(met)
+        # Where a key's rows lie together in the data, a sample's runs meet too few keys.
+        whole = self.find(columns) if in_sample.adjacency > 0.5 and met > 2 else None
+        if not (whole and (whole.exact or self._lies_together(whole))):
+            estimate, doubt = replace(in_sample, adjacency=0).distinct()
+            saturated = np.count_nonzero(in_sample.counts <= 2) <= met / 100
+            at_stake = min(rows, estimate * doubt**2 * 2) * key_bytes
+            if labels not in self.whole_groups and (saturated or at_stake < _WORTH_A_PASS):
+                return estimate, doubt
         found, doubt = self.tally(columns, rows).distinct()
-        return max(found, len(in_sample.counts)), doubt
+        return max(found, met), doubt
+
+    def _lies_together(self, whole: WholeColumns) -> bool:
+        hashes = hash_rows([whole.origin.probe[label] for label in whole.labels])
+        return bool(np.mean(hashes[1::2] == hashes[:-1:2]) > 0.5)
 
     def reduce(
         self, column: pd.Series, purpose: str, summary: Callable[[pd.Series], Any]
@@ -185,12 +200,14 @@ def _tally_batches(rows: int) -> Callable[[Iterator[list[pd.Series]]], Tally]:
 def _until(deadline: float, batches: Iterator[list[pd.Series]]) -> Iterator[list[pd.Series]]:
     for batch in batches:
         yield batch
-        if time.monotonic() > deadline:
+        if Clock.now() > deadline:
             return
 
 
 def _probe_positions(length: int) -> Any:
-    return np.unique(np.linspace(0, length - 1, min(_PROBES, length)).astype(np.int64))
+    """Pairs of neighbours."""
+    firsts = np.arange(_PROBES // 2) * (length // 2) // (_PROBES // 2) * 2
+    return np.minimum(np.stack([firsts, firsts + 1], axis=1).ravel(), length - 1)
 
 
 def _same_column(origin: Origin, column: pd.Series) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import sys
 import tracemalloc
 import weakref
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import pyarrow as pa
 from memguard.rehearsal.anatomy import Array, arrays_in, owner_of
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.heap import LARGEST_IN_HEAP
 
 # Python's allocator rounds each object up, which tracemalloc doesn't see.
 _OBJECT_OVERHEAD = 1.08
@@ -24,7 +24,6 @@ _OBJECT_OVERHEAD = 1.08
 _NOISE = 16_000
 # Arrow buffers point to their pool, so a pool must outlive them all.
 _ARROW_POOLS: list[Any] = []
-_POOL_BYTES = sys.getsizeof(pa.system_memory_pool()) + 16
 
 
 @dataclass
@@ -35,6 +34,7 @@ class _Buffer:
     resident: Amount
     # The part of an `np.zeros` that has not been written to.
     untouched: float = 0
+    in_heap: float = 0
 
 
 class Ledger:
@@ -58,12 +58,15 @@ class Ledger:
         self._unseen: dict[int, Amount] = {}
         self._references: dict[int, object] = {}
         self._opening = Amount()
+        self._in_heap = 0.0
+        self._in_heap_at_opening = 0.0
         self._released_untouched = 0.0
 
     def open(self) -> None:
         """Start counting from here."""
         self._loose_seen = self.loose()
-        self._opening = self._opening + self.live()
+        self._opening = self.live()
+        self._in_heap_at_opening = self.in_heap()
 
     def live(self) -> Amount:
         total = self._resident + self._loose_full - self._opening
@@ -73,8 +76,17 @@ class Ledger:
             total += ratio.times(pool.bytes_allocated())
         return total
 
+    def in_heap(self) -> float:
+        """The growth of what lies in small blocks, which Arrow's columns mostly do."""
+        arrow = sum(
+            size
+            for pool, ratio in self._pools
+            if (size := pool.bytes_allocated() * ratio.best) <= 2 * LARGEST_IN_HEAP
+        )
+        return float(self._in_heap + arrow - self._in_heap_at_opening)
+
     def loose(self) -> int:
-        return tracemalloc.get_traced_memory()[0] - self._traced - len(_ARROW_POOLS) * _POOL_BYTES
+        return tracemalloc.get_traced_memory()[0] - self._traced
 
     @property
     def most_untouched(self) -> float:
@@ -101,13 +113,16 @@ class Ledger:
         traced = owner.nbytes if tracemalloc.is_tracing() else 0
         resident = Amount() if untouched else Amount.within(full, doubt)
         reference = weakref.ref(owner, lambda _: self._release(key))
-        self._buffers[key] = _Buffer(reference, traced, resident, full if untouched else 0)
+        in_heap = resident.best if full <= LARGEST_IN_HEAP else 0
+        self._buffers[key] = _Buffer(reference, traced, resident, full * untouched, in_heap)
+        self._in_heap += in_heap
         self._traced += traced
         self._resident += resident
 
     def _release(self, key: int) -> None:
         buffer = self._buffers.pop(key)
         self._traced -= buffer.traced
+        self._in_heap -= buffer.in_heap
         self._released_untouched = max(self._released_untouched, buffer.untouched)
         self._resident -= buffer.resident
 

@@ -6,7 +6,6 @@ import gc
 import itertools
 import math
 import sys
-import time
 import tracemalloc
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from typing import Any
 
 from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_table, shape_of
 from memguard.rehearsal.calls import Call
+from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.rounds import Rounds, file_positions, lengths_of, share_read
@@ -90,17 +90,17 @@ class Loop:
         outer_peak, rounds, next_mark, finished = stage.log.recent_peak, 0, 1, True
         stage.loop_lengths.append(total or _SHORT)
         try:
-            self._mark(0)
+            stage.tracing.run(False, self._mark, 0)
             for item in items:
                 yield item
                 del item
                 rounds += 1
                 if rounds == next_mark:
-                    self._mark(rounds)
+                    stage.tracing.run(False, self._mark, rounds)
                     next_mark *= 2
                 if rounds >= _FEWEST_ROUNDS and rounds != count:
                     heavy = tracemalloc.get_traced_memory()[0] > ceiling
-                    if rounds >= most or heavy or time.monotonic() > deadline:
+                    if rounds >= most or heavy or Clock.now() > deadline:
                         finished = False
                         break
             if finished and total is None:
@@ -108,10 +108,9 @@ class Loop:
             elif total is None and (share := share_read(files, file_positions(stage.open_files))):
                 total = rounds / share
             if total is None:
-                self._mark(rounds)
                 raise Halt("it is a loop with no known end")
             if total > rounds > 0:
-                self._extend(rounds, count, total, source)
+                stage.tracing.run(False, self._extend, rounds, count, total, source)
             self._report(rounds, count or rounds, total)
         finally:
             stage.loop_lengths.pop()
@@ -140,13 +139,16 @@ class Loop:
         self, iterable: Any, count: int | None, total: float | None
     ) -> tuple[float, float, float]:
         """The most rounds, the latest time and the most traced memory."""
-        stage, now = self._stage, time.monotonic()
+        stage, now = self._stage, Clock.now()
         most: float = getattr(iterable, "limit", None) or _MOST_ROUNDS
         factor = stage.direction.factor
         if total is not None and total == count and total <= _SHORT:
-            seconds, room = (stage.deadline - now) * 0.55, 40e6 if total <= 64 else 10e6
+            seconds, room = (stage.clock.deadline - now) * 0.55, 40e6 if total <= 64 else 10e6
         else:
-            seconds, room = min(stage.direction.seconds * 0.15, (stage.deadline - now) / 2), 10e6
+            seconds, room = (
+                min(stage.direction.seconds * 0.15, (stage.clock.deadline - now) / 2),
+                10e6,
+            )
             if total == count and total is not None:
                 most = min(most, stage.scale.known_rows(count) or 16_384 * factor)
             elif total is None:

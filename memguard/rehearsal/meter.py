@@ -16,7 +16,9 @@ from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_table, shape_of, tab
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.extents import Extent, Extents
 from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.heap import LARGEST_IN_HEAP
 from memguard.rehearsal.ledger import Ledger
+from memguard.rehearsal.tracing import Tracing
 
 # A loop's later rounds are lined up with the last one recorded.
 _RECORDS_PER_SITE = 48
@@ -48,10 +50,16 @@ class Measured:
     after: Amount
     working: Amount
     scaled: bool
+    # The part that is in blocks small enough for the heap.
+    heap_before: float
+    heap_peak: float
 
 
 class Meter:
-    def __init__(self, ledger: Ledger, extents: Extents, other: Trace, runs_ratio: float) -> None:
+    def __init__(
+        self, ledger: Ledger, extents: Extents, tracing: Tracing, other: Trace, runs_ratio: float
+    ) -> None:
+        self._tracing = tracing
         self._ledger = ledger
         self._extents = extents
         self._other = other
@@ -60,6 +68,8 @@ class Meter:
         self.trace: Trace = {}
         self.sample_peak = 0
         self.calls_begun = 0
+        # The most that any step owes to an extension, which a second run would check.
+        self.extended = 0.0
         # True while a library runs, and the hook in any function that it calls must stand aside.
         self.busy = False
 
@@ -74,12 +84,12 @@ class Meter:
     def measure(self, call: Call, ruling: Ruling) -> Measured:
         ledger = self._ledger
         operands = self.extents_of(call)
-        before = self.settle()
+        before, heap_before = self.settle(), ledger.in_heap()
         start = tracemalloc.get_traced_memory()[0]
         self.calls_begun += 1
-        tracemalloc.reset_peak()
-        result = self.unhooked(ruling.run or call.run)
-        end, peak = tracemalloc.get_traced_memory()
+        self._tracing.reset_peak()
+        result = self._tracing.run(True, self.unhooked, ruling.run or call.run)
+        end, peak = tracemalloc.get_traced_memory()[0], self._tracing.peak()
         self.sample_peak = max(self.sample_peak, peak + ledger.pool.max_memory())
         arrow_working = ledger.pool.max_memory() - ledger.pool.bytes_allocated()
 
@@ -116,11 +126,15 @@ class Meter:
             grown = _scaled_part(record, other, "loose")
             if grown > _LOOSE_NOISE:
                 loose_ratio = ruling.ratio or _loose_ratio(made, ratio)
+                self.extended = max(self.extended, grown * loose_ratio)
                 ledger.scale_loose(grown, Amount.within(grown * loose_ratio, doubt * 1.1))
         extended = ruling.working or _working_memory(record, other, ratio, doubt, ruling)
-        return Measured(
-            result, before, ledger.live(), extended + ruling.extra_working, bool(scaled)
-        )
+        if ruling.working is None and ratio != 1:
+            self.extended = max(self.extended, extended.best)
+        extended += ruling.extra_working
+        heap_peak = max(heap_before, ledger.in_heap()) + _in_heap(extended.best, call, scaled)
+        after = ledger.live()
+        return Measured(result, before, after, extended, bool(scaled), heap_before, heap_peak)
 
     def unhooked(self, run: Callable[[], Any]) -> Any:
         was_busy, self.busy = self.busy, True
@@ -163,17 +177,9 @@ class Meter:
         if known and known.sample[0] and not ruling.shape:
             return known
         before = other.shapes[min(index, len(other.shapes) - 1)] if other and other.shapes else None
-        extent = self._extents.infer(shape, before, operands, self._runs_ratio)
-        if not ruling.shape:
-            return replace(extent, doubt=extent.doubt * ruling.doubt)
         ruled = ruling.shape(value) if callable(ruling.shape) else ruling.shape
-        padded = (*ruled, *(None,) * len(shape))
-        full = tuple(
-            inferred if given is None else given
-            for inferred, given in zip(extent.full, padded, strict=False)
-        )
-        inherited = max((operand.doubt for operand in operands), default=1)
-        return Extent(shape, full, inherited * ruling.doubt)
+        extent = self._extents.infer(shape, before, operands, self._runs_ratio, ruled)
+        return replace(extent, doubt=extent.doubt * ruling.doubt)
 
     def _carry(self, result: Any, operands: list[Extent]) -> None:
         """A groupby, accessor or fitted model stands for the table that it came from."""
@@ -183,6 +189,14 @@ class Meter:
         if scaled and type(result).__weakrefoffset__ and not isinstance(result, datetime.date):
             source = max(scaled, key=lambda extent: extent.full_cells)
             self._extents.remember(result, replace(source, carried=True))
+
+
+def _in_heap(working: float, call: Call, scaled: list[Extent]) -> float:
+    """The part of working memory that is in small blocks. pandas mostly works by column."""
+    column = 8 * max((extent.full[0] for extent in scaled), default=0)
+    if call.library == "pandas" and column <= LARGEST_IN_HEAP:
+        return min(working, max(6 * column, LARGEST_IN_HEAP))
+    return working if working <= LARGEST_IN_HEAP else 0
 
 
 def _is_indexer(value: object) -> bool:

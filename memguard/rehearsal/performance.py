@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import math
-import tracemalloc
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,10 +27,10 @@ class Review:
     trace: Trace
     passes: dict[Any, Any]
     sample_peak: int
-    scaled: bool
     out_of_memory: bool
-    # A step raised where a larger sample might not have.
-    stumbled: bool
+    # Some figure rests on an extension, or a step raised where a larger sample might not.
+    unsure: bool
+    seconds: float
 
 
 class Performance:
@@ -45,10 +44,7 @@ class Performance:
         self._look = look
         # A site for calls that have no place in the text.
         self._sites = [Site("", (0, 0, 0, 0), "call")]
-        self.stage = Stage(direction, self._sites)
-        self.stage.builds_ranges = bool(
-            look.words & {"resample", "asfreq", "date_range", "Grouper"}
-        )
+        self.stage = Stage(direction, self._sites, look.words)
         self._tracer = Tracer(self.stage, namespace)
         self._modeller = Modeller(self.stage, look)
         self.missing: dict[str, str] = {}
@@ -64,22 +60,24 @@ class Performance:
         hook = Hook(self._sites, "", indexes)
         program = [self._compile(statement, hook) for statement in self._cell.tree.body]
         self._namespace[TRACER] = self._tracer
-        tracemalloc.start()
+        stage.tracing.start()
         try:
             stage.ledger.open()
             for statement, (bound, code) in zip(self._cell.tree.body, program, strict=True):
                 stage.log.current = indexes[id(statement)]
-                report(stage.log.findings, stage.log.current)
+                stage.tracing.run(False, report, stage.log.findings, stage.log.current)
                 if not self._execute(code, bound):
                     break
             stage.log.findings.untouched = round(stage.ledger.most_untouched)
         finally:
-            tracemalloc.stop()
+            stage.tracing.stop()
         report(stage.log.findings, None)
         meter = stage.meter
+        peak = max((sizing.peak.best for sizing in stage.log.findings.sizings.values()), default=0)
+        unsure = meter.extended > max(peak * 0.05, 5e6) or stage.extents.guessed or self._stumbled
         return Review(
-            meter.trace, stage.direction.passes, meter.sample_peak, stage.extents.any_scaled,
-            self._out_of_memory, self._stumbled,
+            meter.trace, stage.direction.passes, meter.sample_peak, self._out_of_memory, unsure,
+            stage.clock.spent(),
         )  # fmt: skip
 
     def _compile(self, statement: ast.stmt, hook: Hook) -> tuple[set[str], Any]:
@@ -117,7 +115,8 @@ class Performance:
                 self.missing[name] = f"it needs `{name}`, which line {{{line}}} leaves unknown"
             return not halt.final
         stage.close_statement()
-        stage.log.sizing(first).kept = stage.log.sizing().kept
+        stage.log.current = first
+        stage.close_statement()
         return True
 
     def _as_halt(self, error: BaseException) -> Halt:

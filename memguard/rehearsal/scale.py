@@ -6,7 +6,7 @@ import numpy as np
 
 from memguard.rehearsal.anatomy import Array
 
-_MOST_ROWS = 16_384
+_MOST_ROWS = 8_192
 _MOST_BYTES = 3_000_000
 _FEWEST_ROWS = 32
 # Even all pairs of this many rows are cheap.
@@ -51,7 +51,7 @@ class Scale:
 
     def derived_rows(self, full: float, row_bytes: float) -> int:
         """The most rows that a step may make of a result that would have ``full``."""
-        affordable = min(4 * _MOST_ROWS, 2 * _MOST_BYTES / max(row_bytes, 1))
+        affordable = min(8 * _MOST_ROWS, 2 * _MOST_BYTES / max(row_bytes, 1))
         return max(2, round(min(full, affordable * self.factor)))
 
     def _choose(self, full: int, row_bytes: float, sharing: int, power: int) -> int:
@@ -64,7 +64,7 @@ class Scale:
         if is_lookup and self.lookups_whole and sharing == 1:
             return full
         rows = full / (8 if full > 8 * _FEWEST_ROWS else 2)
-        while rows > _MOST_ROWS / min(sharing, 4) or rows**power * row_bytes > budget:
+        while rows > _MOST_ROWS / min(sharing, 2) or rows**power * row_bytes > budget:
             # Very wide rows may go over the budget, so that there are enough of them.
             if rows <= 8 or (rows <= 2 * _FEWEST_ROWS and rows * row_bytes <= 4 * budget):
                 break

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from memguard.rehearsal.anatomy import is_table, shallow_bytes
 from memguard.rehearsal.calls import Call, Ruling
+from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extents
-from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.heap import Heap
 from memguard.rehearsal.hook import Site
 from memguard.rehearsal.keys import Keys
@@ -18,6 +18,8 @@ from memguard.rehearsal.ledger import Ledger
 from memguard.rehearsal.log import Log
 from memguard.rehearsal.meter import Meter, Trace
 from memguard.rehearsal.scale import Scale
+from memguard.rehearsal.tracing import Tracing
+from memguard.sources import Cost
 
 
 @dataclass
@@ -26,6 +28,9 @@ class Direction:
 
     factor: float
     seconds: float
+    memory: int
+    # Free memory in the kernel's heap, which the cell will use first.
+    spare_heap: int = 0
     lookups_whole: bool = True
     # False where the run is in the user's own process, and may make only pure calls.
     forked: bool = True
@@ -36,19 +41,21 @@ class Direction:
 
 
 class Stage:
-    def __init__(self, direction: Direction, sites: list[Site]) -> None:
+    def __init__(self, direction: Direction, sites: list[Site], words: set[str]) -> None:
         self.direction = direction
         self.sites = sites
-        self.deadline = time.monotonic() + direction.seconds
-        self.postponed = 0.0
+        # Every name in the cell and its functions.
+        self.words = words
+        self.clock = Clock(direction.seconds, forked=direction.forked)
+        self.tracing = Tracing()
         self.scale = Scale(direction.factor, lookups_whole=direction.lookups_whole)
         self.extents = Extents()
         self.ledger = Ledger()
-        self.heap = Heap()
+        self._heap = Heap(direction.spare_heap)
         runs_ratio = direction.factor / direction.other_factor if direction.other_factor else 1
-        self.meter = Meter(self.ledger, self.extents, direction.other, runs_ratio)
+        self.meter = Meter(self.ledger, self.extents, self.tracing, direction.other, runs_ratio)
         self.log = Log(sites, self.extents)
-        self.keys = Keys(self.extents, direction.passes, direction.seconds, self.postpone)
+        self.keys = Keys(self.extents, direction.passes, direction.seconds, self.clock)
         # The lengths of the loops that are running, innermost last.
         self.loop_lengths: list[float] = []
         # Files that the cell opened, whose positions tell how far a loop over them has got.
@@ -59,33 +66,21 @@ class Stage:
         self.counted_groups = False
         # Files that the cell would have written by now.
         self.written: set[str] = set()
-        # The cell makes rows from a span of time, so the real ends of a time column matter.
-        self.builds_ranges = False
         # Calls any function as the cell would; the tracer sets it.
         self.call: Callable[..., Any]
 
-    def postpone(self, seconds: float) -> None:
-        """Time spent on a whole column doesn't count against the run."""
-        self.deadline += seconds
-        self.postponed += seconds
-        if self.direction.forked:
-            from memguard.rehearsal.containment import extend_time
-
-            extend_time(seconds)
-
-    def check_time(self) -> None:
-        if not self.direction.forked and time.monotonic() > self.deadline:
-            raise Halt("the time for the rehearsal ran out", final=True)
-
     def measure(self, call: Call, ruling: Ruling | None = None) -> Any:
         """Run a call on the samples, and note what it would take at full size."""
-        ruling = ruling or Ruling()
-        self.check_time()
+        return self.tracing.run(False, self._measure, call, ruling or Ruling())
+
+    def _measure(self, call: Call, ruling: Ruling) -> Any:
+        self.clock.check()
         measured = self.meter.measure(call, ruling)
         result = measured.result
         peak = measured.before.at_least(measured.after) + measured.working
         peak -= self._reused_temporary(call, result)
-        self.log.reach(self.heap.resident(peak, measured.working))
+        self._heap.held(measured.heap_before)
+        self.log.reach(peak + self._heap.held(measured.heap_peak))
         added = peak.best - measured.before.best
         if added > 0 or ruling.cause:
             how = "tried on a sample and extended" if measured.scaled else "tried at full size"
@@ -97,19 +92,31 @@ class Stage:
 
     def growth(self) -> Amount:
         """The cell's growth between two steps."""
-        return self.heap.resident(self.meter.settle(), Amount())
+        return self.meter.settle() + self._heap.held(self.ledger.in_heap())
 
     def use_briefly(self, working: Amount, cause: str, basis: str, added: float = 0) -> None:
         """A step that isn't run takes this much for a moment. It has just kept ``added``."""
-        self.log.reach(self.heap.resident(self.meter.settle() + working, working))
+        self.log.reach(self.growth() + working)
         self.log.explain(working.best + added, cause, basis)
+
+    def read(self, cost: Cost, basis: str, added: float) -> None:
+        """A reader has just made ``added``, at this cost."""
+        in_use, working = self.meter.settle(), Amount(cost.working, cost.low, cost.high)
+        self._heap.held(self.ledger.in_heap())
+        held = self._heap.read(working, cost.retained, reusable=cost.reusable)
+        self.log.reach(in_use + working + held)
+        self.log.explain(working.best + added, cost.cause, basis)
+
+    def forget_releases(self) -> None:
+        """What has just been freed was the rehearsal's own, and leaves nothing in the real heap."""
+        self._heap.skip_to(self.ledger.in_heap())
 
     def full_bytes(self, table: Any) -> float:
         extent = self.extents.of(table)
         return shallow_bytes(table) * (extent.ratio if extent else 1)
 
     def close_statement(self) -> None:
-        growth = self.growth()
+        growth = self.tracing.run(False, self.growth)
         self.log.reach(growth)
         self.log.sizing().kept = growth.best
 

@@ -8,7 +8,6 @@ import operator
 import os
 import re
 import sys
-import time
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -19,7 +18,7 @@ from memguard.rehearsal.callees import Callees
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.findings import Halt
 from memguard.rehearsal.loops import Building, Loop, finish_building
-from memguard.rehearsal.numbers import SCALED, calculate
+from memguard.rehearsal.numbers import SCALED, calculate, plain
 from memguard.rehearsal.rounds import Rounds
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Shown, Unopened
@@ -77,6 +76,8 @@ class Tracer:
         self._forked = stage.direction.forked
         self._callees = Callees(self, stage, namespace)
         self._buildings: list[Building] = []
+        # Calls in a function that a library calls for every row, which have been vetted once.
+        self._cleared: set[int] = set()
         self._while_deadlines: dict[int, float] = {}
         # A bare `except:` in the cell may swallow this, so it is raised again at the next step.
         self.halted: Halt | None = None
@@ -122,7 +123,11 @@ class Tracer:
         return decorator
 
     def call(self, site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if site in self._cleared and self._meter.busy:
+            return function(*args, **kwargs)
         if not kwargs and len(args) <= 2 and self._is_quick(function, args):
+            if self._forked and self._meter.busy:
+                self._cleared.add(site)
             return function(*args)
         if isinstance(function, Shown):
             return function
@@ -207,8 +212,8 @@ class Tracer:
             raise self.halted
         try:
             if self._meter.busy:
-                return rules.aside(call, self._stage)
-            return rules.perform(call, self._stage)
+                return rules.aside(call, self._stage, self._cleared)
+            return self._stage.tracing.run(False, rules.perform, call, self._stage)
         except Halt as halt:
             self.halted = halt
             raise
@@ -218,6 +223,8 @@ class Tracer:
             raise self.halted from error
 
     def _dunder(self, site: int, function: Any, name: str, *operands: Any) -> Any:
+        if self._meter.busy and self._forked:
+            return function(*map(plain, operands))
         receiver = next((value for value in operands if is_table(value)), operands[0])
         if "item" in name or "attr" in name:
             receiver = operands[0]
@@ -292,11 +299,11 @@ class Tracer:
 
     def again(self, site: int) -> None:
         """One more round of a `while` loop."""
-        now = time.monotonic()
+        now = self._stage.clock.now()
         allowed = now + self._stage.direction.seconds * _WHILE_SHARE
         if now > self._while_deadlines.setdefault(site, allowed) and not self._meter.busy:
             self.halt("it is a loop with no known end")
-        self._stage.check_time()
+        self._stage.clock.check()
 
     def begin_building(self, *, keeps_items: bool = True) -> Building:
         self._buildings.append(Building(keeps_items))

@@ -18,6 +18,7 @@ from memguard.rehearsal.rules import (
     groups,
     iteration,
     joins,
+    lean_loads,
     learning,
     lengths,
     loads,
@@ -35,7 +36,7 @@ from memguard.rehearsal.standins import Unopened
 __all__ = ["aside", "iterate", "perform"]
 
 _MODULES = (
-    lengths, iteration, files, constructors, positions, times, joins, groups, reshaping, distinct,
+    lengths, iteration, loads, files, constructors, positions, times, joins, groups, reshaping, distinct,
     text, vocabulary, learning, natives,
 )  # fmt: skip
 _BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}
@@ -47,7 +48,7 @@ for _module in _MODULES:
 
 def perform(call: Call, stage: Stage) -> Any:
     """The value of a call in the rehearsal."""
-    for first in (effects.skip, loads.load):
+    for first in (effects.skip, loads.load, lean_loads.load):
         if (outcome := first(call, stage)) is not PASS:
             return outcome
     for operand in call.operands():
@@ -65,7 +66,7 @@ def perform(call: Call, stage: Stage) -> Any:
             if stage.meter.calls_begun != calls_begun:
                 raise
             # The arguments aren't of a form that the rule knows.
-            return stage.measure(call, Ruling(doubt=3))
+            return stage.measure(call, Ruling(doubt=3 if stage.extents.any_scaled else 1))
         if isinstance(outcome, Ruling):
             return stage.measure(call, outcome)
         if outcome is not PASS:
@@ -73,14 +74,16 @@ def perform(call: Call, stage: Stage) -> Any:
     return stage.measure(call)
 
 
-def aside(call: Call, stage: Stage) -> Any:
+def aside(call: Call, stage: Stage, cleared: set[int]) -> Any:
     """A call made by a function that a library is calling back. The library's call is measured."""
     if (outcome := effects.skip(call, stage)) is not PASS:
         return outcome
     _vet(call, stage)
-    stage.check_time()
+    stage.clock.check()
     if stage.thinning > 1:
         call = groups.with_thinned_window(call, stage.thinning)
+    elif stage.direction.forked and call.name not in ("query", "eval"):
+        cleared.add(call.site)
     return call.run()
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memguard.rehearsal.anatomy import shape_of
+from memguard.rehearsal.anatomy import shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.meter import hash_table_bytes
 from memguard.rehearsal.numbers import scaled
 from memguard.rehearsal.rules.folding import key_columns
+from memguard.rehearsal.rules.positions import as_a_copy
 from memguard.rehearsal.stage import Stage
 
 # pandas sizes a hash table for all the rows, up to this many.
@@ -56,7 +57,8 @@ def _distinct_values(call: Call, stage: Stage) -> Any:
         return PASS
     rows = len(table) * ratio
     stage.counted_groups |= call.name in ("value_counts", "Counter")
-    found, doubt = stage.keys.distinct(columns, rows)
+    key_bytes = 64 + (shallow_bytes(table) / len(table) if call.name == "drop_duplicates" else 0)
+    found, doubt = stage.keys.distinct(columns, rows, key_bytes)
     ruling = Ruling(doubt=doubt, basis="the distinct values of its key")
     if call.library == "pandas":
         ruling.hashing = (len(table), real_hash_table(rows, found))
@@ -73,6 +75,8 @@ def _distinct_values(call: Call, stage: Stage) -> Any:
     ruling.shape = lambda part: (
         () if parts > 1 and len(part) == len(table) and found < rows * 0.9 else (found,)
     )
+    if call.name == "drop_duplicates" and not call.kwargs.get("inplace"):
+        ruling.run = as_a_copy(call, len(table))
     if call.name == "drop_duplicates" and call.kwargs.get("keep") is False:
         ruling.doubt *= 2
     return ruling
@@ -86,7 +90,7 @@ def _to_category(call: Call, stage: Stage) -> Any:
     ratio = stage.extents.row_ratio(column)
     if ratio == 1 or isinstance(column.dtype, pd.CategoricalDtype):
         return PASS
-    found, _ = stage.keys.distinct([column], len(column) * ratio)
+    found, _ = stage.keys.distinct([column], len(column) * ratio, 64)
     return Ruling(hashing=(len(column), real_hash_table(len(column) * ratio, found)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.core.groupby import GroupBy
 
-from memguard.rehearsal.anatomy import shallow_bytes, take_rows
+from memguard.rehearsal.anatomy import arrays_in, shallow_bytes, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.rules.distinct import real_hash_table
@@ -48,15 +48,15 @@ def _grouping_of(grouped: Any) -> _Grouping | None:
     return getattr(getattr(grouped, "_grouper", None), "_memguard_grouping", None)
 
 
-def count_groups(grouped: Any, stage: Stage) -> tuple[float, float]:
-    """The real number of groups, and its doubt."""
+def count_groups(grouped: Any, stage: Stage, group_bytes: float = 0) -> tuple[float, float]:
+    """The real number of groups, and its doubt. The step makes ``group_bytes`` for each."""
     grouping = _grouping_of(grouped)
     if grouping is None:
         return grouped.ngroups, 1
     if grouping.combinations:
         return grouping.combinations, 1.02
-    if grouping.counted is None:
-        grouping.counted = stage.keys.distinct(grouping.columns, grouping.rows)
+    if grouping.counted is None or group_bytes > 0:
+        grouping.counted = stage.keys.distinct(grouping.columns, grouping.rows, group_bytes)
     return grouping.counted
 
 
@@ -135,7 +135,8 @@ def _reduce(call: Call, stage: Stage) -> Any:
     if not stage.extents.knows(grouped) and not grouping.combinations:
         return PASS
     stage.counted_groups = True
-    groups, doubt = count_groups(grouped, stage)
+    width = grouped._obj_with_exclusions.size / max(len(grouped.obj), 1) + len(grouping.columns)
+    groups, doubt = count_groups(grouped, stage, 8 * width * (6 if call.args or call.kwargs else 1))
     hashing = _hashing(grouped, grouping)
     if _calls_python(call) and grouped.ngroups > 2 * _GROUPS_TRIED:
         return _on_some_groups(call, stage, groups, doubt)
@@ -205,13 +206,38 @@ def _per_row(call: Call, stage: Stage) -> Any:
         return PASS
     hashing = _hashing(grouped, grouping)
     if call.name in _WINDOWS:
-        return Ruling(with_thinned_window(call, _thinning(grouped, stage)).run, hashing=hashing)
+        return _window(call, stage, grouping, hashing)
     stage.counted_groups |= any(
         arg in ("size", "count", "nunique") for arg in call.args if isinstance(arg, str)
     )
     if _calls_python(call):
-        return _on_some_groups(call, stage, *count_groups(grouped, stage))
+        return _on_some_groups(call, stage, *count_groups(grouped, stage, _PIECE_BYTES))
     return Ruling(hashing=hashing)
+
+
+def _window(call: Call, stage: Stage, grouping: _Grouping, hashing: Any) -> Any:
+    grouped, thinning = call.receiver, _thinning(call.receiver, stage)
+    periods, values = call.argument(0, "periods", 1), grouped._obj_with_exclusions
+    kinds = {
+        dtype.kind if isinstance(dtype, np.dtype) else "?" for dtype in np.ravel(values.dtypes)
+    }
+    if (
+        call.name == "rolling"
+        or thinning < 1.5
+        or not isinstance(periods, int)
+        or kinds - set("iuf")
+    ):
+        return Ruling(with_thinned_window(call, thinning).run, hashing=hashing)
+    # A shift by one gives the real dtypes. Its gaps are then given their real share.
+    by_one = call.with_argument(0, "periods", int(np.sign(periods)))
+    result = stage.measure(call, Ruling(by_one.run, hashing=hashing))
+    share = abs(periods) * count_groups(grouped, stage)[0] / grouping.rows
+    filled = np.arange(len(values)) * 0.6180339887 % 1 >= share
+    for part in arrays_in(result):
+        if part.dtype.kind == "f" and part.shape[-1] == len(filled):
+            part[np.isnan(part) & filled] = 1
+            part[..., ~filled] = np.nan
+    return result
 
 
 def _on_some_groups(call: Call, stage: Stage, groups: float, doubt: float) -> Any:
@@ -229,7 +255,11 @@ def _on_some_groups(call: Call, stage: Stage, groups: float, doubt: float) -> An
     source = table if labelled and (table.ndim == 2 or keys is None) else None
     grouping = _grouping_of(grouped)
     assert grouping is not None
-    by = keys if source is not None else [column.iloc[chosen].array for column in grouping.columns]
+    by = (
+        keys
+        if source is not None
+        else [pd.Index(column.iloc[chosen]) for column in grouping.columns]
+    )
     options = {
         name: getattr(grouped, name) for name in ("as_index", "sort", "group_keys", "dropna")
     }
@@ -238,7 +268,7 @@ def _on_some_groups(call: Call, stage: Stage, groups: float, doubt: float) -> An
         and keys is not None
         and not all(key in table for key in (keys if isinstance(keys, list) else [keys]))
     ):
-        by = [column.iloc[chosen].array for column in grouping.columns]
+        by = [pd.Index(column.iloc[chosen]) for column in grouping.columns]
     fewer = table.iloc[chosen].groupby(
         by, level=grouped.level if by is None else None, observed=True, **options
     )
@@ -310,7 +340,9 @@ def _first_rows(call: Call, stage: Stage) -> Any:
     number = call.argument(0, "n", 1 if call.name == "sample" else 5)
     if not isinstance(number, int) or "frac" in call.kwargs:
         return PASS
-    groups, doubt = count_groups(grouped, stage)
+    groups, doubt = count_groups(
+        grouped, stage, shallow_bytes(grouped.obj) / len(grouped.obj) * number
+    )
     rows = min(groups * (1 if call.name == "nth" else number), grouping.rows)
     if call.name == "sample":
         call = call.with_argument(

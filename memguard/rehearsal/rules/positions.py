@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from memguard.rehearsal.anatomy import is_table, shape_of, tables_in
+from memguard.rehearsal.anatomy import all_rows, is_table, shape_of, tables_in, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
@@ -21,6 +22,9 @@ from memguard.rehearsal.stage import Stage
 _SHORT_PIECE = 200
 _KEPT_OF_NONE = 4
 _PAGE = 4096
+_LAGGING = {"shift", "rolling", "diff", "pct_change", "merge", "join", "map", "reindex", "concat"}
+_SHARES_UNFILTERED = int(pd.__version__.partition(".")[0]) >= 3
+_KEYED = {"merge", "join", "groupby", "get_dummies", "pivot", "pivot_table", "crosstab", "resample"}
 
 
 def _scale_slice(key: slice, sample: int, full: float) -> tuple[slice, float]:
@@ -150,7 +154,8 @@ def _filter(call: Call, keys: list[Any], extent: Extent, stage: Stage) -> Ruling
         1 + 0.7 * math.sqrt((1 - kept / max(len(mask), 1)) / max(kept, 1)),
     )
     if kept or len(mask) < 4 * _KEPT_OF_NONE:
-        return Ruling(shape=lambda result: _rows_first(result, rows, kept), doubt=doubt)
+        run = as_a_copy(call, len(mask))
+        return Ruling(run, lambda result: _rows_first(result, rows, kept), doubt)
     # No row of the sample passes. A few are let through, so that later lines have something to do.
     few = np.zeros(len(mask), bool)
     few[:: len(mask) // _KEPT_OF_NONE] = True
@@ -161,6 +166,22 @@ def _filter(call: Call, keys: list[Any], extent: Extent, stage: Stage) -> Ruling
     key = tuple(keys) if type(call.args[1]) is tuple else few
     run = replace(call, args=(call.args[0], key)).run
     return Ruling(run, (rows,), doubt, basis="no row of the sample passes the filter")
+
+
+def as_a_copy(call: Call, rows: int) -> Callable[[], Any]:
+    """pandas shares the data where a filter keeps every row, as it may in a sample alone."""
+
+    def run() -> Any:
+        result = call.run()
+        if (
+            not _SHARES_UNFILTERED
+            or not isinstance(result, pd.DataFrame)
+            or not 2 < len(result) == rows
+        ):
+            return result
+        return result.take(np.r_[1, 0, 2:rows])
+
+    return run
 
 
 def _rows_first(result: Any, rows: float, kept: int) -> tuple[float, ...]:
@@ -227,9 +248,17 @@ def _drop_rows(call: Call, stage: Stage) -> Any:
     extent = stage.extents.of(table) if is_table(table) else None
     if extent is None or not extent.scaled or call.kwargs.get("axis", 0) not in (0, "index"):
         return PASS
-    result = stage.measure(call, Ruling(shape=lambda kept: (len(kept) * extent.row_ratio,)))
+    result = stage.measure(
+        call, Ruling(as_a_copy(call, len(table)), lambda kept: (len(kept) * extent.row_ratio,))
+    )
     if result is None or len(result) or len(table) < 4 * _KEPT_OF_NONE:
         return result
+    if call.name == "dropna" and stage.words & _LAGGING:
+        # The gaps are likelier the sample's own, since nobody drops every row on purpose.
+        whole = Ruling(
+            lambda: take_rows(table, all_rows(table)), (extent.full[0] * 0.8,), 1.4, Amount()
+        )
+        return stage.measure(call, whole)
     nothing = np.zeros(len(table), bool)
     again = Call(
         call.site, operator.getitem, call.module, "__getitem__", table, (table, nothing), {}
@@ -326,7 +355,7 @@ def _join_rows(call: Call, stage: Stage) -> Any:
     cause = f"copies {round(len(tables) * listed):,} pieces, {round(rows):,} rows in all, while they are still held"
     ruling = Ruling(shape=shape, cause=cause if axis == 0 else "")
     result = stage.measure(call, ruling)
-    if axis == 0 and isinstance(result, pd.DataFrame) and listed == 1:
+    if axis == 0 and isinstance(result, pd.DataFrame) and listed == 1 and stage.words & _KEYED:
         stage.keys.stack(tables, result, round(rows))
     return result
 

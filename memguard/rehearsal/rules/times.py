@@ -16,6 +16,7 @@ from memguard.rehearsal.rules.folding import with_columns
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, rough_count
 
+_RANGES = {"resample", "asfreq", "date_range", "Grouper"}
 _RESAMPLED = (
     "agg aggregate apply asfreq bfill count ffill first interpolate last max mean median min "
     "nearest nunique ohlc prod quantile sem size std sum var"
@@ -69,7 +70,7 @@ def _resample(call: Call, stage: Stage) -> Any:
         or (table[on] if on is not None else table.index).dtype.kind != "M"
     ):
         return PASS
-    ratio = stage.extents.row_ratio(table)
+    ratio, dtype = stage.extents.row_ratio(table), (table.index if on is None else table[on]).dtype
     sample, first, last, doubt = _with_real_ends(table, on, stage)
     bins = (last - first) / step + 1
     cause = (
@@ -83,7 +84,7 @@ def _resample(call: Call, stage: Stage) -> Any:
         shape=(bins,), doubt=doubt, cause=cause, basis="the first and last of its times"
     )
     ruling.by_result = bins > 4 * len(table) * ratio
-    ruling.facts = {"bins": round(bins), "rows": round(len(table) * ratio)}
+    ruling.facts = {"bins": round(bins), "rows": round(len(table) * ratio), "dtype": str(dtype)}
     if call.name == "asfreq":
         ruling.run = smaller.run
         return ruling
@@ -174,7 +175,7 @@ def _extreme(call: Call, stage: Stage) -> Any:
         or stage.extents.row_ratio(call.receiver) == 1
     ):
         return PASS
-    if not stage.builds_ranges:
+    if not stage.words & _RANGES:
         return PASS
     _, first, last, _ = (
         _with_real_ends(column.to_frame(column.name), column.name or 0, stage)
@@ -189,7 +190,7 @@ def _parse_times(call: Call, stage: Stage) -> Any:
     result = stage.measure(call)
     if (
         isinstance(source, pd.Series)
-        and stage.builds_ranges
+        and stage.words & _RANGES
         and stage.extents.row_ratio(source) > 1
     ):
         function, args, kwargs = call.function, call.args[1:], call.kwargs

@@ -1,0 +1,50 @@
+"""A run's time, counted on the processor so that a busy machine gives the same forecast."""
+
+from __future__ import annotations
+
+import signal
+import time
+
+from memguard.rehearsal.findings import Halt
+
+# On a busy machine a run may take this many times longer by the wall.
+PATIENCE = 3
+OUT_OF_TIME = "the time for the rehearsal ran out; `--rehearse` allows more"
+
+
+class Clock:
+    now = staticmethod(time.thread_time)
+
+    def __init__(self, seconds: float, *, forked: bool) -> None:
+        self._forked = forked
+        self._start = self.now()
+        self._postponed = 0.0
+        self.deadline = self._start + seconds
+        self._wall_deadline = time.monotonic() + seconds * PATIENCE
+        self._arm()
+
+    def spent(self) -> float:
+        return self.now() - self._start - self._postponed
+
+    def postpone(self, seconds: float) -> None:
+        """Time spent on a whole column doesn't count against the run."""
+        self.deadline += seconds
+        self._postponed += seconds
+        self._wall_deadline += seconds * PATIENCE
+        self._arm()
+        if self._forked:
+            from memguard.rehearsal.containment import extend_time
+
+            extend_time(seconds * PATIENCE)
+
+    def _arm(self) -> None:
+        # The signal ends a child even inside native code.
+        if self._forked:
+            signal.signal(signal.SIGPROF, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, max(self.deadline - self.now(), 0) + 0.05)
+
+    def check(self) -> None:
+        if not self._forked and (
+            self.now() > self.deadline or time.monotonic() > self._wall_deadline
+        ):
+            raise Halt(OUT_OF_TIME, final=True)

@@ -1,0 +1,137 @@
+"""memguard's own readers, which give pandas' result at a cost of their own."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from memguard import lean
+from memguard.rehearsal import anatomy
+from memguard.rehearsal.calls import PASS, Call, Ruling
+from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.rules import loads
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count
+from memguard.sources import Cost, Load
+
+# Of more files than this, only so many are opened, and their sizes give the rest.
+_FILES_TRIED = 12
+_FREE = Cost(0, 0, 0)
+
+
+def load(call: Call, stage: Stage) -> Any:
+    if not call.module.startswith("memguard.lean"):
+        return PASS
+    if call.name == "shrink":
+        # It prints a table, and works on one column at a time.
+        return stage.measure(call.with_argument(None, "report", False), Ruling(doubt=1.15))
+    if call.name == "read_many":
+        return _many(call, stage)
+    if call.name == "chunks":
+        return _chunks(call, stage)
+    working = lean.working_memory(call.function, call.args, call.kwargs)
+    return _one(call, stage, None if working is None else _cost(working))
+
+
+def _cost(working: int, cause: str = "the frame is filled in place") -> Cost:
+    return Cost(working, working // 2, working * 3 // 2, 0, cause)
+
+
+def _as_pandas(call: Call) -> tuple[Call, Any]:
+    """pandas' own call, and the dtypes that only memguard's Parquet reader takes."""
+    if not call.module.startswith("memguard"):
+        return call, None
+    options = dict(call.kwargs)
+    dtypes = options.pop("dtype", None) if call.name == "read_parquet" else None
+    return Call.of(call.site, getattr(pd, call.name), call.args, options), dtypes
+
+
+def _one(call: Call, stage: Stage, cost: Cost | None) -> Any:
+    plain, dtypes = _as_pandas(call)
+    source = loads.describe(plain, stage)
+    if not dtypes:
+        return loads.read(plain, stage, source, cost)
+    # The wide frame never exists, so its peak is taken back.
+    peak, recent = stage.log.sizing().peak, stage.log.recent_peak
+    wide = loads.read(plain, stage, source, _FREE)
+    narrow = _copy_of(call, stage, wide.astype(dtypes), stage.extents.rows_of(wide))
+    del wide
+    stage.log.sizing().peak, stage.log.recent_peak = peak, recent
+    stage.read(cost or _FREE, source.basis, stage.full_bytes(narrow))
+    return narrow
+
+
+def _copy_of(call: Call, stage: Stage, frame: Any, rows: float) -> Any:
+    def copy() -> Any:
+        return anatomy.take_rows(frame, anatomy.all_rows(frame))
+
+    ruling = Ruling(copy, (rows,), ratio=1, working=Amount())
+    return stage.meter.measure(replace(call, args=(), kwargs={}), ruling).result
+
+
+def _some_of(paths: list[Any]) -> tuple[list[Any], float]:
+    """The paths to open, and how many times more there is in all of them."""
+    tried = paths[:: math.ceil(len(paths) / _FILES_TRIED)]
+    try:
+        sizes = [sum(os.path.getsize(path) for path in listed) for listed in (paths, tried)]
+    except (OSError, TypeError, ValueError):
+        sizes = [len(paths), len(tried)]
+    return tried, sizes[0] / max(sizes[1], 1) if len(tried) < len(paths) else 1
+
+
+def _many(call: Call, stage: Stage) -> Any:
+    paths, reader = list(call.argument(0, "paths")), call.argument(1, "reader")
+    if not paths:
+        raise Halt("it has no files to read", final=True)
+    options = {k: v for k, v in call.kwargs.items() if k not in ("paths", "reader", "ignore_index")}
+    working = lean.working_memory(call.function, (paths, reader), options)
+    by_part = working is None or lean.reads_part_by_part(reader, options)
+    tried, ratio = _some_of(paths)
+    log, parts, extra = stage.log, [], Amount.within(working or 0, 1.5)
+    peak, recent = log.sizing().peak, log.recent_peak
+    stage.loop_lengths.append(len(tried))
+    try:
+        for path in tried:
+            before, log.recent_peak = stage.growth(), Amount()
+            if by_part:
+                parts.append(stage.call(call.site, reader, path, **options))
+                extra = extra.at_least(log.recent_peak - before)
+            else:
+                parts.append(_one(Call.of(call.site, reader, (path,), options), stage, _FREE))
+    finally:
+        stage.loop_lengths.pop()
+    rows = ratio * sum(stage.extents.rows_of(part) for part in parts)
+    if working is None:
+        extra = extra.at_least(Amount.within(ratio * sum(map(stage.full_bytes, parts))))
+    # The parts are never all there beside the result, as they would be with `concat`.
+    joined = pd.concat(parts, ignore_index=call.kwargs.get("ignore_index", False))
+    result = _copy_of(call, stage, joined, rows)
+    del joined, parts
+    log.sizing().peak, log.recent_peak = peak, recent
+    stage.forget_releases()
+    cause = f"{count(rows)} rows, filled in place"
+    stage.use_briefly(extra, cause, "file metadata and a sample of rows", stage.full_bytes(result))
+    log.sight(call, result, {"rows": rows})
+    return result
+
+
+def _chunks(call: Call, stage: Stage) -> Any:
+    options = dict(call.kwargs)
+    given = call.args[0] if call.args else options.pop("source")
+    reader, rows = options.pop("reader", None), options.pop("rows", None)
+    if reader is None or rows is None:
+        raise Halt("`chunks` works out its own options and size when it runs")
+    working = lean.working_memory(call.function, call.args, call.kwargs)
+    if working is None:
+        raise Halt("this read can't be made in chunks")
+    tried, ratio = _some_of(list(given) if isinstance(given, list | tuple) else [given])
+    calls = [_as_pandas(Call.of(call.site, reader, (path,), options))[0] for path in tried]
+    parts: list[Load] = [loads.describe(each, stage) for each in calls]
+    cost = _cost(working, f"one chunk of {count(rows)} rows at a time")
+    chunks = loads.in_chunks(call, stage, parts, int(rows), cost)
+    chunks.total = (chunks.total or 1) * ratio
+    return chunks
