@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import sys
 from typing import Any
 
 from memguard import host
-from memguard.rehearsal.cell import Cell
+from memguard.rehearsal.cell import Cell, why_not_python
 from memguard.rehearsal.findings import Findings, Sizing
 from memguard.rehearsal.look import take_a_look
 from memguard.settings import DEFAULT_REHEARSE_SECONDS
@@ -24,8 +25,7 @@ def rehearse(cell: Cell, namespace: dict[str, Any], seconds: float | None) -> Fi
     """``seconds`` is the time that the user allowed, if they gave one."""
     look = take_a_look(cell, namespace)
     if look.small:
-        sizing = Sizing(basis="nothing large in it")
-        return Findings(dict.fromkeys(range(len(cell.statements)), sizing))
+        return Findings({i: _small(statement) for i, statement in enumerate(cell.statements)})
     allowed = DEFAULT_REHEARSE_SECONDS if seconds is None else seconds
     # The user's own limit is for the cell. The rehearsal must only stay clear of the real one.
     room = min(ceiling.free for ceiling in host.enforced_ceilings()) // 2
@@ -58,3 +58,9 @@ def rehearse(cell: Cell, namespace: dict[str, Any], seconds: float | None) -> Fi
     if not sealed:
         findings.notes.append(_UNCONTAINED)
     return findings
+
+
+def _small(statement: ast.stmt) -> Sizing:
+    own = (part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr))
+    reasons = (why_not_python(node) for part in own for node in ast.walk(part))
+    return Sizing(basis="nothing large in it", unknown=next(filter(None, reasons), ""))

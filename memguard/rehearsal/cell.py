@@ -87,6 +87,15 @@ def ipython_call(node: ast.AST) -> tuple[str, list[str]] | None:
     return None
 
 
+def why_not_python(node: ast.AST) -> str:
+    """The reason why a `!` or `%` line can't be sized; empty for anything else."""
+    if (magic := ipython_call(node)) is None:
+        return ""
+    return (
+        "it runs a program" if magic[0] in ("system", "getoutput") else "it uses an IPython magic"
+    )
+
+
 class _LineMagics(ast.NodeTransformer):
     """Puts the statement in place of `%time statement`, and drops magics that need no memory."""
 

@@ -35,7 +35,7 @@ _CUT_SHORT = {
 _PRELOADS = {
     "parquet": ("pyarrow.parquet", "pyarrow.dataset", "memguard.sources.parquet"),
     "read_csv": ("memguard.sources.csv_pandas",),
-    "memguard": ("memguard.lean",),
+    "memguard": ("memguard.lean.estimates",),
 }
 
 

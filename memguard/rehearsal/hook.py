@@ -8,7 +8,7 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
-from memguard.rehearsal.cell import ipython_call, root_name
+from memguard.rehearsal.cell import root_name, why_not_python
 from memguard.rehearsal.findings import Span
 from memguard.rehearsal.functions import REHEARSED_FILE, definition_of
 from memguard.rehearsal.words import names
@@ -67,9 +67,8 @@ class Hook(ast.NodeTransformer):
         return ast.copy_location(call, node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        if magic := ipython_call(node):
-            program = magic[0] in ("system", "getoutput")
-            return _halt("it runs a program" if program else "it uses an IPython magic")
+        if reason := why_not_python(node):
+            return _halt(reason)
         if isinstance(node.func, ast.Name) and node.func.id in _FRAME_BOUND:
             self.generic_visit(node)
             return ast.BoolOp(ast.And(), [_tracer("may_use", ast.Constant(node.func.id)), node])

@@ -6,10 +6,11 @@ import ast
 import math
 import sys
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from memguard.rehearsal.cell import Cell
+from memguard.rehearsal.cell import Cell, ipython_call
 from memguard.rehearsal.functions import definition_of, global_names, own_functions_of
 from memguard.rehearsal.words import names
 
@@ -28,7 +29,7 @@ _MODEST_LIBRARIES = names(
 # Small inputs don't make these small.
 _OPEN_ENDED = names(
     "asfreq combinations combinations_with_replacement count cycle bincount crosstab eval exec "
-    "factorial fromfile from_product genfromtxt get_ipython getattr imread indices join kron "
+    "factorial fromfile from_product genfromtxt getattr imread indices join kron "
     "memmap merge meshgrid open permutations pivot pivot_table popen product reindex repeat "
     "resample system unstack Grouper ExcelFile HDFStore __import__"
 )
@@ -58,7 +59,7 @@ def take_a_look(cell: Cell, namespace: dict[str, Any]) -> Look:
     look = Look()
     trees: list[ast.AST] = [cell.tree]
     seen: set[types.CodeType] = set()
-    pending = {node.id for node in ast.walk(cell.tree) if isinstance(node, ast.Name)}
+    pending = {node.id for node in _walk(cell.tree) if isinstance(node, ast.Name)}
     while pending:
         name = pending.pop()
         if name in look.variables or name not in namespace:
@@ -75,7 +76,8 @@ def take_a_look(cell: Cell, namespace: dict[str, Any]) -> Look:
             trees += [definition] if definition else []
             at_home = function.__globals__.get("__name__") == namespace.get("__name__")
             look.small &= definition is not None and at_home and not function.__closure__
-    nodes = [node for tree in trees for node in ast.walk(tree)]
+            look.small &= "get_ipython" not in global_names(function.__code__)
+    nodes = [node for tree in trees for node in _walk(tree)]
     look.words = {word for node in nodes if (word := _word(node))}
     look.grouping_keys = _grouping_keys(nodes, namespace)
     values = [namespace[name] for name in look.variables]
@@ -90,6 +92,15 @@ def take_a_look(cell: Cell, namespace: dict[str, Any]) -> Look:
         and _largest_product(nodes, look.variables, namespace) <= _SMALL_PRODUCT
     )
     return look
+
+
+def _walk(tree: ast.AST) -> Iterator[ast.AST]:
+    """Every node but those of `!` and `%` lines, which are never rehearsed."""
+    pending = [tree]
+    while pending:
+        if not ipython_call(node := pending.pop()):
+            yield node
+            pending += ast.iter_child_nodes(node)
 
 
 def _is_from_polars(value: object) -> bool:

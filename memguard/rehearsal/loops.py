@@ -28,6 +28,7 @@ _MOST_ROUNDS = 50_000
 # Python's allocator rounds each object up by about this much.
 _BLOCK_OVERHEAD = 7
 _NOISE = 24_000
+_WHILE_SHARE = 0.4
 
 
 @dataclass(eq=False)
@@ -248,6 +249,27 @@ class Loop:
             middle.rounds - earlier[-1].rounds
         )
         return 0.4 < early / (late / (self._marks[-1].rounds - middle.rounds)) < 2.5
+
+
+class WhileLoop:
+    """A `while` loop is run to its end, if that comes soon and would come at full size too."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._deadline = Clock.now() + stage.direction.seconds * _WHILE_SHARE
+        self._rounds = 0
+        self._second: tuple[float, int] | None = None
+
+    def may_go_on(self, conditions_on_data: int) -> bool:
+        stage = self._stage
+        self._rounds += 1
+        if stage.extents.any_scaled and self._rounds in (2, 3, 4, 8, 32, 256):
+            growth = stage.tracing.run(False, stage.meter.settle).best
+            start, conditions = self._second = self._second or (growth, conditions_on_data)
+            # It keeps something each round, and the sample's values decide when it stops.
+            if conditions_on_data > conditions and growth - start > 1e6 * (self._rounds - 2):
+                return False
+        return Clock.now() < self._deadline
 
 
 def fill_out(

@@ -17,7 +17,7 @@ from memguard.rehearsal.anatomy import CONTAINERS, is_table
 from memguard.rehearsal.callees import Callees
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.findings import Halt
-from memguard.rehearsal.loops import Building, Loop, finish_building
+from memguard.rehearsal.loops import Building, Loop, WhileLoop, finish_building
 from memguard.rehearsal.numbers import SCALED, calculate, plain
 from memguard.rehearsal.rounds import Rounds
 from memguard.rehearsal.stage import Stage
@@ -34,7 +34,7 @@ _COLLECTING = names(
     "from_records fromiter join extend update from_batches"
 )
 _STREAMING = names("sum min max any all next reduce writelines writerows")
-_WHILE_SHARE = 0.4
+_COMPARISONS = names("lt le gt ge eq ne")
 
 
 class Leave(BaseException):
@@ -78,7 +78,8 @@ class Tracer:
         self._buildings: list[Building] = []
         # Calls in a function that a library calls for every row, which have been vetted once.
         self._cleared: set[int] = set()
-        self._while_deadlines: dict[int, float] = {}
+        self._whiles: dict[int, WhileLoop] = {}
+        self._conditions_on_data = 0
         # A bare `except:` in the cell may swallow this, so it is raised again at the next step.
         self.halted: Halt | None = None
 
@@ -86,7 +87,7 @@ class Tracer:
         """Before each top-level statement."""
         self.halted = None
         self._buildings.clear()
-        self._while_deadlines.clear()
+        self._whiles.clear()
 
     def statement(self, index: int) -> None:
         log = self._stage.log
@@ -234,6 +235,8 @@ class Tracer:
     def operate(self, site: int, name: str, *operands: Any) -> Any:
         function = getattr(operator, f"__{name}__")
         left, right = type(operands[0]), type(operands[-1])
+        if name in _COMPARISONS and (left is float or left.__module__ == "numpy"):
+            self._conditions_on_data += 1
         if left in _NUMBERS and right in _NUMBERS:
             if name in ("pow", "lshift", "ipow") and right is int and operands[1] > 10**6:
                 self.halt("it computes a very large number")
@@ -299,10 +302,10 @@ class Tracer:
 
     def again(self, site: int) -> None:
         """One more round of a `while` loop."""
-        now = self._stage.clock.now()
-        allowed = now + self._stage.direction.seconds * _WHILE_SHARE
-        if now > self._while_deadlines.setdefault(site, allowed) and not self._meter.busy:
-            self.halt("it is a loop with no known end")
+        if not self._meter.busy:
+            loop = self._whiles.get(site) or self._whiles.setdefault(site, WhileLoop(self._stage))
+            if not loop.may_go_on(self._conditions_on_data):
+                self.halt("it is a loop with no known end")
         self._stage.clock.check()
 
     def begin_building(self, *, keeps_items: bool = True) -> Building:
