@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from memguard.watch import ballast, exemptions, refusals
 from memguard.watch.board import Board
 from memguard.watch.clamp import Clamp
 from memguard.watch.patches import Patches
 from memguard.watch.polars_calls import PolarsCalls
+
+_LEAST_ROOM = 100 * 10**6
 
 
 class Armour:
@@ -21,7 +24,7 @@ class Armour:
         self.tripwire = refusals.Tripwire()
         self._patches = Patches()
         self._ballast = ballast.Ballast(clamp)
-        self._ballast_room: int | None = None
+        self._ballast_room = 0
         self._probing = False
         self._room: Callable[[], int] | None = None
 
@@ -30,7 +33,6 @@ class Armour:
         exemptions.exempt_loaders(self._patches, self._clamp, self._cover_libraries)
         self._cover_libraries()
         self._clamp.engage()
-        self._ballast_room = None
         self.tripwire.set()
         self.take_ballast()
 
@@ -44,10 +46,10 @@ class Armour:
         self.polars.close()
 
     def needs_ballast(self) -> bool:
-        """Whether the room has shrunk enough, or Arrow has arrived, to look at the allocators."""
-        if self._room is None:
-            return False
-        return self._ballast_room is None or 100 * 10**6 < self._room() < self._ballast_room // 3
+        """Whether the room has shrunk to where Arrow's spare space could carry the run past it."""
+        room = self._room() if self._room else 0
+        shrunk = _LEAST_ROOM < room < self._ballast_room * 2 // 3
+        return shrunk and ballast.arrow_spare() > room // 2
 
     def take_ballast(self) -> None:
         """For the run's own thread: while it probes, other large allocations would fail."""
@@ -58,17 +60,20 @@ class Armour:
             self._ballast.take(self._ballast_room)
         finally:
             self._probing = False
-        # A large room lets Arrow map another arena, which it may never fill.
-        may_map_arena = "pyarrow" in sys.modules and self._ballast_room > ballast.ARENA
-        spare = ballast.ARENA if may_map_arena else 0
-        self._board.spare = 2**60 if exemptions.uses_a_gpu() else max(self._board.spare, spare)
 
     def _cover_libraries(self) -> None:
         if self._room is None:
             return
-        exemptions.exempt_calls(self._patches, self._clamp)
-        refusals.report_subclasses(self._patches, self._notify)
-        self.polars.exempt(self._patches)
+        # This runs in the middle of imports, and a half-loaded library is no reason to fail one.
+        with suppress(Exception):
+            exemptions.exempt_calls(self._patches, self._clamp)
+            refusals.report_subclasses(self._patches, self._notify)
+            self.polars.exempt(self._patches)
+            if exemptions.uses_a_gpu():
+                self._board.spare = sys.maxsize
+            elif ballast.arrow_maps_arenas() and self._room() > ballast.ARENA:
+                # It may map another and never fill it.
+                self._board.spare = max(self._board.spare, ballast.ARENA)
 
     def _notify(self, error: BaseException) -> None:
         if not self._probing:

@@ -30,6 +30,11 @@ def arrow_spare() -> int:
     return sum(ARENA + p.max_memory() - p.bytes_allocated() for p in native.arrow_pools())
 
 
+def arrow_maps_arenas() -> bool:
+    default = getattr(sys.modules.get("pyarrow.lib"), "default_memory_pool", None)
+    return bool(default and default().backend_name != "system") or bool(native.arrow_pools())
+
+
 def _arrow_is_busy() -> bool:
     """A scan may be reading ahead on its own threads, and would be refused during the probe."""
     before = [pool.bytes_allocated() for pool in native.arrow_pools()]

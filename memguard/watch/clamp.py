@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from memguard.host import proc
+from memguard.watch import frames
 from memguard.watch.lines import account
 from memguard.watch.link import Link
 from memguard.watch.sentry import slide
@@ -100,6 +101,9 @@ class Clamp:
             self.lift()
             try:
                 return function(*args, **kwargs)
+            except BaseException as error:
+                frames.hide_from(error)
+                raise
             finally:
                 self.lower()
 

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from memguard.watch import frames
 from memguard.watch.clamp import Clamp
 from memguard.watch.patches import Patches
 
@@ -36,6 +37,9 @@ def exempt_loaders(patches: Patches, clamp: Clamp, on_load: Callable[[], None]) 
         def load(*args: Any, **kwargs: Any) -> Any:
             try:
                 return exempted(*args, **kwargs)
+            except BaseException as error:
+                frames.hide_from(error)
+                raise
             finally:
                 on_load()
 

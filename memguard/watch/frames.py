@@ -37,6 +37,12 @@ def is_users_file(path: str) -> bool:
     return not installed and not path.startswith((_STANDARD_LIBRARY, _MEMGUARD, "<frozen"))
 
 
+def hide_from(error: BaseException) -> None:
+    """Drop the calling wrapper from a traceback. A bare ``raise`` doesn't put it back."""
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
 def in_the_guard(innermost: FrameType) -> bool:
     """Whether an exception here would break the guard's own bookkeeping."""
     for frame in stack(innermost):

@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import Any
 
 from memguard.host import native, proc
+from memguard.watch import frames
 from memguard.watch.clamp import Clamp
 from memguard.watch.patches import Patches
 
@@ -103,6 +104,9 @@ class PolarsCalls:
                 self._running.append(None)
                 try:
                     return exempted(*args, **kwargs)
+                except BaseException as error:
+                    frames.hide_from(error)
+                    raise
                 finally:
                     self._running.pop()
 

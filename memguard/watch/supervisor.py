@@ -276,8 +276,13 @@ class Supervisor:
             if session.target.may_raise(frame, sys.exc_info()[1], dire=self._room() <= 0):
                 self._make_way(session)
                 session.target.raise_here(frame)
-        if self._armour.needs_ballast() and not any(s.stopping or s.target.helpers for s in mine):
-            self._armour.take_ballast()
+        with suppress(Exception):  # It would surface in the user's code.
+            if self._wants_ballast():
+                self._armour.take_ballast()
+
+    def _wants_ballast(self) -> bool:
+        alone = not any(s.stopping or s.target.helpers for s in self.sessions)
+        return alone and self._armour.needs_ballast()
 
     def _make_way(self, session: Session) -> None:
         if self._board.may_clamp and not self._board.unwinding:
@@ -316,7 +321,7 @@ class Supervisor:
                 session.target.stop_helpers()
                 if session not in signalled:
                     self._stop_from_afar(session)
-        wanted = alarm or self._armour.needs_ballast() or any(s.stopping for s in signalled)
+        wanted = alarm or self._wants_ballast() or any(s.stopping for s in signalled)
         if signalled and wanted and main is not None:
             signal.pthread_kill(main, SIGNAL)
 

@@ -32,7 +32,8 @@ tree = Tree(os.getpid())
 before = host.used()
 {action}
 estimate = tree.read()
-print(json.dumps([host.used() - before, estimate + tree.unseen() - before, tree.measure_now() - before]))
+sizes = host.used(), estimate + tree.unseen(), tree.measure_now()
+print(json.dumps([size - before for size in sizes]))
 """
 
 ACTIONS = {

@@ -41,7 +41,7 @@ def children():
 
 @pytest.fixture
 def script(tmp_path, monkeypatch):
-    """Runs code as a plain script after the prelude, expects it to succeed, and gives its output."""
+    """Runs code as a plain script after the prelude, checks its status, and gives its output."""
     monkeypatch.setenv("MEMGUARD_REHEARSE", "0")
 
     def run(code, status=0):

@@ -1,5 +1,6 @@
 """What a stop leaves behind, and what a report says."""
 
+import itertools
 import time
 
 from memguard.host import proc
@@ -42,7 +43,7 @@ def test_only_the_runs_own_processes_are_ended(script):
         with guard("+100MB"):
             own = subprocess.Popen(["sleep", "100"])
         assert own.poll() is None
-        assert resource.prlimit(own.pid, resource.RLIMIT_DATA) == resource.getrlimit(resource.RLIMIT_DATA)
+        assert resource.prlimit(own.pid, resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
         older.kill(), own.kill(), older.wait(), own.wait()
     """)
 
@@ -83,9 +84,9 @@ def test_everything_is_restored(script):
         signal.signal(signal.SIGURG, print)
 
         def state():
-            owners = (_imp, ctypes, ctypes.CDLL, mmap, os, subprocess, threading.Thread, pa.ArrowMemoryError)
+            owners = (_imp, ctypes, ctypes.CDLL, mmap, os, subprocess, threading.Thread)
             return (
-                [dict(vars(owner)) for owner in owners],
+                [dict(vars(owner)) for owner in (*owners, pa.ArrowMemoryError)],
                 [signal.getsignal(number) for number in signal.valid_signals()],
                 resource.getrlimit(resource.RLIMIT_DATA),
                 (pa.default_memory_pool().backend_name, pa.total_allocated_bytes()),
@@ -106,17 +107,20 @@ def test_everything_is_restored(script):
 
 def test_many_stops_leave_nothing_behind(script):
     script("""
+        def holdings():
+            return os.listdir("/proc/self/fd"), os.listdir("/proc/self/task"), children()
+
         def stop(number):
             with stops(), guard("+20MB"):
                 hoard() if number % 2 else bytes(500 * MB)
 
         for number in range(10):
             stop(number)
-        before = host.used(), os.listdir("/proc/self/fd"), os.listdir("/proc/self/task"), children()
+        before = host.used(), holdings()
         for number in range(200):
             stop(number)
         assert host.used() - before[0] < 3 * MB
-        assert (os.listdir("/proc/self/fd"), os.listdir("/proc/self/task"), children()) == before[1:]
+        assert holdings() == before[1]
     """)
 
 
@@ -163,7 +167,8 @@ def test_the_watcher_is_small_and_sleeps_between_runs(script):
 
         def wakes():
             time.sleep(0.5)
-            return host.proc.field(host.proc.read(f"/proc/{watcher}/status"), b"voluntary_ctxt_switches:")
+            text = host.proc.read(f"/proc/{watcher}/status")
+            return host.proc.field(text, b"voluntary_ctxt_switches:")
 
         assert any(wakes() == wakes() for _ in range(5))
     """)
@@ -197,4 +202,4 @@ def test_a_long_timeline_is_bounded_and_keeps_its_peak():
     times = [seconds for seconds, _ in timeline.points]
     assert MOST_POINTS // 2 <= len(times) <= MOST_POINTS
     assert (432.1, 999) in timeline.points
-    assert max(b - a for a, b in zip(times, times[1:], strict=False)) < 100
+    assert max(b - a for a, b in itertools.pairwise(times)) < 100

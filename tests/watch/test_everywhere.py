@@ -131,8 +131,10 @@ def test_as_a_pytest_fixture(script, tmp_path):
 @pytest.mark.parametrize(
     ("facilities", "notes"),
     [
-        pytest.param("True, False, False, True", ["can't refuse"], id="gVisor"),
-        pytest.param("False, False, False, True", ["No watcher", "can't refuse"], id="macOS"),
+        pytest.param("True, False, False, True", ["can't refuse"], id="no data limit"),
+        pytest.param(
+            "False, False, False, True", ["No watcher", "can't refuse"], id="macOS, gVisor"
+        ),
         pytest.param("False, False, False, False", ["No watcher", "can't refuse"], id="Windows"),
     ],
 )
@@ -169,6 +171,27 @@ def test_imports_and_threads_start_with_little_room(script):
             threads = [threading.Thread(target=time.sleep, args=[0.2]) for _ in range(30)]
             [thread.start() for thread in threads]
             assert (square @ square)[0, 0] == 300
+    """)
+
+
+def test_a_librarys_error_has_no_frame_of_the_guards(script):
+    script("""
+        import ctypes, traceback
+        try:
+            with guard():
+                ctypes.CDLL("no such library")
+        except OSError:
+            assert sys.version_info < (3, 11) or "watch" not in traceback.format_exc()
+    """)
+
+
+def test_an_arena_that_arrow_maps_in_the_block_is_not_charged(script):
+    script("""
+        with guard("+1500MB"):
+            import pyarrow
+            small = pyarrow.allocate_buffer(1000)
+            time.sleep(0.3)
+            untouched = bytes(900 * MB)
     """)
 
 

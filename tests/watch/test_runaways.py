@@ -40,7 +40,7 @@ RUNAWAYS = {
     "python loop": ("", "x = []\nfor i in range(6_000_000):\n    x.append(str(i) * 20)"),
     "one allocation": ("", "x = np.ones(100_000_000)"),
     "holds the GIL": ("", "x = list(range(20_000_000))"),
-    "json": ("y = '[' + '\"ab\",' * 12_000_000 + '0]'", "x = json.loads(y)"),
+    "json": ("y = '[' + '\"ab\",' * 8_000_000 + '0]'", "x = json.loads(y)"),
     "reserved, then filled": (
         "",
         "x = np.empty(25_000_000); y = np.empty_like(x)\nx[:] = y[:] = 1",
@@ -54,7 +54,8 @@ RUNAWAYS = {
     ),
     "swallowed by numpy's caller": (
         "",
-        "x = []\nfor _ in range(4):\n    try: x.append(np.ones(15_000_000))\n    except Exception: pass",
+        "x = []\nfor _ in range(4):\n    try: x.append(np.ones(15_000_000))\n"
+        "    except Exception: pass",
     ),
     "swallowed plain MemoryError": ("", "try: x = b'1' * 10**9\nexcept MemoryError: x = None"),
     "tries for ever": (
@@ -63,7 +64,8 @@ RUNAWAYS = {
     ),
     "bare except": (
         "x = []",
-        "while len(x) < 120:\n    try: x.append(np.ones(10**6)); time.sleep(0.005)\n    except: pass",
+        "while len(x) < 120:\n    try: x.append(np.ones(10**6)); time.sleep(0.005)\n"
+        "    except: pass",
     ),
     "thread": ("", "x = threading.Thread(target=hoard); x.start(); x.join()"),
     "thread pool": ("", "with ThreadPoolExecutor(2) as x:\n    list(x.map(hoard, range(50)))"),
@@ -103,7 +105,7 @@ HARMLESS = {
         "    y = np.ones(24_000_000)"
     ),
     "a child's reservation": (
-        "subprocess.run([sys.executable, '-c', 'import mmap; mmap.mmap(-1, 2 << 30, 2)'], check=True)"
+        "subprocess.check_call([sys.executable, '-c', 'import mmap; mmap.mmap(-1, 2 << 30, 2)'])"
     ),
     "forks that share": (
         "y = np.ones(20_000_000)\nwith mp.get_context('fork').Pool(3) as x:\n"

@@ -1,0 +1,107 @@
+"""What the guard costs a cell that fits, and what its watcher takes. Linux only.
+
+    python benchmarks/guard.py [--rounds N]
+
+Plain and guarded runs alternate in one process, and the fastest of each are compared. The
+forecast is left out: it has a benchmark of its own.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
+import pandas as pd
+
+from memguard.host import proc
+from memguard.run import Options, Run
+
+LIMITS = {"far from the limit": "+8GB", "with 300 MB of room": "+300MB"}
+VALUES = np.random.default_rng(0).random(100_000)
+FRAME = pd.DataFrame({"key": np.arange(2_000_000) % 1000, "value": np.arange(2_000_000.0)})
+
+
+def python_loop() -> None:
+    counts: dict[int, int] = {}
+    for number in range(3_000_000):
+        counts[number % 1000] = number
+
+
+def small_objects() -> None:
+    for _ in range(4):
+        len([str(number) for number in range(800_000)])
+
+
+def numpy_temporaries() -> None:
+    for _ in range(2000):
+        (VALUES * 2 + VALUES) * (VALUES - 1)
+
+
+def group_by() -> None:
+    for _ in range(10):
+        FRAME.groupby("key")["value"].mean()
+
+
+CELLS: dict[str, Callable[[], None]] = {
+    "a Python loop": python_loop,
+    "millions of small objects": small_objects,
+    "800 kB NumPy temporaries": numpy_temporaries,
+    "a pandas group-by": group_by,
+}
+
+
+@contextmanager
+def guarded(limit: str) -> Iterator[None]:
+    run = Run(Options(limit))
+    run.start()
+    yield
+    assert run.finish(None) is None, run.report
+
+
+def seconds(cell: Callable[[], object], limit: str | None) -> float:
+    began = time.perf_counter()
+    with guarded(limit) if limit else nullcontext():
+        cell()
+    return time.perf_counter() - began
+
+
+def watcher_load(watcher: int, limit: str | None) -> float:
+    """The share of a core that the watcher takes over three seconds."""
+
+    def cpu_seconds() -> float:
+        return int(proc.read(f"/proc/{watcher}/schedstat").split()[0]) / 1e9
+
+    time.sleep(0.2)
+    before = cpu_seconds()
+    elapsed = seconds(lambda: time.sleep(3), limit)
+    return (cpu_seconds() - before) / elapsed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    rounds = range(parser.parse_args().rounds)
+    print(f"| Guarded time over plain time | {' | '.join(LIMITS)} |\n|---|---|---|")
+    for name, cell in CELLS.items():
+        times = [[seconds(cell, limit) for limit in (None, *LIMITS.values())] for _ in rounds]
+        plain, *others = map(min, zip(*times, strict=True))
+        print(f"| {name} | {' | '.join(f'{other / plain:.3f}' for other in others)} |")
+
+    [watcher] = proc.descendants(os.getpid())
+    print("\n| The guard | |\n|---|---|")
+    empty = sorted(seconds(int, "+8GB") for _ in range(101))[50]
+    print(f"| starting and finishing, median | {empty * 1000:.1f} ms |")
+    for name, limit in (LIMITS | {"between cells": None}).items():
+        print(f"| watcher's share of a core, {name} | {watcher_load(watcher, limit):.2%} |")
+    status = proc.status(watcher)
+    assert status is not None
+    print(f"| watcher's own memory | {status.used / 1e6:.1f} MB |")
+    print(f"| with the interpreter's files | {(status.used + status.file) / 1e6:.1f} MB |")
+
+
+if __name__ == "__main__":
+    main()
