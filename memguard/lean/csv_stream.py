@@ -39,7 +39,8 @@ def check_options(options: Mapping[str, Any]) -> None:
     if options.get("nrows") is not None and options["nrows"] <= 0:
         raise NotLean("no rows are asked for")
     dates = options.get("parse_dates")
-    if isinstance(dates, dict) or (isinstance(dates, list) and any(map(np.iterable, _odd(dates)))):
+    nested = isinstance(dates, list) and any(isinstance(item, list) for item in dates)
+    if nested or isinstance(dates, dict):
         raise NotLean("parse_dates= joins columns")
 
 
@@ -67,6 +68,8 @@ class CsvStream(Stream):
     """
 
     unit = "B"
+    # Whether to say so when text late in the file makes text of a column of numbers.
+    warns_of_text = False
 
     def __init__(
         self,
@@ -203,9 +206,13 @@ class CsvStream(Stream):
             raise NotLean(f"column {column.label!r} holds both text and numbers")
         text = column.text[0].dtype
         given = self._options.get("dtype") or {}
-        self._options["dtype"] = {**given, column.label: str if text.kind == "O" else text}
-        if not isinstance(text, np.dtype):
-            self._options["dtype"][column.label] = text
+        self._options["dtype"] = {
+            **given,
+            column.label: str if isinstance(text, np.dtype) else text,
+        }
+        if self.warns_of_text:
+            message = f"{self.name}: column {column.label!r} is read as text, since only part of it"
+            warn_caller(f"{message} is numbers. Pass na_values= or dtype=.", pd.errors.DtypeWarning)
         return None
 
     def _piecewise_dtype(self, column: Seen, mixed: list[Hashable]) -> Dtype | None:
@@ -246,7 +253,9 @@ class CsvStream(Stream):
         self._dates = set()
         options = self._options
         given = options.get("date_format")
-        if not options.get("parse_dates", given is not None and "parse_dates" not in options):
+        if options.get("parse_dates") is None and given is not None:
+            options["parse_dates"] = True
+        if not (asked := options.get("parse_dates")):
             return
         with quiet():
             with self._parser(options) as (parser, _):
@@ -254,7 +263,6 @@ class CsvStream(Stream):
             raw = {**options, "parse_dates": False, "date_format": None, "dtype": object}
             labels = self._labels(head)
             dated = {k: labels[k] for k, v in enumerate(self.arrays(head)) if v.dtype.kind == "M"}
-            asked = options.get("parse_dates")
             # A first value that is no date fails the whole column; later pieces must fail too.
             self._dates = {*dated.values(), *(asked if isinstance(asked, list) else ())}
             formats = dict(given) if isinstance(given, Mapping) else dict.fromkeys(labels, given)
@@ -271,7 +279,6 @@ class CsvStream(Stream):
         self._dates |= self._undated(head, labels, asked)
         for label in self._dates - set(dated.values()):
             formats[label] = _NEVER_A_DATE
-        options["parse_dates"] = options.get("parse_dates", True)
         options["date_format"] = formats
 
     def _labels(self, frame: pd.DataFrame) -> list[Hashable]:
@@ -287,10 +294,6 @@ class CsvStream(Stream):
             names = list(p._engine.orig_names)
         found = {names[k] for k in asked if isinstance(k, int) and k < len(names)}
         return found & set(labels)
-
-
-def _odd(items: list[Any]) -> list[Any]:
-    return [item for item in items if not isinstance(item, str | tuple)]
 
 
 def _next_piece(parser: Any, rows: int) -> pd.DataFrame | None:

@@ -14,6 +14,7 @@ from typing import IO, Any
 import pandas as pd
 from pandas.io.common import get_handle
 
+from memguard.lean.calls import warn_caller
 from memguard.lean.csv_stream import CsvStream
 from memguard.lean.json_stream import JsonStream
 from memguard.lean.parquet_stream import ParquetStream
@@ -43,6 +44,8 @@ def find_streams(
     if kind == CSV:
         return _csv_streams(paths, columns, options, rows)
     streams: list[Stream] = []
+    if kind == JSON_LINES:  # Writers leave empty shards.
+        paths = [path for path in paths if read_head(path).strip()] or paths
     for path in paths:
         with naming(path):
             if kind == PARQUET:
@@ -125,7 +128,7 @@ def _format(path: str) -> str:
         return PARQUET
     text = head.decode(guess_encoding(head), errors="replace").lstrip()
     if "\0" in text[:4096]:
-        raise ValueError(f"{path} is not CSV, Parquet or JSON lines: it holds binary data.")
+        raise ValueError(f"{path} is not CSV, Parquet or JSON lines: it holds NUL bytes.")
     first = text.partition("\n")[0].strip()
     if suffix not in _FORMATS and first.startswith("{") and first.endswith("}"):
         return JSON_LINES
@@ -153,9 +156,14 @@ def _csv_streams(
         found: dict[str, Any] = {"decimal": marks.decimal, "thousands": marks.thousands}
         found["low_memory"] = False
         found |= {"skiprows": dialect.skiprows or None, "skipinitialspace": dialect.padded}
+        if dialect.trailing:
+            found["index_col"] = False
+        _warn_of_stray_value(path, dialect, columns, options)
         if "delimiter" not in options:
             found["sep"] = dialect.sep
-        if len(dialect.sep) > 1 or options.get("engine") == "python":
+        if not (marks.thousands or "").isascii():  # a no-break space
+            found["engine"] = "python"
+        if len(dialect.sep) > 1 or options.get("engine", found.get("engine")) == "python":
             del found["low_memory"]
         if columns is not None:
             found["usecols"] = list(columns)
@@ -165,9 +173,23 @@ def _csv_streams(
         else:
             opener = partial(_without_blank_rows, path, dialect, options)
             stream = CsvStream(path, {**given, "compression": None}, None, rows, opener)
-        stream.name = path
+        stream.name, stream.warns_of_text = path, dialect.stray is None
         streams.append(stream)
     return streams
+
+
+def _warn_of_stray_value(
+    path: str, dialect: Dialect, columns: Sequence[Any] | None, options: Mapping[str, Any]
+) -> None:
+    if dialect.stray is None or {"na_values", "converters", "names", "dtype"} & options.keys():
+        return
+    name, value = dialect.stray
+    if columns is None or name in columns:
+        warn_caller(
+            f"{path}: column {name!r} is read as text, because {value!r} is among its numbers."
+            " Pass na_values=, converters= or dtype= to say what it means.",
+            pd.errors.DtypeWarning,
+        )
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -74,7 +75,8 @@ class JsonStream(Stream):
             # `readline` leaves an open file able to tell and seek, which iterating doesn't.
             for lines in self._pieces(islice(iter(handles.handle.readline, ""), self._limit)):
                 self.position = position_in(handles.handle)
-                frame = self._parse(lines)
+                with _naming_the_bad_line(lines):
+                    frame = self._parse(lines)
                 if self._differs(frame):
                     frame = self._call_witnesses(lines, frame)
                     self.stale |= not first
@@ -152,6 +154,20 @@ class JsonStream(Stream):
                 break
             start, size = start + size, size * 4
         raise NotLean("the types of its columns don't settle")
+
+
+@contextmanager
+def _naming_the_bad_line(lines: list[Line]) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        for number, text in lines:
+            try:
+                ujson_loads(text)
+            except ValueError:
+                error.args = (f"{error}. Line {number + 1} is not a JSON record: {text[:60]!r}",)
+                break
+        raise
 
 
 def _with_new_keys(lines: list[Line], witnesses: Iterable[str]) -> list[Line]:

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 BATCH_ROWS = 128 * 1024
 _LARGE_BYTES = 2 * 1024**2
 _BUFFER_BYTES = 256 * 1024
-# pyarrow 18 overruns its read buffer and crashes. Older versions map the file instead, whose pages
-# the system can reclaim.
-_CAN_BUFFER = int(pa.__version__.partition(".")[0]) >= 21
+# Older versions can overrun the buffer and crash (apache/arrow#43949, #48311). They map the file
+# instead, whose pages the system can reclaim.
+_CAN_BUFFER = int(pa.__version__.partition(".")[0]) >= 24
 
 
 @dataclass

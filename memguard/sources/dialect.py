@@ -15,6 +15,7 @@ from typing import Any
 HEAD_BYTES = 256 * 1024
 _HEAD_ROWS = 500
 _MAX_TITLE_ROWS = 20
+_STRAY_SHARE = 0.25
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -24,6 +25,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_SPACED = re.compile(r"[-+]?\d{1,3}(\s\d{3})*([.,]\d+)?")
 # Each reading of a number's marks, as (decimal, thousands), with the numbers that it allows.
 _READINGS = {
     (decimal, thousands): re.compile(
@@ -50,6 +52,10 @@ class Dialect:
     decimal_seen: bool = False
     # Whether a space follows every separator.
     padded: bool = False
+    # Whether rows end in a separator that the header lacks, which makes pandas shift the columns.
+    trailing: bool = False
+    # A column of numbers, and the value in the head that makes pandas read it as text.
+    stray: tuple[str, str] | None = None
 
 
 def sniff(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Dialect:
@@ -66,12 +72,18 @@ def sniff(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Dialect:
     rows = _rows(text, sep, cut, options)
     skiprows = 0 if _layout_is_given(options) else _title_rows(rows)
     given_skip = options.get("skiprows")
-    body = rows[(given_skip if isinstance(given_skip, int) else skiprows) + 1 :]
+    start = given_skip if isinstance(given_skip, int) else skiprows
+    body = rows[start + 1 :]
     decimal, thousands, seen, number_doubt = _number_marks(body, sep, options)
     header = "".join(text.splitlines()[skiprows : skiprows + 1])
     padded = sep != " " and 0 < header.count(sep) == header.count(f"{sep} ")
     doubt = doubt or number_doubt
-    return Dialect(encoding, sep, decimal, thousands, skiprows, doubt, seen, padded)
+    filled = [row for row in rows[start:] if any(row)]
+    trailing = len(filled) > 1 and all(row[len(filled[0]) :] == [""] for row in filled[1:])
+    stray = _stray_value(filled, thousands)
+    return Dialect(
+        encoding, sep, decimal, thousands, skiprows, doubt, seen, padded, trailing, stray
+    )
 
 
 def missing_options(path: Any, kwargs: Mapping[str, Any]) -> str | None:
@@ -97,8 +109,16 @@ def missing_options(path: Any, kwargs: Mapping[str, Any]) -> str | None:
     # A caller who gives types may mean to keep such numbers as text.
     if not any(name in kwargs for name in ("decimal", "thousands", "converters", "dtype")):
         marks = f", thousands={found.thousands!r}" if found.thousands else ""
+        if found.thousands and not found.thousands.isascii():
+            marks += ", engine='python'"
         if found.decimal == ",":
             lacks.append(("has decimal commas", f"decimal=','{marks}"))
+        elif found.thousands:
+            lacks.append(("has thousands marks in its numbers", marks.removeprefix(", ")))
+    if found.padded and not chosen and "skipinitialspace" not in kwargs:
+        lacks.append(("has a space after each separator", "skipinitialspace=True"))
+    if found.trailing and not {"index_col", "names", "usecols", "header"} & kwargs.keys():
+        lacks.append(("ends its rows with a separator", "index_col=False"))
     if not lacks:
         return None
     causes, needed = zip(*lacks, strict=True)
@@ -220,6 +240,17 @@ def _is_header_above_numbers(rows: list[list[str]], width: int) -> bool:
     return _is_header(table[0]) and any(_NUMBER.fullmatch(cell) for cell in table[1])
 
 
+def _stray_value(table: list[list[str]], thousands: str | None) -> tuple[str, str] | None:
+    from pandas._libs.parsers import STR_NA_VALUES
+
+    for name, *cells in zip(*(row for row in table if len(row) == len(table[0])), strict=True):
+        values = [cell for cell in cells if cell not in STR_NA_VALUES and "inf" not in cell.lower()]
+        text = [cell for cell in values if not _NUMBER.fullmatch(cell.replace(thousands or "", ""))]
+        if text and len(text) <= len(values) * _STRAY_SHARE:
+            return name, text[0]
+    return None
+
+
 def _number_marks(
     body: list[list[str]], sep: str, options: Mapping[str, Any]
 ) -> tuple[str, str | None, bool, str | None]:
@@ -229,17 +260,23 @@ def _number_marks(
         return options.get("decimal", default), options.get("thousands"), True, None
     width, _ = _width(body)
     marked: list[str] = []
+    space = None
     for column in zip(*(row for row in body if len(row) == width), strict=True):
         cells = [cell for cell in column if any(map(str.isdigit, cell))]
+        # Only a fraction tells 1 234,5 from a phone number or a postcode.
+        gap = next(filter(None, (re.search(r"(\s)\d{3}[.,]", cell) for cell in cells)), None)
+        if gap and all(map(_SPACED.fullmatch, cells)):
+            space = gap[1]
+            cells = [cell.replace(space, "") for cell in cells]
         # Dates, versions and lists of ids fit neither reading, and say nothing.
         if any(all(map(pattern.fullmatch, cells)) for pattern in _READINGS.values()):
             marked += [cell for cell in cells if "," in cell or "." in cell]
     point, comma = (all(map(pattern.fullmatch, marked)) for pattern in _READINGS.values())
     with_comma = next((cell for cell in marked if "," in cell), None)
-    if comma and not point:
-        return ",", "." if any("." in cell for cell in marked) else None, True, None
+    if comma and (not point or (space and with_comma)):
+        return ",", "." if any("." in cell for cell in marked) else space, True, None
     if with_comma is None:
-        return ".", None, bool(marked), None
+        return ".", space, bool(marked), None
     if point and not comma:
         return ".", ",", True, None
     if point:

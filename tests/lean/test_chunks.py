@@ -32,7 +32,14 @@ WRITTEN = {
     "title": (f"Prices in 2024\n\n{PLAIN}".encode(), "skiprows=2"),
     "padded title": (f"Prices,,\n,,\n{PLAIN}".encode(), "skiprows=2"),
     "blank rows": (("\n" + PLAIN.replace("1.5\n", "1.5\n,,\n\n") + ",,").encode(), None),
-    "spaces": (PLAIN.replace(",", ", ").encode(), None),
+    "spaces": (PLAIN.replace(",", ", ").encode(), "skipinitialspace=True"),
+    "spaced": (GERMAN.replace("1234", "1 234").encode(), "sep=';', decimal=',', thousands=' '"),
+    "no-break": (
+        GERMAN.replace("1234", "1\xa0234").encode(),
+        "sep=';', decimal=',', thousands='\\xa0', engine='python'",
+    ),
+    "grouped": (PLAIN.replace("1234.25", '"1,234.25"').encode(), "thousands=','"),
+    "trailing": (PLAIN.replace("5\n", "5,\n").encode(), "index_col=False"),
 }
 
 
@@ -88,6 +95,14 @@ def test_commas_inside_quotes_are_not_a_blank_row(tmp_path):
     assert chunk.to_dict("list") == {"a": [1, 2], "b": ["x\n,\ny", "z"]}
 
 
+def test_text_among_numbers_is_pointed_out(tmp_path, small_pieces):
+    for rows, message in (9, "because 'Total' is among"), (600, "only part of it is numbers"):
+        path = write(tmp_path / "t.csv", "id,n\n" + "1,2\n" * rows + "Total,18\n")
+        with pytest.warns(pd.errors.DtypeWarning, match=f"'id' is read as text, .*{message}"):
+            assert next(chunks(path))["id"][0] == "1"
+
+
+@pytest.mark.filterwarnings("ignore::pandas.errors.DtypeWarning")
 def test_a_late_value_decides_the_dtype_of_every_chunk(tmp_path, small_pieces):
     write(tmp_path / "part-2.csv", "n,code,note\n" + "1,007,\n" * 20 + ",A7,\n")
     write(tmp_path / "part-10.CSV.gz", gzip.compress(b"note;n;code\nok;3;B\n"))
@@ -112,7 +127,11 @@ def test_json_lines_may_leave_out_keys(tmp_path):
     first = write(tmp_path / "a.jsonl", '\ufeff{"a": 1}\n\n{"a": 2}\n')
     second = write(tmp_path / "b.json", '{"b": "x"}\n')
     want = pd.DataFrame({"a": [1, 2, np.nan], "b": [np.nan, np.nan, "x"]})
-    assert_same(joined(chunks([first, second], rows=1), want), want, index_type=False)
+    assert_same(
+        joined(chunks([first, write(tmp_path / "c.jsonl", ""), second], rows=1), want),
+        want,
+        index_type=False,
+    )
 
 
 def test_parquet_shards_and_partitions(tmp_path):
@@ -164,6 +183,7 @@ def test_given_dtypes_save_the_first_reading(tmp_path, monkeypatch):
         ({"a.csv": "x,y\n" + "1,2\n" * 4 + "1,2,3\n"}, {}, r"a\.csv: .* line 6"),
         ({"a.csv": b"x\n" + b"k\n" * 140_000 + b"\xe9\n"}, {}, r"a\.csv is not all utf-8"),
         ({"a.csv": b"PK\3\4\x14\0\0\0workbook"}, {}, r"a\.csv is not CSV"),
+        ({"a.jsonl": '{"x": 1}\n// note\n'}, {}, r"a\.jsonl: .* Line 2 is not a JSON record"),
         ({"a.parquet": "junk"}, {}, r"a\.parquet"),
         ({"a.jsonl": '{"x": 1}'}, {"columns": ["y"]}, r"a\.jsonl has no column 'y'"),
         ({"a.csv": "x\n1\n"}, {"rows": 0}, "positive whole number"),

@@ -71,7 +71,6 @@ def test_json_from_open_and_compressed_files(tmp_path, lean_loads):
     ("text", "options"),
     [
         ("", {"lines": True}),
-        ('{"a": 1}\n{"a": \n', {"lines": True}),
         ("[1, 2]\n[3, 4]\n", {"lines": True}),
         ('{"a": "x"}\n', {"lines": True, "dtype": {"a": "category"}}),
         ('[{"a": 1}]', {}),
@@ -82,6 +81,12 @@ def test_other_json_ends_as_in_pandas(text, options, tmp_path):
     assert_same_outcome(
         lambda: read_many([path], pd.read_json, **options), lambda: pd.read_json(path, **options)
     )
+
+
+def test_a_broken_line_is_named(tmp_path):
+    (path := tmp_path / "t.jsonl").write_text('{"a": 1}\n\n{"a": \n')
+    with pytest.raises(ValueError, match="Line 3 is not a JSON record"):
+        read_many([path], pd.read_json, lines=True)
 
 
 @pytest.fixture
