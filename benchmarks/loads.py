@@ -67,6 +67,14 @@ CASES = [
     "pacsv.read_csv('floats.csv')",
     "pacsv.read_csv('trips.csv')",
     "pacsv.read_csv('reviews.csv')",
+    "pd.read_parquet('events.parquet')",
+    "pd.read_parquet('events_hive')",
+    "pd.read_parquet('events_hive', filters=[('part', '<', 30), ('paid', '==', True)])",
+    "pd.read_csv('events.csv')",
+    "pd.read_csv('events.csv', parse_dates=['day'], dtype={'customer': 'category'})",
+    "pd.read_feather('events.feather')",
+    "pl.read_parquet('events.parquet')",
+    "pl.read_csv('events.csv')",
     "pd.read_feather('floats.feather')",
     "pd.read_feather('trips.feather')",
     "pd.read_feather('trips.arrow')",
@@ -154,7 +162,21 @@ def tables(scale: float) -> dict:
             "count": pa.array(rng.integers(0, 9, rows), mask=rng.random(rows) < 0.01),
         }
 
-    sizes = {floats: 1e6, wide: 6e4, trips: 2.2e6, reviews: 8e5, narrow: 6e6, nested: 5e5}
+    def events(rows):
+        customers = pa.array([f"{k * 7919:032x}" for k in range(rows // 13 + 1)])
+        columns = {"customer": customers.take(np.arange(rows) // 13)}
+        for k in range(8):
+            columns[f"amount{k}"] = pa.array(rng.random(rows).round(3), mask=rng.random(rows) < 0.3)
+            columns[f"count{k}"] = rng.poisson(3, rows).astype("int16")
+        days = rng.integers(18_000, 19_000, rows, dtype="int32")
+        return columns | {
+            "day": pa.array(days).cast("date32"),
+            "paid": rng.random(rows) < 0.5,
+            "page": pa.array(rng.zipf(1.2, rows)).cast("string"),
+        }
+
+    sizes = {events: 1.5e6}
+    sizes |= {floats: 1e6, wide: 6e4, trips: 2.2e6, reviews: 8e5, narrow: 6e6, nested: 5e5}
     return {
         make.__name__: lambda make=make, rows=rows: pa.table(make(int(rows * scale)))
         for make, rows in sizes.items()
@@ -171,8 +193,9 @@ def write(name: str, scale: float) -> None:
     scale *= next((share for ending, share in FEWER.items() if name.endswith(ending)), 1)
     table = tables(scale)[re.match("[a-z]+", name)[0]]()
     if name.endswith("_hive"):
-        rows = len(table) // 8
-        for part in range(8):
+        parts = 8 if name.startswith("floats") else 60
+        rows = len(table) // parts
+        for part in range(parts):
             os.makedirs(f"{name}/part={part}")
             pq.write_table(table.slice(part * rows, rows), f"{name}/part={part}/0.parquet")
     elif name.endswith(".parquet"):

@@ -63,7 +63,7 @@ class ArrayTextLoad(Load):
         cause = dimensions(self.rows, fields)
         if self.function.__name__ == "loadtxt":
             # The array grows in place, by a quarter at a time.
-            return ranged(result_bytes, 0, result_bytes / 8, cause)
+            return ranged(result_bytes, result_bytes / 8, result_bytes / 8, cause)
         used = self.options.get("usecols")
         share = 1 if used is None else len(used if hasattr(used, "__len__") else [used]) / fields
         row = share * (split_bytes(some, self.splitter.separator) + fields * _CONVERTED_FIELD)

@@ -19,7 +19,7 @@ _START = 8 * MB
 _POOL_START = 40 * MB
 _POOL_ROUNDING = 0.06
 # An entry of the table that `to_pandas` finds equal strings with: a slot, an offset and a pointer.
-_MEMO_ENTRY = 44
+_MEMO_ENTRY = 28
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def cost(
         retained = start + read.left
         return ranged(result, start + read.buffers, doubt, cause, retained=retained, reusable=False)
     freed = max(0.0, read.table - shared_bytes(columns, arrow, rows))
-    converting = freed + read.left + conversion_bytes(columns, arrow, rows)
+    converting = freed + max(read.left, conversion_bytes(columns, arrow, rows))
     reading = read.table + read.buffers - total_bytes(columns)
     if converting > reading and freed > result / 4:
         cause += ", held as Arrow and as pandas at once"

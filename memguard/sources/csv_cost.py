@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from memguard.sizes import MB
@@ -40,6 +43,7 @@ class Parse:
     # Columns that are read as text first, such as dates, in that first form.
     interim: Sequence[Footprint] = ()
     skipped_lines: int = 0
+    chunked: bool = False
 
     def tokens(self, rows: float) -> float:
         return rows * (self.line_bytes + self.fields * _FIELD_BYTES + _LINE_BYTES)
@@ -76,6 +80,24 @@ def parallel_workers(path: str | None, options: dict[str, Any]) -> int:
     return int(readers._default_n_workers()) if eligible and not serial else 1
 
 
+def block_copies(columns: Sequence[Footprint]) -> float:
+    """What pandas 2 holds beyond a frame while it builds one from separate columns.
+
+    It copies each stretch of neighbours of one type into a block. Where a type has several
+    stretches it then stacks their blocks, and copies the stack into order.
+    """
+    plain = [column for column in columns if not column.is_arrow and not column.is_index]
+    stretches = Counter(dtype for dtype, _ in groupby(column.dtype for column in plain))
+    merged = [
+        sum(column.array for column in plain if column.dtype == dtype)
+        for dtype, count in stretches.items()
+        if count > 1 and isinstance(dtype, np.dtype)
+    ]
+    # An index of text is tried as every other type, each with an array of its own.
+    tried = sum(5 * column.array for column in columns if column.is_index and column.objects)
+    return sum(column.array for column in plain) + sum(merged) + max(merged, default=0) + tried
+
+
 def c_parser(parse: Parse, result: int, low_memory: bool) -> Cost:
     piece = min(parse.rows, piece_rows(parse.fields)) if low_memory else parse.rows
     tokens = parse.tokens(piece)
@@ -91,14 +113,18 @@ def c_parser(parse: Parse, result: int, low_memory: bool) -> Cost:
     # Text allocated among the pieces keeps the heap from shrinking.
     retained = holes if parse.has_text else 0
     doubt = 0.2 * (holes + interim)
-    working = max(tokens + interim, holes + interim + tokens * (pieces > 1))
+    # Each piece has its own categories, and their union is a hash table of them all.
+    interim += sum(2 * column.objects for column in parse.columns if column.dtype == "category")
+    working = max(tokens + interim, holes + interim + tokens * (0.5 + parse.chunked))
     cause = "parsed in pieces and then joined" if pieces > 1 else "with all of the text in memory"
     if _PANDAS < (3, 0):
-        # pandas 2 copies the columns once more, into one block for each type.
-        working = max(working, parse.arrays + retained + interim)
-        doubt += 0.3 * holes
+        # By now the heap has shrunk, unless categories or an earlier chunk lie among the holes.
+        pinned = parse.chunked or any(column.dtype == "category" for column in parse.columns)
+        retained = holes * pinned
+        working = max(working, block_copies(parse.columns) + retained + interim)
+        doubt += 0.2 * holes * parse.has_text
         cause = "parsed and then copied into blocks" if pieces > 1 else cause
-        retained *= 0.5
+        retained *= parse.chunked
     working += parse.skipped_lines * _SKIPPED_LINE
     return ranged(result, working, doubt + 4 * MB, f"{parse.cause}, {cause}", retained=retained)
 
@@ -118,9 +144,9 @@ def python_parser(parse: Parse, result: int, row_objects: float) -> Cost:
     kept = sum(column.objects for column in parse.columns)
     text = sum(column.array for column in parse.columns if column.is_arrow)
     working = parse.rows * (row_objects + 8 * parse.fields + 24) - kept + text / 2
-    working += parse.arrays * (_PANDAS < (3, 0))
+    working += block_copies(parse.columns) * (_PANDAS < (3, 0))
     cause = f"{parse.cause}, with every field as a Python string"
-    return ranged(result, working, 0.2 * working, cause, retained=working / 2 * bool(kept))
+    return ranged(result, working, 0.2 * working, cause, retained=min(working, kept))
 
 
 def arrow_read(rows: int, fields: int, line_bytes: float, table: float, infers: bool) -> TableRead:

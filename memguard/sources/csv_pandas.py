@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from memguard.sources import arrow_cost, csv_cost
@@ -34,6 +36,8 @@ _SPENT = (
     "iterator",
 )
 _COLUMN_BATCH = 2**16
+_ODD_NAME = re.compile(r"^Unnamed|[;|\t\0]")
+_ODD_VALUE = re.compile(r"\d,\d|[;|\t]")
 
 
 class CsvLoad(ParsedLoad):
@@ -55,13 +59,12 @@ class CsvLoad(ParsedLoad):
             self.chunk_rows = int(options["chunksize"])
         elif options.get("iterator"):
             self.chunk_rows = max(self.rows, 1)
-        self._has_levels = np.ndim(options.get("header")) > 0
+        self._has_levels = np.ndim(options.get("header", 0)) > 0
         self.basis = self.records.basis
         self.engine = _engine(options, separator_of(options, separator))
         given = options if separator == "," else {"sep": separator} | options
         self.workers = csv_cost.parallel_workers(self.text.path, given)
-        advice = missing_options(source, given)
-        self.notes = (advice,) if advice else ()
+        self._given = given
 
     def parse(self, rows: list[bytes], **changes: Any) -> Any:
         options = {name: value for name, value in self.options.items() if name not in _SPENT}
@@ -72,6 +75,12 @@ class CsvLoad(ParsedLoad):
         with quietly():
             return self.function(io.BytesIO(data), **self._harmless(options) | changes)
 
+    def inspect(self, frame: Any) -> None:
+        # Working out a file's dialect is slow, so it is done only for a frame that looks wrong.
+        if _looks_misread(frame, self.options):
+            advice = missing_options(self.options["filepath_or_buffer"], self._given)
+            self.notes = (advice,) if advice else ()
+
     def telling_rows(self) -> list[bytes]:
         return [] if self.options.get("skipfooter") else list(self.records.last())
 
@@ -81,7 +90,13 @@ class CsvLoad(ParsedLoad):
         if self.engine == "pyarrow":
             return self._arrow_cost(result_bytes)
         parse = csv_cost.Parse(
-            rows, self.shape.fields, line_bytes, self.columns, self._interim(), self.shape.listed
+            rows,
+            self.shape.fields,
+            line_bytes,
+            self.columns,
+            self._interim(),
+            self.shape.listed,
+            chunked=self.result_rows < self.rows,
         )
         if self.engine == "python":
             row = split_bytes(spread(self.kept, 64), self.splitter.separator)
@@ -151,6 +166,17 @@ class CsvLoad(ParsedLoad):
         # The C parser of pandas 2 writes its warnings about bad lines straight to stderr.
         warns = options.get("on_bad_lines") == "warn"
         return options | {"on_bad_lines": "skip"} if warns else dict(options)
+
+
+def _looks_misread(frame: Any, options: dict[str, Any]) -> bool:
+    surplus_fields = options.get("index_col") is None and not isinstance(frame.index, pd.RangeIndex)
+    if frame.shape[1] < 2 or surplus_fields:
+        return True
+    text = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"]
+    values = frame.iloc[:20, text].to_numpy().ravel()
+    return any(_ODD_NAME.search(str(name)) for name in frame.columns[1:]) or any(
+        _ODD_VALUE.search(str(value)) for value in values
+    )
 
 
 def _engine(options: dict[str, Any], separator: Any) -> str:

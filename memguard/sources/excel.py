@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
+from memguard.sizes import MB
 from memguard.sources.arrow_cost import dimensions, ranged
 from memguard.sources.calls import bind, local_path, quietly
 from memguard.sources.footprint import footprints, total_bytes
@@ -152,11 +153,11 @@ class ExcelLoad(Load):
             len(values), 1
         )
         # A cell has a slot in its row, in the parser's copy of the row, and in a matrix.
-        working = self.cells * (min(each, 48) + 24) + rows * (_ELEMENT_BYTES + 2 * 64)
+        working = self.cells * (min(each, 48) + 24) + rows * (_ELEMENT_BYTES + 2 * 64) + 3 * MB
         kept = sum(column.objects for column in footprints(top, rows))
         working += max(0, self.strings * (_ELEMENT_BYTES + 48) + self.string_bytes - kept)
         cause = f"{dimensions(rows, top.shape[1])}, with every cell as a Python object"
-        return ranged(result_bytes, working, working / 3, cause, retained=working / 3)
+        return ranged(result_bytes, working, working / 3, cause, retained=working * 0.7)
 
 
 def read_excel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class Footprint:
     objects: float = 0
     distinct: float = 0
     is_arrow: bool = False
+    is_index: bool = False
+    # Whether it has plain Python strings, which a reader may share.
     holds_text: bool = False
 
     @property
@@ -82,7 +84,7 @@ def _column(name: Any, values: Any, rows: int, window: int, all_categories: bool
         objects = np.asarray(values.array)
         count, size = _python_objects(objects, rows, window)
         text = any(isinstance(value, str | bytes) for value in objects[:: len(objects) // 64 + 1])
-        return Footprint(name, dtype, rows * 8, size, count, holds_text=text)
+        return Footprint(name, dtype, rows * 8, size, count, holds_text=text and storage is None)
     return Footprint(name, dtype, values.array.nbytes * scale, is_arrow=storage is not None)
 
 
@@ -98,11 +100,19 @@ def footprints(
         return []
     frame = sample.to_frame() if isinstance(sample, pd.Series) else sample
     window = min(rows, shared_within or sys.maxsize)
-    columns = list(frame.items())
-    if not isinstance(frame.index, pd.RangeIndex):
-        levels = map(frame.index.get_level_values, range(frame.index.nlevels))
-        columns += [(level.name, level) for level in levels]
-    return [_column(name, values, rows, window, all_categories) for name, values in columns]
+    levels = range(0 if isinstance(frame.index, pd.RangeIndex) else frame.index.nlevels)
+    index = [
+        replace(_column(level.name, level, rows, window, all_categories), is_index=True)
+        for level in map(frame.index.get_level_values, levels)
+    ]
+    # A wide frame is mostly numbers, and those need no look at their values.
+    columns = [
+        Footprint(name, dtype, rows * dtype.itemsize)
+        if isinstance(dtype, np.dtype) and not dtype.hasobject
+        else _column(name, frame.iloc[:, at], rows, window, all_categories)
+        for at, (name, dtype) in enumerate(frame.dtypes.items())
+    ]
+    return columns + index
 
 
 def total_bytes(columns: Sequence[Footprint]) -> int:

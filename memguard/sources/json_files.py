@@ -72,7 +72,9 @@ class JsonFrameLoad(ParsedLoad):
             typed = footprints(self.parse(self.kept, dtype_backend="pyarrow"), rows)
             arrow = {str(column.name): column.array for column in typed}
             table = sum(arrow.values())
-            read = TableRead(table, rows * line, rows * line, table, rows * line / 3)
+            # As with CSV, every parsed block is kept to the end.
+            blocks = 1.3 * rows * line
+            read = TableRead(table, blocks, blocks, table, blocks / 3)
             return arrow_cost.cost(read, self.columns, arrow, rows, result_bytes)
         text = rows * line * _character_bytes(b"".join(self.kept))
         # The text is read as bytes and decoded. Lines are then split and joined as one array.
@@ -85,7 +87,7 @@ class JsonFrameLoad(ParsedLoad):
         cause = arrow_cost.dimensions(rows, len(self.columns))
         cause += ", held as text and as one dict a row before they become a frame"
         # Strings that the frame keeps lie among the dicts, and pin the memory around them.
-        retained = objects - kept if kept else 0
+        retained = objects - kept if kept else 2 * matrix + text
         return ranged(result_bytes, working, working / 8, cause, retained=retained)
 
 

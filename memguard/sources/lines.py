@@ -16,7 +16,7 @@ from memguard.sources.text import Text
 # Lines are counted up to this size, and estimated from probes beyond it.
 _COUNTED_BYTES = 32 * 2**20
 _BLOCK_BYTES = 2**18
-_PROBES = 96
+_PROBES = 64
 _PROBE_BYTES = 2**13
 _LONGEST_RECORD = 2**24
 # How far the records at the start of a text are taken to be from the rest in length.
@@ -118,9 +118,13 @@ class Records:
     ) -> None:
         self.text, self.splitter, self.start = text, splitter, start
         head = next(walk(text, splitter, start, 2**16), [])
-        self._shapes = Counter(map(splitter.shape, splitter.rows(head[:64])))
+        self._shapes = Counter(map(splitter.shape, splitter.rows(head[:32])))
         self._multiline = any(splitter.newline in record for record in head)
         self.record_bytes = span(head) / len(head) if head else 1.0
+        # Offsets in the text, and how many rows come before each.
+        self._offsets: list[int] = []
+        self._rows_at: list[float] = []
+        self.error = 0.0
         self._survey(text.reach)
         if most is not None and 2 * (skip + most) < self._rows_at[-1] and self.error:
             # Look again, more closely, at the part that is read.
@@ -154,7 +158,6 @@ class Records:
                 self._rows_at.append(self._rows_at[-1] + len(self.splitter.rows(records)))
                 if self._offsets[-1] >= end:
                     break
-            self._lines_are_rows = False
             return
         self._counted = size <= _COUNTED_BYTES
         probes = int(np.clip(size // probe // 8, 8, _PROBES // 6 if self._counted else _PROBES))
@@ -162,8 +165,7 @@ class Records:
         rows, lines, spans = np.array(
             [self._probe(edge + (size // probes - probe) // 2, probe) for edge in edges[:-1]]
         ).T
-        self._lines_are_rows = bool((rows == lines).all())
-        if self._counted and self._lines_are_rows:
+        if self._counted and (rows == lines).all():
             self._count_lines(end)
             return
         self._counted = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import io
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import pyarrow.parquet as pq
 
 from memguard.sources import parquet_cost, parquet_layout
 from memguard.sources.arrow_cost import TableRead
-from memguard.sources.calls import bind, local_path, require_local
+from memguard.sources.calls import bind, require_local
 from memguard.sources.load import Load, Unsized
 from memguard.sources.parquet_rows import Rows
 from memguard.sources.tables import TableLoad, changes_with_nulls, pandas_converter
@@ -28,6 +27,7 @@ _DATASET_OPTIONS = (
     "binary_type",
     "list_type",
 )
+_TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 # How far off a row count is when some files of a folder stand for the others.
 _FOOTER_SAMPLE_ERROR = 0.05
 
@@ -62,6 +62,13 @@ class ParquetLoad(TableLoad):
         columns = self.source.read(count)
         return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
 
+    def least_bytes(self, name: str) -> float:
+        # Text is never much larger in its pages than decoded, whatever the encoding.
+        is_text = self.schema.field(self.schema.names.index(name)).type in _TEXT
+        return (
+            self.source.stored[name].pages - 4 if is_text and self.source.matches.share == 1 else 0
+        )
+
     def table_read(self, arrow: dict[str, float]) -> TableRead:
         batched = self.chunk_rows is not None
         return parquet_cost.table_read(self.source, self.reading, arrow, self.result_rows, batched)
@@ -70,14 +77,6 @@ class ParquetLoad(TableLoad):
         if name not in self.schema.names or self.source.layout.scale > 1:
             return None
         return self.source.column(name)
-
-
-def _local_source(source: Any) -> Any:
-    if isinstance(source, list):
-        return [local_path(item) for item in source]
-    if isinstance(source, io.BytesIO):
-        return pa.py_buffer(source.getvalue())
-    return source if isinstance(source, pa.Buffer) else local_path(source)
 
 
 def _with_index(columns: Any, schema: Any) -> Any:
@@ -116,7 +115,7 @@ def read_source(source: Any, options: dict[str, Any], convert: Any = None) -> Pa
     if options.get("decryption_properties") is not None:
         raise Unsized("it is encrypted")
     given = {name: options[name] for name in _DATASET_OPTIONS if name in options}
-    dataset = pq.ParquetDataset(_local_source(source), **given)
+    dataset = pq.ParquetDataset(parquet_layout.local_source(source), **given)
     return _scan(dataset._dataset, dataset._filter_expression, options, convert)
 
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import gc
+import glob
+import io
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -13,6 +17,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
+from memguard.sources.calls import local_path
+from memguard.sources.load import Unsized
 from memguard.sources.runs import spread
 
 # A footer describes each column of each row group, and these bound how many descriptions are read.
@@ -172,12 +178,39 @@ def of_dataset(dataset: Any, condition: Any) -> Layout:
 
 
 def of_file(file: Any, indices: Sequence[int] | None) -> Layout:
-    """Row groups of an open ``ParquetFile``, which doesn't tell its path."""
+    """Row groups of an open ``ParquetFile``."""
     metadata = file.metadata
-    part = Part(metadata, lambda: file)
+    # It doesn't tell its source, but holds it. A reader of our own leaves the user's as it is.
+    (source,) = (item for item in gc.get_referents(file.reader) if hasattr(item, "seek"))
+    if isinstance(source, pa.MemoryMappedFile | pa.BufferReader):
+        opened = partial(pq.ParquetFile, source, metadata=metadata, pre_buffer=False)
+    elif isinstance(source, pa.NativeFile):
+        opened = partial(_open, _find_open_file(source.size(), metadata), metadata)
+    else:
+        opened = partial(_open, local_source(source), metadata)
+    part = Part(metadata, opened)
     indices = range(metadata.num_row_groups) if indices is None else indices
     groups = [Group(part, index, metadata.row_group(index).num_rows) for index in indices]
     return Layout(file.schema_arrow, groups)
+
+
+def _find_open_file(size: int, metadata: Any) -> Any:
+    """Arrow's files have no name, nor a sign of being local. A local one has a descriptor."""
+    for path in glob.glob("/dev/fd/*"):
+        with suppress(OSError, pa.ArrowException):
+            if os.path.getsize(path) == size and _open(path, None).metadata.equals(metadata):
+                # Mapped, it outlives the user's file.
+                return pa.memory_map(path).read_buffer()
+    raise Unsized("the open file may be remote, and a forecast never downloads")
+
+
+def local_source(source: Any) -> Any:
+    """Paths or a buffer, which can be read without moving the position of the user's file."""
+    if isinstance(source, list):
+        return [local_path(item) for item in source]
+    if isinstance(source, io.BytesIO):
+        return pa.py_buffer(source.getvalue())
+    return source if isinstance(source, pa.Buffer) else local_path(source)
 
 
 def _open(source: Any, metadata: Any) -> Any:

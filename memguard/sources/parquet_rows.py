@@ -23,6 +23,8 @@ _DECODED_BYTES = 24 * 2**20
 _OPEN_BYTES = 3 * 2**20
 # Starting to read a column of a row group takes as long as decoding this many bytes.
 _START_BYTES = 2**15
+# Rows decoded for each that is kept, at most.
+_DEPTH = 16
 _FILTERED_ROWS = 2_000_000
 _MATCHES_KEPT = 2**17
 _ROW = "__memguard_row"
@@ -111,7 +113,7 @@ class Rows:
             schema = self.layout.schema
             floats = [name for name in names if pa.types.is_floating(schema.field(name).type)]
             sets = [floats, [name for name in names if name not in floats]]
-        columns = {}
+        columns: dict[str, Any] = {}
         for chosen in filter(None, sets):
             plan = self._plan(chosen, count)
             for together in self._packs(chosen):
@@ -152,7 +154,10 @@ class Rows:
         if visits < RUNS or needed > RUNS:
             candidates = spread(candidates, visits)
         visited = min(len(candidates), max(RUNS, needed))
-        depth = int(_DECODED_BYTES / max(self.decoded_bytes(names), 1) / visited)
+        # A cell that reads many files asks for small samples, and gets them sooner.
+        row_bytes = max(self.decoded_bytes(names), 1)
+        budget = np.clip(_DEPTH * count * row_bytes, _DECODED_BYTES / 6, _DECODED_BYTES / 2)
+        depth = int(budget / row_bytes / visited)
         share = count / sum(len(places) for _, places in candidates)
         reachable = []
         for _, places in candidates:

@@ -32,6 +32,9 @@ class ParsedLoad(Load):
         """Records that are in no sample, but may decide a column's type."""
         return []
 
+    def inspect(self, frame: Any) -> None:
+        """A look at the largest sample, for anything to note."""
+
     def shared_within(self) -> int | None:
         """The length of the pieces within which the reader shares equal strings."""
         return None
@@ -44,6 +47,7 @@ class ParsedLoad(Load):
         frame = self.parse(self.kept + (self.telling_rows() if wanted < self.rows else []))
         self._dtypes = list(frame.dtypes) if isinstance(frame, pd.DataFrame) else []
         self.columns = footprints(frame, self.result_rows, shared_within=self.shared_within())
+        self.inspect(frame)
         self._asked = wanted
 
     def sample(self, count: int) -> Any:

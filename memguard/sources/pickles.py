@@ -122,7 +122,8 @@ def _survey(text: Text) -> tuple[Tally, float, float]:
     From protocol 4 opcodes come in frames of known length, with large payloads between them. So
     the whole file can be crossed in hops, reading only some of the frames.
     """
-    loose, frames, offset, budget = Tally(), [], 0, _LOOSE_OPCODES
+    loose, offset, budget = Tally(), 0, _LOOSE_OPCODES
+    frames: list[tuple[int, int]] = []
     while offset < text.reach and budget > 0 and len(frames) < _MOST_FRAMES and not loose.ended:
         head = text.read(offset, 9)
         if head[:1] == b"\x95":

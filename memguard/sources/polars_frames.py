@@ -23,7 +23,7 @@ from memguard.sources.tables import TableLoad, arrow_bytes
 # polars holds text as views of 16 bytes, in which up to 12 bytes of text fit.
 _VIEW_BYTES, _INLINE_BYTES = 16, 12
 # Its thread pools and its allocator's arenas.
-_START = 15 * MB
+_START = 30 * MB
 _TYPES = {
     **{f"Int{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"UInt{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -66,8 +66,16 @@ class PolarsLoad(Load):
     def cost(self, sample: Any, result_bytes: int) -> Cost:
         cause = dimensions(self.rows, sample.num_columns)
         start = min(_START, result_bytes)
-        working = start + 0.1 * result_bytes
-        doubt = start + 0.15 * result_bytes
+        if isinstance(self.inner, parquet.ParquetLoad):
+            # Each thread holds the compressed and the decompressed pages of a row group.
+            source = self.inner.source
+            group = max((group.rows for group in source.layout.groups), default=0)
+            compressed = sum(stored.compressed for stored in source.stored.values())
+            buffers = min(self.rows, 2 * group * pa.cpu_count()) * compressed * 0.6
+        else:
+            # Each piece of the file is parsed into buffers with room to spare.
+            buffers = 0.25 * result_bytes
+        working, doubt = start + buffers, start + buffers / 2
         return ranged(result_bytes, working, doubt, cause, retained=working, reusable=False)
 
     def column(self, name: Any) -> Iterator[Any] | None:

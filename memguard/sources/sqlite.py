@@ -8,6 +8,7 @@ from contextlib import closing
 from itertools import pairwise
 from typing import Any
 
+from memguard.sizes import MB
 from memguard.sources.arrow_cost import dimensions, ranged
 from memguard.sources.calls import bind, local_path, quietly
 from memguard.sources.load import Cost, Load, Unsized
@@ -57,8 +58,8 @@ class SqlFrameLoad(ParsedLoad):
         rows, kept = self.result_rows, sum(column.objects for column in self.columns)
         tuples = rows * _row_bytes(self.kept) - kept
         # The values go into a matrix of pointers, then into columns, and then into blocks.
-        arrays = sum(column.array for column in self.columns if not column.is_arrow)
-        working = tuples + 8 * rows * len(self.columns) + arrays
+        arrays = sum(column.array for column in self.columns)
+        working = tuples + 8 * rows * len(self.columns) + arrays + 2 * MB
         cause = f"{dimensions(rows, len(self.columns))}, fetched as Python tuples first"
         return ranged(result_bytes, working, working / 8, cause, retained=tuples / 2 * bool(kept))
 
@@ -111,7 +112,7 @@ def _file_of(connection: Any) -> str:
 def read_sql(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
     options = bind(function, args, kwargs)
     path = _file_of(options["con"])
-    sql = options.get("sql", options.get("table_name"))
+    sql: Any = options.get("sql", options.get("table_name"))
     if not isinstance(sql, str):
         literal = {"literal_binds": not options.get("params")}
         sql = str(sql.compile(compile_kwargs=literal))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Set
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +22,7 @@ from memguard.sources.runs import stretched
 
 # Enough rows to tell a column of many values from one of unique values.
 _PROFILE_ROWS = 8_192
-_PROFILE_BYTES = 2 * 2**20
+_PROFILE_BYTES = 2**20
 
 
 def rows_to_keep(count: int, rows: int, row_bytes: float) -> int:
@@ -120,7 +121,23 @@ class TableLoad(Load):
     def arrow_bytes(self) -> dict[str, float]:
         """Each column of the whole result, or of one chunk, as Arrow."""
         self.prepare(1)
-        return arrow_bytes(self._kept, self.result_rows)
+        sizes = arrow_bytes(self._kept, self.result_rows)
+        return {name: size + self._missed(name, size) for name, size in sizes.items()}
+
+    def least_bytes(self, name: str) -> float:
+        """A floor on a column's bytes for each row, where metadata gives one."""
+        return 0.0
+
+    def _missed(self, name: str, sampled: float) -> float:
+        return max(0.0, self.least_bytes(name) * self.result_rows - sampled)
+
+    def _corrected(self, column: Footprint, sampled: dict[str, float]) -> Footprint:
+        """Add the text that lies in long values which the sample didn't meet."""
+        name = str(column.name)
+        missed = self._missed(name, sampled[name]) if name in sampled else 0
+        if column.is_arrow:
+            return replace(column, array=column.array + missed)
+        return replace(column, objects=column.objects + missed) if column.objects else column
 
     def frame_columns(self) -> list[Footprint]:
         """Each column of the result as pandas holds it, or nothing where it is not a frame."""
@@ -128,7 +145,9 @@ class TableLoad(Load):
         if self._columns is None:
             frame = self.sample(len(self._kept)) if self.convert else None
             is_frame = isinstance(frame, pd.DataFrame)
-            self._columns = footprints(frame, self.rows, all_categories=True) if is_frame else []
+            columns = footprints(frame, self.rows, all_categories=True) if is_frame else []
+            sampled = arrow_bytes(self._kept, self.rows)
+            self._columns = [self._corrected(column, sampled) for column in columns]
         return self._columns
 
     def cost(self, sample: Any, result_bytes: int) -> Cost:

@@ -36,7 +36,7 @@ _SUFFIXES = {
     ".lz4": "lz4",
 }
 _ARROW_CODECS = {"zstd": "zstd", "lz4": "lz4", "zlib": "gzip"}
-_HANDLES = {gzip.GzipFile: "gzip", bz2.BZ2File: "bz2", lzma.LZMAFile: "xz"}
+_HANDLES: dict[type, str] = {gzip.GzipFile: "gzip", bz2.BZ2File: "bz2", lzma.LZMAFile: "xz"}
 
 # Opens the compressed bytes afresh.
 Opener = Callable[[], Any]

@@ -133,6 +133,7 @@ def test_fromfile(tmp_path):
     assert load.sample(64).tolist() == (1_000 + positions(8_000, 64)).tolist()
 
 
+@pytest.mark.filterwarnings("ignore:Input line")
 @pytest.mark.parametrize(
     ("reader", "options"),
     [

@@ -198,12 +198,15 @@ def test_random_generators_and_warnings_are_left_alone(tmp_path, capfd):
 
 
 def test_a_missing_option_is_noted(tmp_path, frame):
-    frame[:200].to_csv(tmp_path / "t.csv", sep=";", index=False)
-    assert "sep=';'" in describe(pd.read_csv, tmp_path / "t.csv").notes[0]
+    frame[:200].to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    for options, advice in [({}, "sep=';'"), ({"sep": ";"}, "decimal=','")]:
+        load = describe(pd.read_csv, tmp_path / "t.csv", **options)
+        load.prepare(50)
+        assert advice in load.notes[0]
     frame[:200].to_csv(tmp_path / "t.tsv", sep="\t", index=False)
     load = describe(pd.read_table, tmp_path / "t.tsv")
-    assert load.notes == ()
     assert_stands_for(load, frame[:200])
+    assert load.notes == ()
 
 
 def test_whole_columns(tmp_path):

@@ -171,6 +171,22 @@ def test_a_huge_row_group_is_not_decoded(tmp_path, monkeypatch):
     assert sum(decoded) < 0.6 * rows
 
 
+def test_long_text_below_the_sample_is_known_from_metadata(tmp_path):
+    rows = 600_000
+    text = pa.array([f"{k:07d}" if k < 0.9 * rows else f"{k:0400d}" for k in range(rows)])
+    pq.write_table(pa.table({"text": text}), tmp_path / "t")
+    load = describe(pq.read_table, tmp_path / "t")
+    assert load.result_bytes(load.sample(100)) == pytest.approx(text.nbytes, rel=0.1)
+
+
+def test_an_iteration_under_way_is_left_alone(file):
+    opened = pq.ParquetFile(file)
+    batches = opened.iter_batches(700)
+    next(batches)
+    describe(opened.read).sample(100)
+    assert len(next(batches)) == 700
+
+
 def test_equal_strings_count_once_where_pandas_shares_them(file):
     load = describe(pd.read_parquet, file, columns=["city", "note"])
     sample = load.sample(500)
