@@ -35,6 +35,7 @@ class Story:
         # With no kernel folders to search, the kernel is this interpreter.
         manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
         self.client = NotebookClient(self.notebook, manager, allow_errors=True, timeout=600)
+        self.client.coalesce_streams = True
         self.client.extra_arguments = ["--IPKernelApp.log_level=ERROR"]
         self.folder = path.parent
         self.offered: list[str] = []

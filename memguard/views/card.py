@@ -210,9 +210,13 @@ def _stopped(report: Report, card: Card) -> Card:
     advice = card.advice or (
         "Try it on less data or in pieces, or delete variables that you no longer need.",
     )
+    forecast = report.forecast
+    if forecast and forecast.verdict == "fits" and not report._applied:
+        notes.append(f"The forecast of {_growth(forecast.peak)} was too low.")
+        card = replace(card, rows=(), rows_caption="", all_rows=())
     shown = card.rows
     if stop.line is not None or stop.code:
-        steps = report.forecast.steps if report.forecast and not report._applied else ()
+        steps = forecast.steps if forecast and not report._applied else ()
         others = [replace(row, responsible=False) for row in shown if row.line != stop.line]
         shown = tuple(sorted([*others, rows.stop_row(stop, steps)], key=lambda row: row.line or 0))
     return replace(

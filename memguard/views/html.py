@@ -97,7 +97,7 @@ def _row(row: Row, tone: Tone) -> str:
     return div(
         "display:table;table-layout:fixed;width:100%;margin-top:4px",
         div(
-            f"{_CELL};width:54px;font-size:12px;{weight or MUTED}",
+            f"{_CELL};width:60px;font-size:12px;{weight or MUTED}",
             f"line {row.line}" if row.line else "",
         ),
         div(
@@ -106,7 +106,7 @@ def _row(row: Row, tone: Tone) -> str:
             div("", prose(row.cause)) if row.cause else "",
             div(f"font-size:12px;{MUTED}", prose(row.basis)) if row.basis else "",
         ),
-        div(f"{_CELL};width:190px;padding-left:12px;font-size:12px;{weight}", row.figures, bar),
+        div(f"{_CELL};width:216px;padding-left:12px;white-space:nowrap;font-size:12px;{weight}", row.figures, bar),
     )
 
 

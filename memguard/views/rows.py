@@ -42,6 +42,7 @@ def first_line(code: str) -> str:
 def responsible_step(steps: Sequence[Step]) -> Step | None:
     """The step at which the cell peaks. One that only adds a trifle is not to blame."""
     highest = max((step.peak or 0 for step in steps), default=0)
+    steps = _without_echoes(steps)
     enough = max(highest * (1 - NOTABLE_SHARE), 1)
     return next((step for step in steps if (step.peak or 0) >= enough), None)
 
@@ -50,7 +51,8 @@ def choose(steps: Sequence[Step]) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
     """The rows that matter most, in the cell's order, and all rows if more than those matter."""
     highest = max((step.peak or 0 for step in steps), default=0)
     top = responsible_step(steps)
-    rows = [row_of(step, highest, responsible=step is top) for step in steps]
+    all_rows = [row_of(step, highest, responsible=step is top) for step in steps]
+    steps = _without_echoes(steps)
     moves = _moves(steps)
     floor = max(highest * NOTABLE_SHARE, MB)
     unknown = [i for i, step in enumerate(steps) if not is_sized(step)]
@@ -58,7 +60,8 @@ def choose(steps: Sequence[Step]) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
     notable.sort(key=lambda i: (steps[i] is not top, -moves[i]))
     shown = sorted(list(dict.fromkeys(unknown[:MOST_UNKNOWN_ROWS] + notable))[:MOST_ROWS])
     left_out = len(shown) < len({*unknown, *notable})
-    return _each_basis_once([rows[i] for i in shown]), _each_basis_once(rows) if left_out else ()
+    rows = [row_of(steps[i], highest, responsible=steps[i] is top) for i in shown]
+    return _each_basis_once(rows), _each_basis_once(all_rows) if left_out else ()
 
 
 def stop_row(stop: Stop, steps: Sequence[Step]) -> Row:
@@ -68,6 +71,18 @@ def stop_row(stop: Stop, steps: Sequence[Step]) -> Row:
     cause = step.cause if step else ""
     basis = f"not forecast: {step.basis}" if step and not is_sized(step) else ""
     return Row(stop.line, first_line(stop.code), figures, cause, basis, responsible=True)
+
+
+def _without_echoes(steps: Sequence[Step]) -> list[Step]:
+    """Leave out the head of a loop whose figures are only those of its body, come round again."""
+    kept: list[Step] = []
+    highest_below = 0
+    for step in reversed(steps):
+        is_head = step.code.rstrip().endswith(":") and is_sized(step) and not step.cause
+        if not (is_head and (step.peak or 0) * (1 - NOTABLE_SHARE) <= highest_below):
+            kept.append(step)
+        highest_below = max(highest_below, step.peak or 0)
+    return kept[::-1]
 
 
 def _moves(steps: Sequence[Step]) -> dict[int, int]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from memguard.views.model import Card, Offer, Row
 
-CODE_WIDTH = 64
+CODE_WIDTH = 80
 # File and column names can hold anything, and a terminal would obey these.
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff]")
 

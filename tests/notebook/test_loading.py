@@ -69,7 +69,7 @@ def test_terminal(tmp_path):
     cells = [
         "%load_ext memguard",
         "%%memguard\nimport asyncio\nawait asyncio.sleep(0)\n6 * 7\n\n",
-        "%%memguard --limit +200MB --force\nlen([b'x' * 10**7 for _ in range(40)])\n\n",
+        "%%memguard --limit +200MB --force --rehearse 60\nlen(b'x' * 4 * 10**8)\n\n",
         "%memguard",
     ]
     command = [sys.executable, "-m", "IPython", "--simple-prompt", "--colors=nocolor"]
@@ -84,4 +84,5 @@ def test_terminal(tmp_path):
     for expected in ("Out[2]: 42", "memguard: peak", "Stopped: ", "MemoryLimitError: ", "Memory: "):
         assert shown.count(expected) == 1, shown
     assert "<div" not in shown
-    assert "Running" not in shown
+    # Only a cell that may not fit is announced before it runs.
+    assert shown.count("Running") == shown.count("Running anyway") == 1

@@ -98,11 +98,11 @@ def test_post_mortem_reaches_the_users_frame(module_kernel):
     assert module_kernel.value(f"list({frames})[-1][0].f_locals") == {"clue": 9}
 
 
-@pytest.mark.parametrize("wait", ["time.sleep(60)", "await asyncio.sleep(60)"])
+@pytest.mark.parametrize("wait", ["time.sleep(0.05)", "await asyncio.sleep(0.05)"])
 def test_an_interrupt_stays_an_interrupt(module_kernel, wait):
-    code = f"import asyncio, time\nprint('waiting', flush=True)\n{wait}"
+    code = f"import asyncio, time\nprint('waiting', flush=True)\nfor _ in range(999): {wait}"
     plain = module_kernel.run(code, interrupt_on="waiting")
-    guarded = module_kernel.run(f"%%memguard\n{code}", interrupt_on="waiting")
+    guarded = module_kernel.run(f"%%memguard --rehearse 0\n{code}", interrupt_on="waiting")
     assert guarded.error == plain.error
     assert module_kernel.report()["outcome"] == "failed"
 

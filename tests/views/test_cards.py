@@ -115,6 +115,20 @@ def test_a_line_that_adds_a_trifle_is_neither_blamed_nor_shown():
     assert card.error_line(refused) == "line 3 needs about 20.1 GB more than is free."
 
 
+def test_a_loops_body_is_blamed_and_not_its_head():
+    steps = (
+        Step(2, "for path in paths:", 48_900 * MB, 48_900 * MB, "rehearsed"),
+        Step(3, "parts.append(read(path))", 49 * GB, 49 * GB, "rehearsed"),
+    )
+    assert re.findall(r"line \d", as_text(replace(TOO_BIG, steps=steps))) == ["line 3"]
+    assert "line 2" in as_text(replace(TOO_BIG, steps=steps[:1]))
+
+
+def test_a_stop_owns_up_to_a_forecast_that_was_too_low():
+    stopped = replace(ran(FITS), outcome="stopped", _stop=Stop(4, "more()"))
+    assert "The forecast of 17 GB was too low." in as_text(stopped)
+
+
 def test_a_finished_cell_sets_the_forecast_against_what_happened():
     assert as_text(ran(FITS)).startswith(
         "Finished: peak 16.9 GB against a forecast of 17 GB (16-18), kept 16.5 GB, in 42.0 s."
