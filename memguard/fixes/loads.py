@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import ast
+import os
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from memguard.fixes.script import Script
-from memguard.fixes.text import argument
+from memguard.fixes.text import Edit, argument, keyword, literal, wrapped
 from memguard.rehearsal.findings import Glimpse, Sighting
 
+_HEAD_ROWS = 200
+_LONGEST_INLINE_MAP = 50
+_OBJECT_BYTES = 50
+# A loop holds one chunk while it reads the next, and makes temporaries from it.
+_CHUNK_SHARE_OF_FREE = 1 / 12
+_LARGEST_CHUNK = 128_000_000
+_FEWEST_CHUNK_ROWS = 100
 # pandas' readers that memguard can stream, and the name of each one's first parameter.
 READERS = {
     "read_csv": "filepath_or_buffer",
@@ -93,16 +104,8 @@ def loads(script: Script) -> Iterator[Load]:
         if load := load_at(script, node):
             times = load.sighting.times if load.sighting else 1
             timed = script.lines[load.call.lineno - 1].lstrip().startswith("%time")
-            if timed or (
-                load.frame and (script.is_notable(load.frame.nbytes * times) or _has_text(load))
-            ):
+            if timed or (load.frame and script.is_notable(size_of(load.frame) * times)):
                 yield load
-
-
-def _has_text(load: Load) -> bool:
-    """The size of a glimpse leaves out the objects that its columns point to."""
-    frame = load.frame
-    return frame is not None and "object" in frame.dtypes and frame.shape[0] > 20_000
 
 
 def lean_call(script: Script, load: Load) -> str | None:
@@ -110,3 +113,77 @@ def lean_call(script: Script, load: Load) -> str | None:
     if load.reader in ("read_csv", "read_parquet") and not load.many:
         return f"{script.module('memguard')}.{load.reader}"
     return None
+
+
+def real_arguments(load: Load) -> tuple[list[Any], dict[str, Any]] | None:
+    """The files and options of a read that ran once, if all of them are plain data."""
+    sighting = load.sighting
+    if sighting is None or sighting.times > 1 or load.reader.startswith("read_sql"):
+        return None
+    options = {k: v for k, v in sighting.arguments.items() if isinstance(k, str)}
+    source = options.pop("paths" if load.many else READERS[load.reader], sighting.arguments.get(0))
+    paths = source if load.many and isinstance(source, list | tuple) else [source]
+    local = all(isinstance(path, str) and os.path.exists(path) for path in paths)
+    if not local or not paths or load.given - set(options):
+        return None
+    options.pop("ignore_index", None)
+    return list(paths), options
+
+
+def head_of(load: Load, **more: Any) -> Any:
+    """The first rows of a text file as the read would give them, or None."""
+    arguments = real_arguments(load)
+    if arguments is None or load.reader not in ("read_csv", "read_table"):
+        return None
+    import pandas as pd
+
+    options = {**arguments[1], **more, "nrows": _HEAD_ROWS}
+    if options.get("engine") == "pyarrow":
+        del options["engine"]
+    with warnings.catch_warnings(), suppress(ValueError, OSError, TypeError, LookupError):
+        warnings.simplefilter("ignore")
+        return getattr(pd, load.reader)(arguments[0][0], **options)
+    return None
+
+
+def in_chunks(script: Script, load: Load) -> str | None:
+    """A call of ``memguard.chunks`` that adds up to a read, with chunks sized to the budget."""
+    if load.frame is None or load.frame.kind != "pandas.DataFrame":
+        return None
+    text = script.argument(load.source)
+    if load.many and not isinstance(load.source, ast.List | ast.ListComp):
+        called = script.function(load.source.func) if isinstance(load.source, ast.Call) else ""
+        text = text if called in ("builtins.sorted", "glob.glob") else f"list({text})"
+    room = min(script.forecast.budget.free * _CHUNK_SHARE_OF_FREE, _LARGEST_CHUNK)
+    rows = min(room * load.frame.shape[0] / max(size_of(load.frame), 1), load.frame.shape[0] / 8)
+    rows = max(int(float(f"{rows:.0e}")), _FEWEST_CHUNK_ROWS)
+    arguments = [text, f"reader={load.pandas_reader(script)}", f"rows={rows:_}"]
+    arguments += load.options(script, without=("ignore_index",))
+    return f"{script.module('memguard')}.chunks({', '.join(arguments)})"
+
+
+def size_of(table: Glimpse) -> int:
+    """A table's bytes, with a guess at the objects that its columns point to."""
+    return table.nbytes + table.dtypes.count("object") * table.shape[0] * _OBJECT_BYTES
+
+
+def renumbers(script: Script, load: Load) -> bool:
+    """Whether a read numbers its rows afresh, which its chunks don't."""
+    given = keyword(load.call, "ignore_index")
+    return load.many and given is not None and script.constant(given) is not False
+
+
+def with_dtypes(script: Script, load: Load, dtypes: dict[Any, str]) -> list[Edit]:
+    """Give a read a ``dtype`` map. What the user's own map says still holds."""
+    statement, given = script.flow.statement_of(load.call), keyword(load.call, "dtype")
+    own = load.sighting.arguments.get("dtype") if load.sighting else None
+    if given is not None and not isinstance(own, dict):
+        return []
+    items = [f"{literal(label)}: {literal(dtype)}" for label, dtype in dtypes.items()]
+    items += [f"**{script.atom(given)}"] if given else []
+    if len(inline := f"{{{', '.join(items)}}}") <= _LONGEST_INLINE_MAP:
+        return [script.with_keyword(load.call, "dtype", inline)]
+    number = sum(script.start(other.call) < script.start(load.call) for other in loads(script))
+    name = script.fresh(f"dtypes_{number + 1}" if number else "dtypes")
+    definition = script.before(statement, wrapped(f"{name} = {{", items, "}"))
+    return [definition, script.with_keyword(load.call, "dtype", name)]

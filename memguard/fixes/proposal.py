@@ -9,6 +9,12 @@ from memguard.fixes.script import Script
 from memguard.fixes.text import Edit
 
 _NAMES_SHOWN = 4
+NARROWER = (
+    "every stored value is the same, but later arithmetic keeps about seven digits in float32 and "
+    "overflows past 2.1 billion in int32"
+)
+IN_PLACE = "Load it in place"
+AS_READ = "Join the files as they are read"
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,8 @@ class Proposal:
     changes: str = ""
     # Something else to know, which leaves the result as it was.
     warning: str = ""
+    # It takes the place of an earlier rewrite of the read, which then goes unmentioned.
+    replaces_read: bool = False
 
 
 Rewrite = Callable[[Script], Iterable[Proposal]]

@@ -41,6 +41,8 @@ class Script(Text):
         super().__init__("".join(h.text for h in self._helpers) + body.removesuffix("\n") + "\n")
         self.forecast = forecast
         self.namespace = namespace
+        # How long a rewrite may read files to prove that it is safe.
+        self.seconds: float = 0
         self.flow = Flow(self.parents, namespace)
         self.body = self.tree.body[len(self._helpers) :]
         self._taken = set(re.findall(r"\w+", self.text))
@@ -141,9 +143,18 @@ class Script(Text):
             case ast.BinOp(left, ast.Add(), right):
                 one, other = self.constant(left), self.constant(right)
                 return one + other if type(one) is type(other) in (list, str) else UNKNOWN
+            case ast.JoinedStr(pieces):
+                texts = [self.constant(piece) for piece in pieces]
+                return UNKNOWN if any(text is UNKNOWN for text in texts) else "".join(texts)
+            case ast.FormattedValue(inner, -1, None) if type(self.constant(inner)) in (str, int):
+                return str(self.constant(inner))
             case ast.Name():
                 return self._held_by(node)
         return UNKNOWN
+
+    def constant_named(self, name: str, place: ast.expr) -> Any:
+        """As ``constant``, for a name that only a string at ``place`` mentions."""
+        return self._held_by(ast.copy_location(ast.Name(name, ast.Load()), place))
 
     def _held_by(self, name: ast.Name) -> Any:
         uses = [n for n in self.parents if isinstance(n, ast.Name) and n.id == name.id]
@@ -166,6 +177,11 @@ class Script(Text):
         if isinstance(parent, ast.Subscript) and parent.value is use:
             return not isinstance(parent.ctx, ast.Load)
         return isinstance(parent, ast.Attribute)
+
+    def quote(self, node: ast.expr | ast.stmt) -> str:
+        """A node's text for a caveat, since line numbers shift as a cell is rewritten."""
+        code = " ".join(self.of(node).replace("`", " ").split())
+        return f"`{code[:57]}...`" if len(code) > 60 else f"`{code}`"
 
     def fresh(self, name: str) -> str:
         """``name``, numbered if the cell or the notebook already uses it."""

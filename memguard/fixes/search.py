@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memguard import watch
-from memguard.fixes.proposal import Proposal, Rewrite, joined
+from memguard.fixes.proposal import AS_READ, IN_PLACE, Proposal, Rewrite, joined
 from memguard.fixes.script import Script
 from memguard.records import Fix, Forecast
 from memguard.rehearsal.findings import Findings
@@ -22,6 +22,8 @@ _MOST_TRIES = 10
 _MOST_SECONDS = 60
 _TRIES_ONCE_ONE_FITS = 5
 _SECONDS_ONCE_ONE_FITS = 4
+_PROOF_SECONDS = 20
+_PROOF_SECONDS_ONCE_ONE_FITS = 1
 _LEAST_SAVING = 0.1
 _LEAST_PROGRESS = 0.03
 
@@ -60,15 +62,24 @@ class Attempt:
 
     def fix(self) -> Fix:
         proposals = [proposal for _, proposal in self.applied]
-        titles = [p.title[0].lower() + p.title[1:] for p in proposals[1:]]
+        first, *later = _titles(proposals)
+        later = [title[0].lower() + title[1:] for title in later]
         return Fix(
-            title=", and ".join([", ".join([proposals[0].title, *titles[:-1]]), *titles[-1:]]),
+            title=", and ".join([", ".join([first, *later[:-1]]), *later[-1:]]),
             code=self.forecast._code,
             peak=self.forecast.peak,
             exact=self.exact,
             caveat=joined(*(p.changes for p in proposals), *(p.warning for p in proposals)),
             _fits=self.fits,
         )
+
+
+def _titles(proposals: Sequence[Proposal]) -> list[str]:
+    titles: list[str] = []
+    for proposal in proposals:
+        titles = [t for t in titles if not (proposal.replaces_read and t in (IN_PLACE, AS_READ))]
+        titles.append(proposal.title)
+    return titles
 
 
 class Search:
@@ -82,23 +93,30 @@ class Search:
         self._tried: dict[frozenset[str], Attempt | None] = {}
 
     def run(self, keeping: Sequence[Rewrite], changing: Sequence[Rewrite]) -> tuple[Fix, ...]:
-        """``keeping`` are rewrites that can be exact. Each list is in order of preference."""
+        """``keeping`` are rewrites that can be exact. Each list is in order of preference.
+
+        The last of ``changing`` is a last resort, tried only if nothing else fits.
+        """
         for attempt in self._attempts([self._original], keeping, exact=True):
-            if self._extend(attempt, keeping, exact=True).fits:
-                break
+            self._extend(attempt, keeping, exact=True)
         for rewrite in (*keeping, *changing):
+            if rewrite is changing[-1] and self._fitting():
+                break
             # Some rewrites only find their place once a load has been made lean.
             bases = [self._original, *(a for a in self._made() if a.exact)]
             for attempt in self._attempts(bases, [rewrite], exact=False):
                 attempt = self._extend(attempt, keeping, exact=True)
-                self._extend(attempt, changing[: len(changing) - 1], exact=False)
+                self._extend(attempt, changing[:-1], exact=False)
         return self._best([*keeping, *changing])
 
     def _made(self) -> list[Attempt]:
         return [attempt for attempt in self._tried.values() if attempt]
 
+    def _fitting(self) -> int:
+        return sum(attempt.fits for attempt in self._worthwhile())
+
     def _is_over(self) -> bool:
-        fitting = sum(attempt.fits for attempt in self._worthwhile())
+        fitting = self._fitting()
         tries = _TRIES_ONCE_ONE_FITS if fitting else _MOST_TRIES
         seconds = _SECONDS_ONCE_ONE_FITS if fitting else _MOST_SECONDS
         late = time.monotonic() - self._started > seconds
@@ -124,7 +142,7 @@ class Search:
         """Add rewrites until the cell fits."""
         while not attempt.fits and len(attempt.applied) < _MOST_COMBINED:
             # Changes to the result aren't piled up once something fits.
-            if not exact and any(other.fits for other in self._worthwhile()):
+            if not exact and self._fitting():
                 break
             unused = [r for r in rewrites if all(r is not used for used, _ in attempt.applied)]
             better = next(self._attempts([attempt], unused, exact=exact), None)
@@ -136,6 +154,9 @@ class Search:
     def _proposals(self, base: Attempt, rewrite: Rewrite) -> list[Proposal]:
         if rewrite not in base.proposals:
             base.script = base.script or Script(base.forecast, base.findings, self._namespace)
+            base.script.seconds = (
+                _PROOF_SECONDS_ONCE_ONE_FITS if self._fitting() else _PROOF_SECONDS
+            )
             try:
                 base.proposals[rewrite] = [p for p in rewrite(base.script) if p.edits]
             except Exception:

@@ -82,3 +82,10 @@ def appended(statement: ast.stmt, name: str) -> ast.expr | None:
         case ast.AugAssign(ast.Name(owner), ast.Add(), ast.List([item])):
             return item if owner == name and not isinstance(item, ast.Starred) else None
     return None
+
+
+def count_mentions(script: Script, node: ast.AST, name: str) -> int:
+    """How often code names a variable. A mention that isn't in plain sight counts as many."""
+    plain = [n for n in ast.walk(node) if isinstance(n, ast.Name)]
+    hidden = any(n.id != name and script.flow.may_read(n, name) for n in plain)
+    return sum(n.id == name for n in plain) + 100 * hidden

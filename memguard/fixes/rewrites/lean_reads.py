@@ -6,14 +6,14 @@ import ast
 from collections.abc import Iterator
 
 from memguard.fixes.loads import Load, lean_call, loads
-from memguard.fixes.proposal import Proposal
+from memguard.fixes.proposal import IN_PLACE, Proposal
 from memguard.fixes.script import Script
 from memguard.fixes.text import Edit, keyword
 
 
 def propose(script: Script) -> Iterator[Proposal]:
     edits = [edit for load in loads(script) if not load.lean and (edit := _swap(script, load))]
-    yield Proposal("Load it in place", [*edits, *_through_arrow(script)])
+    yield Proposal(IN_PLACE, [*edits, *_through_arrow(script)])
 
 
 def _swap(script: Script, load: Load) -> Edit | None:

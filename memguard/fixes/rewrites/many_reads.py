@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from memguard.fixes.flow import Fate, binds, free_names, in_scope
 from memguard.fixes.loads import load_at
 from memguard.fixes.parts import Parts, from_expression, from_loop, from_reads
-from memguard.fixes.proposal import Proposal, no_longer_made
+from memguard.fixes.proposal import AS_READ, Proposal, no_longer_made
 from memguard.fixes.script import UNKNOWN, Script
 from memguard.fixes.text import Edit, argument
 from memguard.fixes.variables import (
     appended,
     assigned_name,
+    count_mentions,
     is_empty_list,
     last_mention,
     value_given,
@@ -56,7 +57,7 @@ def propose(script: Script) -> Iterator[Proposal]:
             forms = (_inline, _of_variables, _of_list, _growing)
             changes += [next(filter(None, (form(script, concat) for form in forms)), _Change([]))]
     yield Proposal(
-        "Join the files as they are read",
+        AS_READ,
         list(dict.fromkeys(edit for change in changes for edit in change.edits)),
         no_longer_made(name for change in changes for name in change.lost),
     )
@@ -129,7 +130,7 @@ def _of_list(script: Script, concat: _Concat) -> _Change | None:
     ]
     if not start or not is_empty_list(script, value_given(start, name)):
         return None
-    if len(adds) != 1 or _count(script, source, name) != 1:
+    if len(adds) != 1 or count_mentions(script, source, name) != 1:
         return None
     parts = from_loop(script, source, *adds[0])
     change = parts and _in_place_of(script, concat, source, parts, [name])
@@ -138,20 +139,13 @@ def _of_list(script: Script, concat: _Concat) -> _Change | None:
     return change
 
 
-def _count(script: Script, node: ast.AST, name: str) -> int:
-    """How often code names a variable. A mention that isn't in plain sight counts as many."""
-    plain = [n for n in ast.walk(node) if isinstance(n, ast.Name)]
-    hidden = any(n.id != name and script.flow.may_read(n, name) for n in plain)
-    return sum(n.id == name for n in plain) + 100 * hidden
-
-
 def _in_place_of(
     script: Script, concat: _Concat, source: ast.stmt, parts: Parts, names: list[str]
 ) -> _Change | None:
     """Read at the statement ``source``, which made the variables ``names``."""
     statement, flow = concat.statement, script.flow
     if not flow.runs_once(concat.whole) or any(
-        _count(script, statement, n) != 1 + (n in binds(statement)) for n in names
+        count_mentions(script, statement, n) != 1 + (n in binds(statement)) for n in names
     ):
         return None
     fates = {n: Fate.GONE if n in binds(statement) else flow.fate(n, statement) for n in names}
@@ -200,7 +194,7 @@ def _growing(script: Script, concat: _Concat) -> _Change | None:
             adding, mentions = _adding(script, concat, first, item)
         case _:
             return None
-    if not loop or not adding or _count(script, loop, first) != mentions:
+    if not loop or not adding or count_mentions(script, loop, first) != mentions:
         return None
     if script.flow.scope_of(loop) is not script.flow.scope_of(adding):
         return None

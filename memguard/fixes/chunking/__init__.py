@@ -1,0 +1,1 @@
+"""A load and the steps after it as a loop over chunks."""

@@ -1,0 +1,180 @@
+"""Reductions that can be built up a chunk at a time."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from memguard.fixes.chunking.rowwise import Rows, is_numeric
+from memguard.fixes.script import UNKNOWN
+from memguard.fixes.text import STEP, keyword, literal
+from memguard.rehearsal.findings import Glimpse
+
+
+@dataclass
+class Total:
+    """Code for before the loop, for inside it, and to stand in place of ``node`` after it."""
+
+    node: ast.expr
+    start: list[str]
+    step: list[str]
+    result: str
+    # Its value shows the labels of the rows, or each chunk's own dtypes.
+    shows_index: bool = False
+    shows_dtypes: bool = False
+    # Names that are only of use in the loop.
+    scratch: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Loop:
+    """What the writer of a total needs from the loop that it goes in."""
+
+    rows: Rows
+    # An expression as it reads inside the loop.
+    inside: Callable[[ast.expr], str]
+    new_name: Callable[[str], str]
+
+    @property
+    def pandas(self) -> str:
+        return self.rows.script.module("pandas")
+
+    def folded(self, node: ast.expr, name: str, part: str, again: str, result: str = "") -> Total:
+        """A total that is joined with each chunk's part and then reduced again."""
+        total = self.new_name(name)
+        step = f"{total} = {self.pandas}.concat([{total}, {part}]){again}"
+        return Total(node, [f"{total} = None"], [step], total + result)
+
+    def added(self, node: ast.expr, name: str, part: str) -> Total:
+        total = self.new_name(name)
+        return Total(node, [f"{total} = 0"], [f"{total} += {part}"], total)
+
+
+def merged(node: ast.expr, totals: list[Total], result: str) -> Total:
+    start = [line for total in totals for line in total.start]
+    return Total(node, start, [line for total in totals for line in total.step], result)
+
+
+def total_of(loop: Loop, table: ast.expr) -> Total | None:
+    """The reduction that the cell applies to ``table``, if it is one that combines."""
+    script = loop.rows.script
+    parent = script.parents[table]
+    outer = script.parents.get(parent)
+    match parent:
+        case ast.Call(function, [_], []) if script.function(function) == "builtins.len":
+            return loop.added(parent, "row_count", f"len({loop.inside(table)})")
+        case ast.Attribute(_, "shape"):
+            count = loop.added(parent, "row_count", f"len({loop.inside(table)})")
+            if isinstance(outer, ast.Subscript) and script.constant(outer.slice) == 0:
+                return merged(outer, [count], count.result)
+            width = loop.new_name("width")
+            count.step.append(f"{width} = {loop.inside(table)}.shape[1:]")
+            return merged(parent, [count], f"({count.result}, *{width})")
+        case ast.Attribute(_, "columns" | "dtypes"):
+            return _subset(loop, table, "no_rows", ".head(0)")
+        case ast.Attribute(_, method) if isinstance(outer, ast.Call) and outer.func is parent:
+            sighting = script.seen(outer)
+            whole = sighting.operands[0] if sighting and sighting.operands else None
+            options = {option.arg: script.constant(option.value) for option in outer.keywords}
+            if whole is None or any(value is UNKNOWN for value in options.values()):
+                return None
+            if method == "value_counts":
+                return _value_counts(loop, table, outer, whole, options)
+            return _by_subset(loop, table, outer, method, whole) or (
+                None if outer.args else _by_arithmetic(loop, table, outer, method, whole, options)
+            )
+    return None
+
+
+def _subset(loop: Loop, table: ast.expr, name: str, keep: str) -> Total:
+    """Some of the rows give the same answer as all of them, so the cell's own call can stay."""
+    return loop.folded(table, name, loop.inside(table) + keep, keep)
+
+
+def _by_subset(
+    loop: Loop, table: ast.expr, call: ast.Call, method: str, whole: Glimpse
+) -> Total | None:
+    script = loop.rows.script
+    given = [script.constant(value) for value in (*call.args, *(k.value for k in call.keywords))]
+    arguments = ", ".join(script.of(part) for part in (*call.args, *call.keywords))
+    is_column = whole.kind == "pandas.Series"
+    if method in ("head", "tail") and all(type(count) is int and count >= 0 for count in given):
+        total = _subset(loop, table, f"{method}_rows", f".{method}({arguments})")
+        total.node, total.shows_index = call, True
+        return total
+    if method in ("unique", "nunique") and is_column:
+        return _subset(loop, table, "distinct", ".drop_duplicates()")
+    if method == "drop_duplicates" and all(isinstance(value, str | list) for value in given):
+        total = _subset(loop, table, "distinct", f".drop_duplicates({arguments})")
+        total.node, total.shows_index = call, True
+        return total
+    ordered = is_column and whole.dtypes[0].startswith(("int", "float", "datetime", "timedelta"))
+    if method in ("min", "max", "idxmin", "idxmax") and ordered and not given:
+        name, keep = ("lowest", "nsmallest") if "min" in method else ("highest", "nlargest")
+        total = _subset(loop, table, name, f".dropna().{keep}(1)")
+        total.shows_index = method.startswith("idx")
+        return total
+    return None
+
+
+def _by_arithmetic(
+    loop: Loop,
+    table: ast.expr,
+    call: ast.Call,
+    method: str,
+    whole: Glimpse,
+    options: dict[str | None, object],
+) -> Total | None:
+    part, dtypes = loop.inside(table), whole.dtypes
+    is_frame = whole.kind == "pandas.DataFrame"
+    if options == {"numeric_only": True} and is_frame:
+        pairs = [pair for pair in zip(whole.columns, dtypes, strict=True) if is_numeric(pair[1])]
+        part, dtypes = f"{part}[{literal([c for c, _ in pairs])}]", tuple(d for _, d in pairs)
+    elif options:
+        return None
+    if method == "count":
+        return loop.added(call, "count", f"{part}.count()")
+    # Nullable types have their own rules for the dtype of a result.
+    if not dtypes or not all(
+        is_numeric(dtype) and dtype.islower() and dtype.isalnum() for dtype in dtypes
+    ):
+        return None
+    if method == "sum":
+        return loop.added(call, "total", f"{part}.sum()")
+    if method == "mean":
+        total = loop.added(call, "total", f'{part}.astype("float64").sum()')
+        count = loop.added(call, "count", f"{part}.count()")
+        result = loop.rows.script.result(call)
+        narrow = (result.dtypes if result else dtypes) == ("float32",)
+        mean = f"({total.result} / {count.result})" + '.astype("float32")' * narrow
+        return merged(call, [total, count], mean)
+    if method in ("min", "max") and is_frame and "bool" not in dtypes:
+        ends = loop.new_name("lowest" if method == "min" else "highest")
+        step = [f"if len({part}):", f"{STEP}{ends}.append({part}.{method}())"]
+        return Total(call, [f"{ends} = []"], step, f"{loop.pandas}.DataFrame({ends}).{method}()")
+    return None
+
+
+def _value_counts(
+    loop: Loop, table: ast.expr, call: ast.Call, whole: Glimpse, options: dict[str | None, object]
+) -> Total | None:
+    import pandas as pd
+
+    if (
+        whole.kind != "pandas.Series"
+        or call.args
+        or set(options) - {"normalize", "sort", "ascending"}
+    ):
+        return None
+    observed = ", observed=True" * (whole.dtypes == ("category",))
+    part = f"{loop.inside(table)}.value_counts(sort=False)"
+    total = loop.folded(call, "counts", part, f".groupby(level=0, sort=False{observed}).sum()")
+    counts = total.result
+    if options.get("sort", True):
+        # Ties must come out in pandas' own order.
+        stable = ', kind="stable"' * (int(pd.__version__.partition(".")[0]) >= 3)
+        total.result += f".sort_values(ascending={bool(options.get('ascending'))}{stable})"
+    if keyword(call, "normalize") and options["normalize"]:
+        total.result = f'({total.result} / {counts}.sum()).rename("proportion")'
+    return total

@@ -1,0 +1,126 @@
+"""Fill one buffer, where a list of arrays would be held beside the stack made from it.
+
+A `bytearray` grows in place, so this needs no count of the items beforehand.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from memguard.fixes.flow import Fate, binds, in_scope
+from memguard.fixes.proposal import Proposal, no_longer_made
+from memguard.fixes.script import Script
+from memguard.fixes.text import STEP, Edit, keyword
+from memguard.fixes.variables import (
+    appended,
+    count_mentions,
+    is_empty_list,
+    last_mention,
+    value_given,
+    without_deletions,
+    without_names,
+)
+
+
+@dataclass
+class _Stack:
+    script: Script
+    call: ast.Call
+    statement: ast.stmt
+    # The shape of one row of the result, and its dtype.
+    row: tuple[int, ...]
+    dtype: str
+    buffer: str
+    item: str
+
+    def adding(self, value: str) -> list[str]:
+        """Lines that add an item. One of another shape or a wider type is an error."""
+        numpy, function = self.script.module("numpy"), self.script.function(self.call.func)
+        array = f"{numpy}.{'atleast_2d' if function == 'numpy.vstack' else 'asarray'}({value})"
+        casting = "" if keyword(self.call, "dtype") else ', casting="safe"'
+        rows = "[1:]" * (function in ("numpy.vstack", "numpy.concatenate"))
+        return [
+            f'{self.item} = {array}.astype("{self.dtype}"{casting})',
+            f"assert {self.item}.shape{rows} == {self.row}",
+            f"{self.buffer} += {self.item}.tobytes()",
+        ]
+
+    def finishing(self) -> list[Edit]:
+        script, shape = self.script, ", ".join(map(str, (-1, *self.row)))
+        array = (
+            f'{script.module("numpy")}.frombuffer({self.buffer}, "{self.dtype}").reshape({shape})'
+        )
+        tidy = [f"del {self.buffer}, {self.item}"] * isinstance(self.statement, ast.Assign)
+        return [script.replace(self.call, array), script.after(self.statement, tidy)]
+
+
+def propose(script: Script) -> Iterator[Proposal]:
+    edits: list[Edit] = []
+    lost: list[str] = []
+    for call, sighting in script.calls("numpy", "array asarray stack vstack concatenate"):
+        result, statement = sighting.result, script.flow.statement_of(call)
+        options = {o.arg: script.constant(o.value) for o in call.keywords if o.arg != "dtype"}
+        if not result or len(call.args) != 1 or options not in ({}, {"axis": 0}):
+            continue
+        numeric = result.dtypes[0].startswith(("int", "uint", "float", "bool"))
+        if len(result.shape) < 2 or not numeric or not script.is_notable(result.nbytes):
+            continue
+        if not script.flow.runs_once(call) or not script.stands_alone(statement):
+            continue
+        listed = getattr(call.args[0], "id", "")
+        buffer = script.fresh(f"{listed or 'stacked'}_bytes")
+        row, item = result.shape[1:], script.fresh(f"{listed}_item".lstrip("_"))
+        stack = _Stack(script, call, statement, row, result.dtypes[0], buffer, item)
+        if not listed:
+            edits += _from_comprehension(stack, call.args[0], statement)
+        elif found := _from_list(stack, listed):
+            edits += found
+            left = script.flow.fate(listed, statement) is Fate.LEFT
+            lost += [listed] * (left and listed not in binds(statement))
+    yield Proposal("Fill one array as it goes", edits, no_longer_made(lost))
+
+
+def _from_comprehension(stack: _Stack, items: ast.expr | None, place: ast.stmt) -> list[Edit]:
+    script = stack.script
+    if not isinstance(items, ast.ListComp) or not script.stands_alone(place):
+        return []
+    # As a generator, its variables stay its own.
+    lines = [f"{stack.buffer} = bytearray()", f"for {stack.item} in ({script.of(items)[1:-1]}):"]
+    lines += [STEP + line for line in stack.adding(stack.item)]
+    edit = (
+        script.before(place, lines)
+        if place is stack.statement
+        else script.in_place_of(place, lines)
+    )
+    return [edit, *stack.finishing()]
+
+
+def _from_list(stack: _Stack, name: str) -> list[Edit]:
+    script, statement = stack.script, stack.statement
+    source, rebound = last_mention(script, name, statement), name in binds(statement)
+    if source is None or count_mentions(script, statement, name) != 1 + rebound:
+        return []
+    if not rebound and script.flow.fate(name, statement) is Fate.USED:
+        return []
+    deletions = [] if rebound else without_deletions(script, [name], statement)
+    if not isinstance(source, ast.For | ast.While):
+        single = isinstance(source, ast.Assign) and binds(source) == {name}
+        edits = _from_comprehension(stack, value_given(source, name), source) if single else []
+        return edits and edits + deletions
+    start = last_mention(script, name, source)
+    statements = (node for node in in_scope(source) if isinstance(node, ast.stmt))
+    adds = [(add, item) for add in statements if (item := appended(add, name))]
+    if not start or not is_empty_list(script, value_given(start, name)):
+        return []
+    if len(adds) != count_mentions(script, source, name) or not script.stands_alone(source):
+        return []
+    # A handler would swallow the check of an item's shape, and the item with it.
+    handled = (isinstance(n, ast.Try) for add, _ in adds for n in script.flow.ancestors(add))
+    if any(handled) or not all(script.stands_alone(add) for add, _ in adds):
+        return []
+    edits = [script.in_place_of(add, stack.adding(script.argument(item))) for add, item in adds]
+    edits += [without_names(script, start, [name])]
+    edits += [script.before(source, [f"{stack.buffer} = bytearray()"])]
+    return [*edits, *stack.finishing(), *deletions]

@@ -1,0 +1,33 @@
+"""The large values in the notebook, looked at without running any of the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from memguard.fixes.flow import Fate, names_in
+from memguard.fixes.script import Script
+
+
+def is_frame(value: object) -> bool:
+    return type(value).__name__ == "DataFrame" and type(value).__module__.startswith("pandas")
+
+
+def bytes_of(value: Any) -> int:
+    """Roughly what a table, or a list or dict of them, holds."""
+    from memguard.rehearsal.anatomy import is_table, shallow_bytes
+
+    if type(value) in (list, tuple, dict):
+        items = value.values() if type(value) is dict else value
+        first = next(iter(items), None)
+        return len(value) * (int(shallow_bytes(first)) if is_table(first) else 50)
+    return int(shallow_bytes(value)) if is_table(value) else 0
+
+
+def inputs(script: Script) -> Iterator[tuple[str, Any]]:
+    """The large variables that the cell takes from earlier ones, largest first."""
+    named = set().union(*map(names_in, script.body))
+    sizes = {name: bytes_of(script.namespace.get(name)) for name in sorted(named)}
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
+        if sizes[name] and script.flow.first_use(script.body, name) is Fate.USED:
+            yield name, script.namespace[name]
