@@ -29,6 +29,11 @@ class Call:
 
     @classmethod
     def of(cls, site: int, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        if function is open or (
+            type(function) is types.FunctionType and function.__code__.co_name == "_modified_open"
+        ):
+            # The containment and IPython each put a function of their own in its place.
+            return cls(site, function, "io", "open", None, args, kwargs)
         receiver = getattr(function, "__self__", None)
         named = isinstance(function, type) or hasattr(type(function), "__get__")
         named = named or isinstance(function, types.BuiltinFunctionType | types.MethodType)

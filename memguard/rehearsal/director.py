@@ -14,7 +14,7 @@ _SMALLEST_FACTOR = 1 / 256
 _FIRST_SHARE = 0.6
 
 
-@dataclass
+@dataclass(eq=False)
 class Attempt:
     findings: Findings
     # None where the run was ended from outside.
@@ -58,7 +58,8 @@ def direct(attempt: Callable[[Direction], Attempt], first: Direction) -> Finding
             left -= attempts[-1].seconds
             if not attempts[-1].too_large or left < last.seconds / 2:
                 break
-    best = max(reversed(attempts), key=Attempt.rank)
+    # Of runs that got equally far, the one that was lined up, or else the one with most rows.
+    best = max((*reversed(attempts[attempts.index(last) + 1 :]), *attempts), key=Attempt.rank)
     if best is last and review:
         _widen(best.findings)
     return best.findings

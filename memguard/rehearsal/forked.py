@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from memguard.host import proc
-from memguard.host.native import malloc_spare
+from memguard.host import native
 from memguard.rehearsal import containment
 from memguard.rehearsal.cell import Cell
 from memguard.rehearsal.clock import OUT_OF_TIME, PATIENCE
@@ -51,7 +51,7 @@ def rehearse_in_child(
 ) -> Findings:
     """``memory`` is for the samples, and ``room`` the most that the child may take in all."""
 
-    spare = malloc_spare()
+    spare = native.malloc_spare()
 
     def supervise(send: Callable[[object], None]) -> None:
         containment.extend_time(_IMPORT_SECONDS)
@@ -157,13 +157,14 @@ def _import_untraced(stage: Stage) -> None:
 
     def outermost(*args: Any) -> Any:
         machinery._find_and_load = load
-        before, started = _anonymous(), stage.clock.now()
+        before, started, modules = _anonymous(), stage.clock.now(), len(sys.modules)
         stage.clock.postpone(_IMPORT_SECONDS)
         containment.allow_memory(_IMPORT_MEMORY)
         try:
             return stage.tracing.run_unseen(load, *args)
         finally:
             machinery._find_and_load = outermost
+            stage.meter.modules_unseen += len(sys.modules) - modules
             stage.clock.postpone(stage.clock.now() - started - _IMPORT_SECONDS)
             containment.allow_memory(stage.direction.memory)
             if stage.tracing.on:

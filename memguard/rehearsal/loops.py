@@ -110,7 +110,7 @@ class Loop:
                 total = rounds / share
             if total is None:
                 raise Halt("it is a loop with no known end")
-            if total > rounds > 0:
+            if total > rounds > 1:
                 stage.tracing.run(False, self._extend, rounds, count, total, source)
             self._report(rounds, count or rounds, total)
         finally:
@@ -172,7 +172,7 @@ class Loop:
         extents = [stage.extents.of(value) if shape_of(value) else None for value in self._values()]
         growth = stage.growth()
         peak = stage.log.recent_peak.at_least(growth) if rounds else growth
-        blocks = sys.getallocatedblocks() if rounds >= 64 else 0
+        blocks = sys.getallocatedblocks() if rounds and stage.loop_lengths[-1] > 64 else 0
         shapes = [extent.full if extent else None for extent in extents]
         self._marks.append(_Mark(rounds, growth, peak, blocks, shapes))
         stage.log.recent_peak = Amount()
@@ -197,6 +197,8 @@ class Loop:
             if before and after and len(before) == len(after) and after > before
         ]
         rate = end.growth - middle.growth
+        if self._speeds_up():
+            raise Halt("it grows faster with every round")
         collecting = bool(self._feeds and self._feeds.keeps_items)
         if not (grown or collecting or self._is_steady(middle, rate.best)):
             rate = Amount()
@@ -235,20 +237,27 @@ class Loop:
             rest.best, each, f"extended from the first {shown(rounds)} rounds", self._statement
         )
 
+    def _speeds_up(self) -> bool:
+        first, second, third = self._marks[-3:]
+        early, late = (b.growth.best - a.growth.best for a, b in ((first, second), (second, third)))
+        pace = early / (second.rounds - first.rounds)
+        return early > _NOISE and late > 2e6 and late / (third.rounds - second.rounds) > 20 * pace
+
+    def _pace_before(self, middle: _Mark) -> float:
+        """The growth in each round up to the middle; infinite if there were too few to tell."""
+        earlier = [mark for mark in self._marks if 0 < mark.rounds < middle.rounds]
+        if not earlier:
+            return math.inf
+        return (middle.growth.best - earlier[-1].growth.best) / (middle.rounds - earlier[-1].rounds)
+
     def _is_steady(self, middle: _Mark, late: float) -> bool:
         """Whether memory grew at much the same pace before the middle as after it."""
-        earlier = [mark for mark in self._marks if 0 < mark.rounds < middle.rounds]
         if abs(late) < _NOISE:
             return False
-        if not earlier:
-            return (
-                self._marks[-1].rounds > 2
-                and 0.5 < (self._marks[-2].growth.best - middle.growth.best) * 2 / late < 2
-            )
-        early = (middle.growth.best - earlier[-1].growth.best) / (
-            middle.rounds - earlier[-1].rounds
-        )
-        return 0.4 < early / (late / (self._marks[-1].rounds - middle.rounds)) < 2.5
+        pace = self._pace_before(middle)
+        if pace == math.inf:
+            pace = self._marks[-2].growth.best - middle.growth.best
+        return 0.4 < pace * (self._marks[-1].rounds - middle.rounds) / late < 2.5
 
 
 class WhileLoop:

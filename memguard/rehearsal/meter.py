@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import datetime
 import math
+import sys
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -68,6 +69,8 @@ class Meter:
         self.trace: Trace = {}
         self.sample_peak = 0
         self.calls_begun = 0
+        # Modules whose import was kept out of the measurements.
+        self.modules_unseen = 0
         # The most that any step owes to an extension, which a second run would check.
         self.extended = 0.0
         # True while a library runs, and the hook in any function that it calls must stand aside.
@@ -87,6 +90,7 @@ class Meter:
         before, heap_before = self.settle(), ledger.in_heap()
         start = tracemalloc.get_traced_memory()[0]
         self.calls_begun += 1
+        modules = len(sys.modules) - self.modules_unseen
         self._tracing.reset_peak()
         result = self._tracing.run(True, self.unhooked, ruling.run or call.run)
         end, peak = tracemalloc.get_traced_memory()[0], self._tracing.peak()
@@ -117,6 +121,9 @@ class Meter:
         shapes = tuple(extent.sample for extent in made[:16])
         working = max(0, peak - max(start, end))
         record = Record(shapes, weight, working, arrow_working, ledger.loose_growth())
+        if len(sys.modules) - self.modules_unseen != modules:
+            # An import took most of that. The next run won't make it.
+            record, self.extended = Record(shapes, 0, 0, 0, 0), math.inf
         if not self._other and self._times[call.site] <= _RECORDS_PER_SITE:
             self.trace.setdefault(call.site, []).append(record)
 
@@ -213,7 +220,7 @@ def _scaled_part(record: Record, other: Record | None, measure: str) -> float:
     """The part of a measurement that is proportional to the sample."""
     here: int = getattr(record, measure)
     if other is None or not other.weight or 0.7 < record.weight / other.weight < 1.4:
-        return here if here > 16 * _LOOSE_NOISE or other is None and here > record.weight else 0
+        return max(0, here - _LOOSE_NOISE) if here > min(16 * _LOOSE_NOISE, record.weight) else 0
     slope = (here - getattr(other, measure)) / (record.weight - other.weight)
     return float(min(max(slope * record.weight, 0), max(here, 0)))
 

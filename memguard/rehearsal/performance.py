@@ -142,6 +142,7 @@ class Performance:
         shape, dtype = getattr(error, "shape", None), getattr(error, "dtype", None)
         if shape and dtype:
             size = math.prod(shape) * dtype.itemsize
+            self.stage.tracing.forget_refused_array()
             sizing = self.stage.log.sizing()
             sizing.peak = sizing.peak.at_least(self.stage.growth() + Amount.within(size))
             sizing.floor = True

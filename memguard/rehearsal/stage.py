@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,6 +67,9 @@ class Stage:
         self.counted_groups = False
         # Files that the cell would have written by now.
         self.written: set[str] = set()
+        # polars' buffers by their address, and those that each live frame uses, by its id.
+        self.native_buffers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.native_frames: dict[int, list[Any]] = {}
         # Calls any function as the cell would; the tracer sets it.
         self.call: Callable[..., Any]
 

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, NoReturn
 
 from memguard.rehearsal import rules, vetting
@@ -35,6 +35,14 @@ _COLLECTING = names(
 )
 _STREAMING = names("sum min max any all next reduce writelines writerows")
 _COMPARISONS = names("lt le gt ge eq ne")
+
+
+def _is_short(factors: tuple[Any, ...]) -> bool:
+    """Whether a sequence times a number makes little."""
+    size = math.prod(len(part) if isinstance(part, Sized) else abs(part) for part in factors)
+    return bool(
+        size <= (200_000 if any(isinstance(part, str | bytes) for part in factors) else 4000)
+    )
 
 
 class Leave(BaseException):
@@ -243,7 +251,7 @@ class Tracer:
             return function(*operands)
         if all(type(operand) in SCALED or type(operand) in _NUMBERS for operand in operands):
             return calculate(getattr(operator, name, function), *operands)
-        if "mul" not in name and all(self._is_plain(operand) for operand in operands):
+        if all(map(self._is_plain, operands)) and ("mul" not in name or _is_short(operands)):
             return function(*operands)
         if any(isinstance(operand, os.PathLike | Shown) for operand in operands):
             return function(*operands)

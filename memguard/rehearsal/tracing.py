@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
+_NUMPY_DOMAIN = 389047
 _DOMAINS = (1, 2)  # PYMEM_DOMAIN_MEM and PYMEM_DOMAIN_OBJ
 
 
@@ -72,6 +73,10 @@ class Tracing:
             return self.run(False, work, *args)
         finally:
             tracemalloc.reset_peak()
+
+    def forget_refused_array(self) -> None:
+        """NumPy reports an allocation that failed as one at address 0."""
+        ctypes.pythonapi["PyTraceMalloc_Untrack"](_NUMPY_DOMAIN, ctypes.c_size_t(0))
 
     def switch(self, on: bool) -> bool:
         """Returns what it was."""

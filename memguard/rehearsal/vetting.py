@@ -15,7 +15,7 @@ from memguard.rehearsal.words import names
 _VISIBLE = names(
     "numpy pandas pyarrow scipy sklearn PIL cv2 skimage statsmodels numexpr bottleneck regex "
     "yaml orjson ujson simplejson openpyxl nltk networkx matplotlib psutil memguard pydantic "
-    "dateutil IPython ipykernel"
+    "dateutil IPython ipykernel polars"
 )
 _PARALLEL = "it hands work to other threads or processes"
 _NETWORK = "it uses the network"
@@ -113,7 +113,6 @@ def _has_hidden_memory(library: str) -> bool:
         "transformers",
         "datasets",
         "duckdb",
-        "polars",
         "jax",
     ):
         return True
@@ -142,7 +141,7 @@ def _is_pure(call: Call) -> bool:
     if library in _PURE_BY_NAME:
         return name in _PURE_BY_NAME[library]
     if library not in _DATA_LIBRARIES:
-        return call.module == "memguard.rehearsal.rounds"
+        return call.module in ("memguard.rehearsal.rounds", "memguard.rehearsal.rules.effects")
     if name in _PURE_DESPITE_NAME:
         return not any(
             "://" in str(argument) for argument in call.args[:1] if isinstance(argument, str)

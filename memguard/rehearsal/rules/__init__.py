@@ -23,6 +23,7 @@ from memguard.rehearsal.rules import (
     lengths,
     loads,
     natives,
+    polars_frames,
     positions,
     reshaping,
     text,
@@ -56,6 +57,8 @@ def perform(call: Call, stage: Stage) -> Any:
             operand.refuse()
     _vet(call, stage)
     call = constructors.with_short_ranges(call, stage)
+    if (outcome := polars_frames.perform(call, stage)) is not PASS:
+        return outcome
     for libraries, rule in _BY_NAME.get(call.name, ()):
         if call.library not in libraries and "*" not in libraries:
             continue

@@ -159,7 +159,8 @@ def _repeat(call: Call, stage: Stage) -> Any:
         enough = call.with_argument(position, keyword, math.ceil(rows / max(extent.cells, 1)))
         if rows < extent.cells and call.name == "repeat":
             enough = call.with_argument(position, keyword, 1)
-        return Ruling(lambda: _first(enough.run(), rows), (at_full_size(rows),))
+        made = enough.run()
+        return Ruling(lambda: made[: int(rows)].copy(), (at_full_size(rows),))
     fewer = scale_shape(repeats, size, stage)
     ratios = [at_full_size(number) / max(number, 1) for number in fewer]
 
@@ -178,10 +179,6 @@ def _repeat(call: Call, stage: Stage) -> Any:
         call.with_argument(position, keyword, fewer if isinstance(times, tuple) else fewer[0]).run,
         shape,
     )
-
-
-def _first(values: Any, rows: int) -> Any:
-    return values if len(values) == rows else values[: int(rows)].copy()
 
 
 def _repeat_each(call: Call, times: Any, position: int, stage: Stage) -> Any:
@@ -210,15 +207,7 @@ def _multiply(call: Call, stage: Stage) -> Any:
     items, times = call.args if isinstance(call.args[1], int | np.integer) else call.args[::-1]
     if not isinstance(items, (*CONTAINERS, *TEXT)) or not isinstance(times, int | np.integer):
         return PASS
-    if (
-        type(times) not in SCALED
-        and times * len(items) <= 4 * ALWAYS_WHOLE
-        and not stage.extents.knows(items)
-    ):
-        return call.run()
     in_bytes = isinstance(items, TEXT)
-    if in_bytes and type(times) not in SCALED and times * len(items) < 200_000:
-        return call.run()
     (fewer,) = scale_shape((times,), len(items) * (1 if in_bytes else 8), stage)
     rows = stage.extents.rows_of(items) * at_full_size(fewer) or len(items) * at_full_size(fewer)
     return _by_formula(call, stage, lambda: items * int(fewer), rows, 1 if in_bytes else 8)

@@ -26,7 +26,6 @@ _SILENT = {
     "pandas": names("set_option reset_option info"),
 }
 _DISPLAYS = names("matplotlib seaborn plotly altair bokeh ipywidgets logging rich missingno")
-_PANDAS_PLOTS = names("hist boxplot plot")
 # Bytes for each value that is drawn: best, low and high.
 _DRAWN = {"plot": (70, 20, 150), "scatter": (80, 30, 200), "imshow": (20, 4, 60)}
 _FIGURE = Amount(8e6, 0, 40e6)
@@ -54,7 +53,10 @@ def skip(call: Call, stage: Stage) -> Any:
         return call.receiver
     if call.module.startswith(("IPython.display", "IPython.core.display", "IPython.lib.display")):
         return Shown()
-    pandas_plot = library == "pandas" and (name in _PANDAS_PLOTS or "plotting" in call.module)
+    pandas_plot = (
+        library == "pandas"
+        and "plotting" in f"{call.module} {getattr(call.function, '__module__', '')}"
+    )
     if pandas_plot or (library in _DISPLAYS and name != "imread" and name != "load_dataset"):
         return _draw(call, stage)
     if name in _WRITERS and library in _WRITING_LIBRARIES:

@@ -58,8 +58,7 @@ def _merge(call: Call, stage: Stage) -> Any:
         None if index else options.get(side, on) if options.get(side) is not None else on
         for index, side in zip(by_index, ("left_on", "right_on"), strict=True)
     ]
-    return _join(
-        call,
+    return join(
         stage,
         (left, right),
         labels,
@@ -81,12 +80,10 @@ def _frame_join(call: Call, stage: Stage) -> Any:
     def run(a: Any, b: Any) -> Any:
         return call.on(a).with_argument(0, "other", b).run()
 
-    return _join(
-        call, stage, (call.receiver, right), [on, None], call.argument(2, "how", "left"), run
-    )
+    return join(stage, (call.receiver, right), [on, None], call.argument(2, "how", "left"), run)
 
 
-def _join(call: Call, stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ruling:
+def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ruling:
     left, right = (
         _Side(t, on, stage.extents.rows_of(t)) for t, on in zip(tables, labels, strict=True)
     )

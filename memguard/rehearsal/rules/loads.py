@@ -15,8 +15,10 @@ import pyarrow as pa
 from memguard import sources
 from memguard.rehearsal import anatomy
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.rounds import Rounds
+from memguard.rehearsal.rules import polars_frames
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Unopened
 from memguard.sources import Cost, Load, Unsized
@@ -121,6 +123,8 @@ def sample_of(call: Call, stage: Stage, source: Load, cost: Cost | None, rows: i
     wanted = _sample_rows(source, stage)
     if rows < whole:
         wanted = max(1, round(wanted * rows / whole))
+    if call.library == "polars":
+        return _polars_sample(call, stage, source, wanted)
     doubt = 1 + source.rows_error
     before, loose_before = stage.meter.settle(), stage.ledger.loose()
     ruling = Ruling(lambda: source.sample(wanted), doubt=doubt, ratio=1, working=Amount())
@@ -145,6 +149,20 @@ def sample_of(call: Call, stage: Stage, source: Load, cost: Cost | None, rows: i
     if isinstance(sample, pd.DataFrame) and wanted < rows == source.rows:
         stage.keys.add_origin(sample, source.rows, functools.partial(_whole_columns, source))
     return sample
+
+
+def _polars_sample(call: Call, stage: Stage, source: Load, wanted: int) -> Any:
+    table = source.sample(wanted)
+    frame = polars_frames.from_load(table)
+    stage.extents.remember(
+        frame, Extent(frame.shape, (source.rows, frame.width), 1 + source.rows_error)
+    )
+    size = source.result_bytes(table) or 0
+    polars_frames.note_loaded(frame, size, stage)
+    stage.read(source.cost(table, size), source.basis, size)
+    stage.log.sight(call, frame, {"rows": source.rows, "chunked": False})
+    stage.keys.add_origin(table.to_pandas(), source.rows, functools.partial(_whole_columns, source))
+    return frame
 
 
 def _has_objects(sample: Any) -> bool:

@@ -220,7 +220,7 @@ def _write_in_place(call: Call, stage: Stage) -> Any:
     return PASS
 
 
-def _first_rows(call: Call, stage: Stage) -> Any:
+def first_rows(call: Call, stage: Stage) -> Any:
     """`head(n)`, `sample(n)`, `nlargest(n)`."""
     extent = stage.extents.of(call.receiver) if is_table(call.receiver) else None
     number = call.argument(0, "n")
@@ -367,13 +367,13 @@ RULES: Rules = [
         "fill fill_diagonal copyto put place putmask shuffle __iadd__ __isub__ __imul__ __itruediv__ __ior__ at",
         _write_in_place,
     ),
-    ("pandas polars", "head tail sample nlargest nsmallest limit", _first_rows),
+    ("pandas", "head tail sample nlargest nsmallest limit", first_rows),
     ("numpy pandas pyarrow", "take", _take),
-    ("pandas polars pyarrow", "dropna query filter drop_nulls drop_null", _drop_rows),
+    ("pandas pyarrow", "dropna query filter drop_nulls drop_null", _drop_rows),
     ("numpy", "reshape", _reshape),
     ("numpy", "split array_split", _split),
     (
-        "numpy pandas pyarrow scipy polars",
+        "numpy pandas pyarrow scipy",
         "concat concatenate vstack hstack column_stack append concat_tables",
         _join_rows,
     ),

@@ -1,0 +1,122 @@
+"""pandas cells whose size depends on whole key columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecasts import assert_kept, forecast, notebook
+
+ROWS = 400_000
+
+
+@pytest.fixture(scope="module")
+def frames():
+    rng = np.random.default_rng(1)
+    sales = pd.DataFrame(
+        {
+            "id": rng.permutation(ROWS),
+            "user": rng.integers(0, 20_000, ROWS),
+            "item": rng.integers(0, 5_000, ROWS),
+            "store": rng.integers(0, 100, ROWS),
+            "value": rng.random(ROWS),
+            "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(ROWS), "s"),
+        }
+    )
+    sales["epoch"] = 1_700_000_000 + np.arange(ROWS)
+    sales.loc[123_457, "epoch"] = 0
+    # One key holds a twentieth of the rows, and another twentieth has none.
+    sales["hot"] = np.where(sales["store"] < 5, -1.0, sales["id"])
+    sales["gaps"] = np.where(sales["store"] < 5, np.nan, sales["id"])
+    wide = pd.DataFrame(rng.random((ROWS // 2, 50))).add_prefix("w")
+    wide["id"] = np.arange(ROWS // 2)
+    offers = pd.DataFrame({"store": np.arange(10_000) % 100, "rate": 0.1})
+    return notebook(sales=sales, wide=wide, offers=offers)
+
+
+def rows_of(expression, namespace, **options):
+    """The forecast length of a result, read from what 400 bytes a row would take."""
+    result = forecast(f"n = len({expression})\nprobe = 'x' * (n * 400)", namespace, **options)
+    assert result.verdict == "fits", result
+    return (result.steps[1].kept - result.steps[0].kept) / 400
+
+
+LENGTHS = [
+    ("sales.merge(offers, on='store')", ROWS * 100),
+    ("pd.merge(sales, offers, how='cross')", ROWS * 10_000),
+    ("sales.merge(wide, on='id')", ROWS / 2),
+    ("sales.merge(wide, on='id', how='left')", ROWS),
+    ("sales.join(wide.set_index('id'), on='id', how='inner')", ROWS / 2),
+    ("sales[['hot']].merge(sales[['hot']], on='hot')", 20_000**2),
+    ("sales[['gaps']].merge(sales[['gaps']], on='gaps')", 20_000**2),
+    ("sales.merge(sales, on='user')", ROWS * 21),
+    ("sales.groupby('user')['value'].mean()", 20_000),
+    ("sales.groupby(['user', 'store']).size()", 362_500),
+    ("sales.drop_duplicates(['item', 'store'])", 275_300),
+    ("sales['id'].unique()", ROWS),
+    ("sales[sales.value > 0.75]", ROWS / 4),
+    ("sales.query('value < 0.5')", ROWS / 2),
+    ("sales.dropna()", ROWS * 0.95),
+    ("sales.iloc[100_000:300_000]", 200_000),
+    ("sales.sample(50_000)", 50_000),
+    ("sales.head(300_000)", 300_000),
+    ("sales[sales.groupby('user')['value'].transform('size') >= 10]", ROWS),
+    ("sales.groupby('store')['value'].shift(400).dropna()", ROWS * 0.9),
+    ("sales.melt(id_vars='id', value_vars=['user', 'item'], value_name='v')", ROWS * 2),
+    ("pd.concat([sales, wide])", ROWS * 1.5),
+    ("sales.assign(x=[[1, 2, 3]] * len(sales)).explode('x')", ROWS * 3),
+    ("sales.set_index('time').resample('100ms')['value'].mean()", ROWS * 10),
+    ("sales.set_index(pd.to_datetime(sales.epoch, unit='s')).resample('min').size()", 28_340_000),
+    ("sales.set_index('time').reindex(pd.date_range('2000', '2030', freq='min'))", 15_780_000),
+    ("pd.MultiIndex.from_product([sales.user.unique(), sales.item.unique()])", 10**8),
+]
+
+
+@pytest.mark.parametrize(("expression", "rows"), LENGTHS)
+def test_the_number_of_rows(frames, expression, rows):
+    assert rows_of(expression, frames) == pytest.approx(rows, rel=0.15)
+
+
+@pytest.mark.parametrize(("expression", "rows"), LENGTHS[::5])
+def test_the_number_of_rows_without_containment(frames, expression, rows):
+    assert rows_of(expression, frames, contained=False) == pytest.approx(rows, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("expression", "megabytes"),
+    [
+        ("sales.pivot_table(index='user', columns='item', values='value')", 800),
+        ("sales.groupby(['user', 'item'])['value'].sum().unstack()", 800),
+        ("pd.crosstab(sales.user, sales.item)", 800),
+        ("pd.get_dummies(sales['item'])", 2000),
+        ("pd.get_dummies(sales[['store', 'value']], columns=['store'], dtype=float)", 323),
+        ("sales.astype({'user': 'category', 'item': 'category'})"
+         ".groupby(['user', 'item'], observed=False)['value'].sum()", 1200),
+    ],
+)  # fmt: skip
+def test_a_result_with_a_cell_for_every_combination(frames, expression, megabytes):
+    assert_kept(forecast(f"result = {expression}", frames), megabytes, within=0.15)
+
+
+def test_a_join_that_multiplies_is_named_in_the_users_terms(frames):
+    (step,) = forecast("joined = sales.merge(offers, on='store')", frames).steps
+    assert step.cause == "`store` repeats on both sides: 400,000 x 10,000 rows give 40.0 million"
+
+
+def test_a_filter_that_empties_the_sample_widens_the_range_and_goes_on(frames):
+    result = forecast("few = wide[wide.w0 > 0.999999]\nfirst = few.iloc[0]", frames)
+    assert result.verdict == "fits"
+    assert result.peak < 10**7
+
+
+def test_a_function_from_an_earlier_cell_is_followed(frames):
+    namespace = notebook(
+        """
+        def widen(frame):
+            return pd.get_dummies(frame["item"])
+
+        class Pipeline:
+            def __init__(self, frame):
+                self.wide = frame.pipe(widen)
+        """,
+        sales=frames["sales"],
+    )
+    assert_kept(forecast("pipeline = Pipeline(sales)", namespace), 2000)

@@ -1,0 +1,68 @@
+"""Lists, dicts and loops. The figures are CPython's sizes for the objects."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecasts import assert_peak, forecast, notebook, unknown_steps
+
+CELLS = [
+    ("a = [0] * 10**8", 800),
+    ("a = 'x' * 10**9", 1000),
+    ("a = bytearray(10**9)", 1000),
+    ("a = list(range(20_000_000))", 800),
+    ("a = [i * 0.5 for i in range(20_000_000)]", 800),
+    ("a = [[0] * 1000 for _ in range(100_000)]", 806),
+    ("a = [i * j * 0.5 for i in range(5000) for j in range(4000)]", 800),
+    ("a = []\nfor i in range(1000):\n    a.append(np.ones(100_000))", 800),
+    ("a = []\nfor i in range(1000):\n    a.append(np.ones(100_000))\nb = np.stack(a)", 1600),
+    ("a = []\nfor i in range(10**5):\n    a.append(np.ones(1000))\na = np.array(a)", 1612),
+    ("a = {}\nfor i in range(10**6):\n    a[i] = bytes(700) + b'x'", 815),
+    ("a = {}\nfor i in range(10**8):\n    a[i % 500] = i", 0),
+    ("total = 0\nfor i in range(10**9):\n    total += i", 0),
+    ("total = sum(i * 0.5 for i in range(10**9))", 0),
+    ("def parts():\n    for i in range(10**5):\n        yield np.ones(1000)\na = list(parts())", 812),
+    ("a, i = [], 0\nwhile i < 10:\n    a.append(np.ones(10**7))\n    i += 1", 800),
+    ("a = np.ones(0)\nfor i in range(500):\n    a = np.append(a, np.ones(100_000))", 800),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("code", "megabytes"), CELLS)
+def test_a_long_loop_is_extended_from_its_first_rounds(code, megabytes):
+    assert_peak(forecast(code), megabytes, within=0.15)
+
+
+def test_a_list_built_from_rows_lines_up_with_its_frame():
+    namespace = notebook(frame=pd.DataFrame({"x": np.arange(2_000_000)}))
+    code = """
+    doubled = []
+    for row in frame.itertuples():
+        doubled.append(row.x * 2.0)
+    frame["doubled"] = doubled
+    wide = np.ones((len(doubled), 100))
+    """
+    assert_peak(forecast(code, namespace), 1600 + 100)
+
+
+def test_a_loop_over_a_file_ends_where_the_file_does(tmp_path):
+    path = tmp_path / "lines.txt"
+    path.write_text("0123456789\n" * 2_000_000)
+    code = """
+    with open(path) as file:
+        rows = [line * 40 for line in file]
+    """
+    assert_peak(forecast(code, notebook(path=path)), 2 * 504)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "a = []\nwhile True:\n    a.append(1)",
+        "import itertools\na = []\nfor i in itertools.count():\n    a.append(i)",
+        "a = [big[:50_000] + 1]\nwhile a[-1].mean() < 1.5001 and len(a) < 9:\n"
+        "    a.append(big[:500_000] * 0)",
+    ],
+)
+def test_a_loop_with_no_known_end_is_unknown(code):
+    result = forecast(code, notebook(big=np.zeros(10**6)), seconds=1.5)
+    assert result.verdict == "unknown"
+    assert "no known end" in unknown_steps(result)[0].basis
