@@ -11,6 +11,7 @@ import pandas as pd
 
 from memguard.host.native import release_unused
 from memguard.lean.parts import (
+    LARGE_PART,
     Array,
     Dtype,
     Part,
@@ -87,7 +88,8 @@ class Pile:
         alike = all(pieces and same_dtype(pieces[0].dtype, dtype) for _, pieces in found)
         if not alike and not is_flat(dtype):
             joined = _mixed_column(found, dtype)
-            release_unused()
+            if len(joined) > LARGE_PART:
+                release_unused()
             return [joined]
         result = []
         for rows, pieces in found:

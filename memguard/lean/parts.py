@@ -22,6 +22,8 @@ Block = tuple[Array, Sequence[int]]
 # pandas warns of a frame with over 100 blocks; one block of objects would double their pointers.
 _OBJECT_BLOCKS = 16
 _RELEASE_EVERY = 8 * 1024**2
+# The values in a part after which it is worth having the allocators give memory back.
+LARGE_PART = 1_000_000
 
 
 class NotLean(Exception):

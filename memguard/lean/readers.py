@@ -18,7 +18,7 @@ from memguard.lean.csv_stream import CsvStream
 from memguard.lean.json_stream import JsonStream
 from memguard.lean.narrow_types import DoesNotFit, narrow_to, narrowed_positions
 from memguard.lean.parquet_plan import Plan
-from memguard.lean.parts import NotLean, Part, Store, array_of, put_together
+from memguard.lean.parts import LARGE_PART, NotLean, Part, Store, array_of, put_together
 from memguard.lean.progress import Progress
 from memguard.lean.sql_stream import SqlStream
 from memguard.lean.streams import Stream, load
@@ -26,7 +26,6 @@ from memguard.sources.dialect import missing_options
 
 # After one of these, pandas reads the file, and raises its own error if there is one to raise.
 PARQUET_FAILURES = (NotLean, OSError, ValueError, TypeError, LookupError, pa.ArrowException)
-_RELEASE_ABOVE = 1_000_000  # values in a part
 
 
 def read_parquet(path: Any, *args: Any, **kwargs: Any) -> pd.DataFrame:
@@ -82,13 +81,15 @@ def read_many(
     # A single read shows its own progress, which says more than "0/1".
     with Progress("read_many", len(paths), " files", hidden=len(paths) == 1) as progress:
         for done, path in enumerate(paths, start=1):
-            with _naming_missing_options(path if reader is pd.read_csv else None, options):
+            # One warning is enough for files that are read alike.
+            csv = path if reader is pd.read_csv else None
+            with _naming_missing_options(csv, options, warn=done == 1):
                 value = _read(reader, path, options, pile.store)
             if len(paths) == 1 and type(value) is pd.DataFrame and _is_new(reader):
                 value.index = pd.RangeIndex(len(value)) if ignore_index else value.index
                 return value
             pile.add(value)
-            large = isinstance(value, pd.DataFrame) and value.size > _RELEASE_ABOVE
+            large = isinstance(value, pd.DataFrame) and value.size > LARGE_PART
             del value
             if large:
                 release_unused()
@@ -159,7 +160,9 @@ def _or_else_pandas() -> Iterator[None]:
 
 
 @contextmanager
-def _naming_missing_options(path: Any, options: Mapping[str, Any]) -> Iterator[None]:
+def _naming_missing_options(
+    path: Any, options: Mapping[str, Any], *, warn: bool = True
+) -> Iterator[None]:
     try:
         yield
     except ValueError as error:  # ParserError and UnicodeDecodeError among them
@@ -169,5 +172,5 @@ def _naming_missing_options(path: Any, options: Mapping[str, Any]) -> Iterator[N
             else:
                 error.args = (f"{str(error).rstrip()}\n{hint}",)
         raise
-    if hint := missing_options(path, options):
+    if warn and (hint := missing_options(path, options)):
         warn_caller(hint, pd.errors.ParserWarning)

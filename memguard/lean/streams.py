@@ -19,6 +19,7 @@ import pandas as pd
 from memguard.host.native import release_unused
 from memguard.lean.concat import convert, same_dtype
 from memguard.lean.parts import (
+    LARGE_PART,
     Array,
     Dtype,
     NotLean,
@@ -178,7 +179,8 @@ def load(stream: Stream, store: Store) -> Part:
     kept: list[list[Array]] = []
     layout = survey(stream, store, kept)
     store.close()
-    release_unused()
+    if len(layout.counted) * len(kept) > LARGE_PART:
+        release_unused()
     for pieces, dtype in zip(kept, layout.dtypes, strict=True):
         for k in range(len(pieces)):
             if not same_dtype(pieces[k].dtype, dtype):

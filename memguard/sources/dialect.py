@@ -14,6 +14,7 @@ from typing import Any
 
 HEAD_BYTES = 256 * 1024
 _HEAD_ROWS = 500
+_HEAD_CELLS = 3000
 _MAX_TITLE_ROWS = 20
 _STRAY_SHARE = 0.25
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
@@ -161,10 +162,12 @@ def _rows(text: str, sep: str, cut: bool, options: Mapping[str, Any]) -> list[li
         skipinitialspace=True,
     )
     rows: list[list[str]] = []
+    cells = 0
     try:
         for row in reader:
             rows.append([cell.strip() for cell in row])
-            if len(rows) > _HEAD_ROWS:
+            cells += len(row)
+            if len(rows) > _HEAD_ROWS or (cells > _HEAD_CELLS and len(rows) > 2 * _MAX_TITLE_ROWS):
                 break
     except csv.Error:
         return rows
