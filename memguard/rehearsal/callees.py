@@ -39,7 +39,11 @@ class Callees:
             return self._constructor(function)
         if type(function) is not types.FunctionType:
             method = next((vars(base).get("__call__") for base in type(function).__mro__[:1]), None)
-            return self.hooked(types.MethodType(method, function)) if is_own(method) else None
+            return (
+                self.hooked(types.MethodType(method, function))
+                if method and is_own(method)
+                else None
+            )
         if not is_own(function):
             return None
         hooked = (
@@ -80,7 +84,11 @@ class Callees:
 
     def _constructor(self, cls: type) -> Callable[..., Any] | None:
         initialise = getattr(cls, "__init__", None)
-        if not is_own(initialise) or type(cls) is not type or cls.__new__ is not object.__new__:
+        if (
+            not is_own(initialise)
+            or type(cls) is not type
+            or any("__new__" in vars(base) for base in cls.__mro__[:-1])
+        ):
             return None
         hooked = self.hooked(initialise)
         if hooked is None or (not self._stage.direction.forked and _has_hidden_code(cls)):

@@ -12,8 +12,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from memguard.host import proc
-from memguard.host import native
+from memguard.host import native, proc
 from memguard.rehearsal import containment
 from memguard.rehearsal.cell import Cell
 from memguard.rehearsal.clock import OUT_OF_TIME, PATIENCE

@@ -81,7 +81,7 @@ def _defines(node: Any, code: types.CodeType) -> bool:
     if isinstance(node, ast.Lambda):
         name, line = "<lambda>", node.lineno
     elif isinstance(node, ast.FunctionDef):
-        name, line = node.name, min(part.lineno for part in (node, *node.decorator_list))
+        name, line = node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])
     else:
         return False
     parameters = tuple(arg.arg for arg in (*node.args.posonlyargs, *node.args.args))

@@ -56,14 +56,15 @@ class Log:
         if seen:
             seen.times += 1
             return
-        given = {**dict(enumerate(call.args)), **call.kwargs}
+        given: dict[Any, Any] = dict(enumerate(call.args))
+        given.update(call.kwargs)
         operands = list(call.operands())[: len(call.args) + 1][:4]
         self.findings.sightings[site.home, site.span] = Sighting(
             call.library,
             call.name,
             tuple(self.glimpse(operand) for operand in operands),
             self.glimpse(result),
-            {key: _data(value) for key, value in given.items() if _is_data(value)},  # type: ignore[misc]
+            {key: _data(value) for key, value in given.items() if _is_data(value)},
             facts=facts,
         )
 
@@ -72,7 +73,9 @@ class Log:
         if extent is None:
             return None
         columns: tuple[object, ...] = ()
-        dtypes = (str(value.dtype),) if hasattr(type(value), "dtype") or is_sparse(value) else ()
+        dtypes: tuple[str, ...] = (
+            (str(value.dtype),) if hasattr(type(value), "dtype") or is_sparse(value) else ()
+        )
         if isinstance(value, pd.DataFrame) and value.shape[1] <= 2000:
             columns = tuple(
                 label if _is_data(label) else str(label) for label in value.columns.tolist()

@@ -119,7 +119,7 @@ class Loop:
 
     def _items(self, iterable: Any, source: Building) -> Iterator[Any]:
         if not isinstance(iterable, types.GeneratorType | Rounds):
-            return iter(iterable)
+            return iter(iterable)  # type: ignore[no-any-return]
         return self._from_generator(iterable, source)
 
     def _from_generator(self, generator: Any, source: Building) -> Iterator[Any]:
@@ -151,7 +151,7 @@ class Loop:
                 10e6,
             )
             if total == count and total is not None:
-                most = min(most, stage.scale.known_rows(count) or 16_384 * factor)
+                most = min(most, stage.scale.known_rows(round(total)) or 16_384 * factor)
             elif total is None:
                 seconds *= 2
         return most, now + seconds, tracemalloc.get_traced_memory()[0] + room * max(factor, 0.25)

@@ -253,4 +253,4 @@ def _working_memory(
 
 def hash_table_bytes(keys: float) -> float:
     """pandas' hash tables have 16 bytes a bucket, a power of two of them, at most 77% full."""
-    return 16.25 * 2 ** math.ceil(math.log2(max(keys, 4) / 0.77))
+    return math.ldexp(16.25, math.ceil(math.log2(max(keys, 4) / 0.77)))

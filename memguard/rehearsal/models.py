@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_object_dtype
 
 from memguard.rehearsal import anatomy
 from memguard.rehearsal.anatomy import is_table, shape_of, take_rows
@@ -140,7 +141,7 @@ class Modeller:
 
         def batches(labels: Sequence[Any]) -> Iterator[list[pd.Series]]:
             starts = list(range(0, len(value), _BATCH_ROWS))
-            if any(columns_dtypes[label] == object for label in labels):
+            if any(is_object_dtype(columns_dtypes[label]) for label in labels):
                 starts = starts[:: math.ceil(len(value) / _MOST_OBJECTS)]
             # In a scattered order, so that a pass that is cut short has seen all parts.
             for start in sorted(starts, key=lambda start: start / _BATCH_ROWS * 0.618 % 1):

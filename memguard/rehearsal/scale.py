@@ -91,4 +91,4 @@ def spread_positions(full: int, count: int) -> Array:
     # An irrational stride, so that the runs don't fall in step with a period in the data.
     starts = edges[:-1] + (room * (np.arange(runs) * 0.6180339887 % 1)).astype(np.int64)
     within = np.arange(count) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    return np.minimum(np.repeat(starts, lengths) + within, full - 1)
+    return np.asarray(np.minimum(np.repeat(starts, lengths) + within, full - 1))

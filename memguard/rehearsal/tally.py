@@ -45,7 +45,7 @@ def _hash_column(column: pd.Series) -> Array:
         # Python's own hash is the same in every fork of one process.
         objects = np.asarray(values, dtype=object)
         hashed = np.fromiter(map(hash, objects), np.int64, len(objects)).view(np.uint64) * _MIX
-    return np.append(hashed, _NULL)[codes]
+    return np.append(hashed, _NULL).take(np.asarray(codes))
 
 
 @dataclass(frozen=True)

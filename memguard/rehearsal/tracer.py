@@ -57,6 +57,8 @@ class _Key:
 class _Target:
     """Stands for the object in `frame[key] = value` and `frame.name = value`."""
 
+    store: Callable[..., Any]
+
     def __init__(self, store: Callable[..., Any]) -> None:
         vars(self)["store"] = store
 

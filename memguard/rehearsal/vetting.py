@@ -1,4 +1,4 @@
-"""Calls that a rehearsal must not make, because it couldn't see their memory or undo their effect."""
+"""Calls that a rehearsal must not make: it couldn't see their memory, or undo their effect."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ CELLS = [
     ("a = {}\nfor i in range(10**8):\n    a[i % 500] = i", 0),
     ("total = 0\nfor i in range(10**9):\n    total += i", 0),
     ("total = sum(i * 0.5 for i in range(10**9))", 0),
-    ("def parts():\n    for i in range(10**5):\n        yield np.ones(1000)\na = list(parts())", 812),
+    ("def f():\n    for i in range(10**5):\n        yield np.ones(1000)\na = list(f())", 812),
     ("a, i = [], 0\nwhile i < 10:\n    a.append(np.ones(10**7))\n    i += 1", 800),
     ("a = np.ones(0)\nfor i in range(500):\n    a = np.append(a, np.ones(100_000))", 800),
 ]  # fmt: skip

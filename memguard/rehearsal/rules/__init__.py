@@ -1,4 +1,4 @@
-"""Rules, for what a sample can't tell. Each module lists the calls that it has something to say about.
+"""Rules, for what a sample can't tell. Each module lists the calls that it knows.
 
 A rule takes a call and the stage. It returns ``PASS``, a ``Ruling`` under which the call is to be
 measured, or the call's value.
@@ -37,8 +37,8 @@ from memguard.rehearsal.standins import Unopened
 __all__ = ["aside", "iterate", "perform"]
 
 _MODULES = (
-    lengths, iteration, loads, files, constructors, positions, times, joins, groups, reshaping, distinct,
-    text, vocabulary, learning, natives,
+    lengths, iteration, loads, files, constructors, positions, times, joins, groups, reshaping,
+    distinct, text, vocabulary, learning, natives,
 )  # fmt: skip
 _BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}
 for _module in _MODULES:

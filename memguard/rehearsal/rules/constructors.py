@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_table, shallow_bytes, shape_of
+from memguard.rehearsal.anatomy import TEXT, is_table, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
@@ -24,10 +24,12 @@ _SIZE_POSITIONS = {
         "standard_exponential standard_cauchy"
     ),
     1: names(
-        "choice poisson exponential geometric zipf chisquare pareto weibull standard_t rayleigh power"
+        "choice poisson exponential geometric zipf chisquare pareto weibull standard_t rayleigh "
+        "power"
     ),
     2: names(
-        "normal uniform randint integers binomial gamma beta lognormal laplace logistic multivariate_normal"
+        "normal uniform randint integers binomial gamma beta lognormal laplace logistic "
+        "multivariate_normal"
     ),
 }
 _RESERVING = names("zeros empty ndarray zeros_like empty_like")
@@ -205,7 +207,7 @@ def _repeat_each(call: Call, times: Any, position: int, stage: Stage) -> Any:
 def _multiply(call: Call, stage: Stage) -> Any:
     """`[0] * n` and `"x" * n`."""
     items, times = call.args if isinstance(call.args[1], int | np.integer) else call.args[::-1]
-    if not isinstance(items, (*CONTAINERS, *TEXT)) or not isinstance(times, int | np.integer):
+    if not isinstance(items, (list, tuple, *TEXT)) or not isinstance(times, int | np.integer):
         return PASS
     in_bytes = isinstance(items, TEXT)
     (fewer,) = scale_shape((times,), len(items) * (1 if in_bytes else 8), stage)
@@ -279,8 +281,8 @@ def _sparse(call: Call, stage: Stage) -> Any:
         ruling = _sized(replace(call, args=(*shape, *call.args[2:])), shape)
         ruling.ratio = math.prod(at_full_size(n) / n for n in shape)
         return ruling
-    shape = call.kwargs.get("shape")
-    if shape is None or not any(type(length) in SCALED for length in shape):
+    shape = call.kwargs.get("shape") or ()
+    if not any(type(length) in SCALED for length in shape):
         return PASS
     # The entries' positions are real ones, which the real shape has room for.
     return Ruling(call.with_argument(None, "shape", tuple(map(at_full_size, shape))).run)

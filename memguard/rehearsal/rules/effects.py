@@ -109,11 +109,7 @@ def _write(call: Call, stage: Stage) -> Any:
 
 
 def _is_target(value: Any) -> bool:
-    return (
-        isinstance(value, str | os.PathLike)
-        or isinstance(value, io.IOBase)
-        or library_of(value) == "sqlite3"
-    )
+    return isinstance(value, str | os.PathLike | io.IOBase) or library_of(value) == "sqlite3"
 
 
 def _open(call: Call, stage: Stage) -> Any:

@@ -48,10 +48,7 @@ def _read_all(call: Call, stage: Stage) -> Any:
     file = call.receiver
     if call.name in ("read_text", "read_bytes"):
         mode = "r" if call.name == "read_text" else "rb"
-        refuse_if_written(call, stage)
-        file = open(
-            file, mode, encoding=call.argument(0, "encoding"), errors=call.kwargs.get("errors")
-        )  # noqa: SIM115
+        file = stage.call(call.site, file.open, mode, encoding=call.argument(0, "encoding"))
     elif call.args or isinstance(file, io.StringIO | io.BytesIO):
         return PASS
     before = file_positions([file])

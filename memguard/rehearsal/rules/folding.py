@@ -39,7 +39,7 @@ def with_columns(frame: pd.DataFrame, replacements: dict[Any, Any]) -> pd.DataFr
 
 
 def key_columns(table: Any, keys: Any) -> list[pd.Series]:
-    """The columns that labels, index levels or arrays stand for. ``LookupError`` for anything else."""
+    """The columns that labels, index levels or arrays stand for, or ``LookupError``."""
     columns = []
     for key in keys if type(keys) is list else [keys]:
         if (column := as_column(key)) is None:

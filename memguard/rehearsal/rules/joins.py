@@ -93,7 +93,10 @@ def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ru
         most = stage.scale.derived_rows(rows, row_bytes)
         right.table = _thin(right.table, max(2, round(most**0.5)))
         left.table = _thin(left.table, max(2, most // max(len(right.table), 1)))
-        cause = f"every row meets every row: {count(left.rows)} x {count(right.rows)} give {rough_count(rows)}"
+        cause = (
+            f"every row meets every row: {count(left.rows)} x {count(right.rows)} give "
+            f"{rough_count(rows)}"
+        )
         return _ruling(left, right, tables, rows, 1, run, cause)
     samples = [tally_of([hash_rows(side.keys())], len(side.table)) for side in (left, right)]
     in_sample = join_of(*samples)
@@ -118,7 +121,10 @@ def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ru
     multiplies = whole.pairs > 1.5 * max(left.rows, right.rows)
     if multiplies:
         key = quoted(left.on) if left.on is not None else "the index"
-        cause = f"{key} repeats on both sides: {count(left.rows)} x {count(right.rows)} rows give {rough_count(rows)}"
+        cause = (
+            f"{key} repeats on both sides: {count(left.rows)} x {count(right.rows)} rows give "
+            f"{rough_count(rows)}"
+        )
     ruling = _ruling(left, right, tables, rows, whole.doubt, run, cause)
     ruling.facts = {
         "multiplies": multiplies,
@@ -162,7 +168,7 @@ def _thin(table: Any, rows: int) -> Any:
 
 
 def _stand_in(one: _Side, many: _Side, matched: float) -> Any:
-    """Rows of one side, given keys from the other's sample so that the real share find a partner."""
+    """Rows of one side with keys from the other's sample, so that the real share match."""
     keys = many.keys()
     _, first = np.unique(hash_rows(keys), return_index=True)
     chosen = np.sort(first[: max(1, round(len(first) * matched))])

@@ -61,12 +61,14 @@ RULES: Rules = [
     ("numpy", " ".join(_LAPACK_COPIES), _lapack),
     (
         "numpy",
-        "__add__ __sub__ __mul__ __truediv__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__ __pow__ __and__ __or__",
+        "__add__ __sub__ __mul__ __truediv__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__ __pow__ "
+        "__and__ __or__",
         _broadcast,
     ),
     (
         "scipy",
-        "splu spsolve factorized Delaunay Voronoi linprog milp griddata query_ball_tree query_pairs",
+        "splu spsolve factorized Delaunay Voronoi linprog milp griddata query_ball_tree "
+        "query_pairs",
         _untraced,
     ),
 ]

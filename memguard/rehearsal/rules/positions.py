@@ -230,8 +230,8 @@ def first_rows(call: Call, stage: Stage) -> Any:
     if call.kwargs.get("replace"):
         rows = stage.scale.rows(wanted, 8 * extent.cells / max(extent.sample[0], 1))
         return Ruling(call.with_argument(0, "n", rows).run, (wanted,))
-    picked, rows = _scale_slice(slice(None, number), extent.sample[0], extent.full[0])
-    return Ruling(call.with_argument(0, "n", picked.stop).run, (rows,))
+    picked, length = _scale_slice(slice(None, number), extent.sample[0], extent.full[0])
+    return Ruling(call.with_argument(0, "n", picked.stop).run, (length,))
 
 
 def _take(call: Call, stage: Stage) -> Any:
@@ -331,7 +331,7 @@ def _join_rows(call: Call, stage: Stage) -> Any:
     axis = call.kwargs.get(
         "axis", call.args[1] if call.name == "concatenate" and len(call.args) > 1 else default
     )
-    axis = {"index": 0, "columns": 1}.get(axis, axis)
+    axis = int(axis == "columns") if isinstance(axis, str) else axis
     if axis is None:
         return Ruling(shape=(sum(extent.full_cells for extent in extents) * listed,))
 
@@ -352,7 +352,10 @@ def _join_rows(call: Call, stage: Stage) -> Any:
         return tuple(lengths)
 
     rows = sum(extent.full[0] for extent in extents) * listed
-    cause = f"copies {round(len(tables) * listed):,} pieces, {round(rows):,} rows in all, while they are still held"
+    cause = (
+        f"copies {round(len(tables) * listed):,} pieces, {round(rows):,} rows in all, while they "
+        "are still held"
+    )
     ruling = Ruling(shape=shape, cause=cause if axis == 0 else "")
     result = stage.measure(call, ruling)
     if axis == 0 and isinstance(result, pd.DataFrame) and listed == 1 and stage.words & _KEYED:
@@ -364,7 +367,8 @@ RULES: Rules = [
     ("*", "__getitem__ __setitem__", _subscript),
     (
         "numpy pandas",
-        "fill fill_diagonal copyto put place putmask shuffle __iadd__ __isub__ __imul__ __itruediv__ __ior__ at",
+        "fill fill_diagonal copyto put place putmask shuffle __iadd__ __isub__ __imul__ "
+        "__itruediv__ __ior__ at",
         _write_in_place,
     ),
     ("pandas", "head tail sample nlargest nsmallest limit", first_rows),

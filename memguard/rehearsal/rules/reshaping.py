@@ -158,7 +158,10 @@ def values_in(column: pd.Series) -> int:
 def encoding_cause(columns: list[pd.Series], widths: list[float], rows: float) -> str:
     width, column = max(zip(widths, columns, strict=True), key=lambda pair: pair[0])
     name = "the column" if column.name is None else quoted(column.name)
-    return f"{name} has {count(width)} distinct values, and each becomes a column of {count(rows)} rows"
+    return (
+        f"{name} has {count(width)} distinct values, and each becomes a column of {count(rows)} "
+        "rows"
+    )
 
 
 def _dummies(call: Call, stage: Stage) -> Any:

@@ -48,7 +48,10 @@ def _fixed_width(call: Call, stage: Stage) -> Any:
     ruling = Ruling(
         call.with_argument(position, "dtype", f"U{width}").run, doubt=1 if share > 0.97 else 1.5
     )
-    ruling.cause = f"every one of {count(rows)} strings takes the room of the longest, {count(longest)} characters"
+    ruling.cause = (
+        f"every one of {count(rows)} strings takes the room of the longest, {count(longest)} "
+        "characters"
+    )
     ruling.basis = "the longest string"
     ruling.extra_working = beyond = Amount.within((longest - width) * 4 * rows, ruling.doubt)
     result = stage.measure(call, ruling)

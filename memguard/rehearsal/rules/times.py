@@ -161,7 +161,10 @@ def _date_range(call: Call, stage: Stage) -> Any:
         .with_argument(2, "periods", rows)
         .with_argument(3, "freq", step * (full // rows))
     )
-    cause = f"{pd.Timestamp(start):%Y-%m-%d} to {pd.Timestamp(end):%Y-%m-%d} makes {rough_count(full)} times"
+    cause = (
+        f"{pd.Timestamp(start):%Y-%m-%d} to {pd.Timestamp(end):%Y-%m-%d} makes "
+        f"{rough_count(full)} times"
+    )
     return Ruling(smaller.run, (full,), cause=cause, basis="its stated size")
 
 
