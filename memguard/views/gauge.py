@@ -14,6 +14,8 @@ TRACE_POINTS = 160
 TRACE_HEIGHT = 44
 # A live bar turns amber at this share of the limit.
 NEAR_LIMIT = 0.85
+# How many times the limit a bar may span. A forecast beyond that is marked at the bar's end.
+REACH_BEFORE_A_RUN, REACH_IN_A_RUN = 5, 1.25
 
 Colour = tuple[int, int, int]
 
@@ -39,7 +41,8 @@ def thin(timeline: Sequence[tuple[float, int]], most: int) -> list[tuple[float, 
 
 def _bar(gauge: Gauge, colour: Colour) -> str:
     low, likely, high = gauge.forecast or (0, 0, 0)
-    full = max(gauge.limit, high, gauge.peak or 0, gauge.before, 1)
+    reach = gauge.limit * (REACH_BEFORE_A_RUN if gauge.now is None else REACH_IN_A_RUN)
+    full = max(gauge.limit, min(high, reach), gauge.peak or 0, gauge.before, 1)
     limit, before = gauge.limit / full, gauge.before / full
 
     def fill(start: float, end: float, paint: str) -> str:

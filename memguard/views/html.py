@@ -106,7 +106,11 @@ def _row(row: Row, tone: Tone) -> str:
             div("", prose(row.cause)) if row.cause else "",
             div(f"font-size:12px;{MUTED}", prose(row.basis)) if row.basis else "",
         ),
-        div(f"{_CELL};width:216px;padding-left:12px;white-space:nowrap;font-size:12px;{weight}", row.figures, bar),
+        div(
+            f"{_CELL};width:216px;padding-left:12px;white-space:nowrap;font-size:12px;{weight}",
+            row.figures,
+            bar,
+        ),
     )
 
 

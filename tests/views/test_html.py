@@ -120,6 +120,11 @@ def test_the_bar_is_to_scale():
     assert limit_mark == (round(BUDGET.limit / full, 2), 0)
 
 
+def test_a_vast_forecast_doesnt_squash_the_bar_of_a_run():
+    source = gauge.render(card.of(ran(replace(TOO_BIG, high=10**15))).gauge, "good")
+    assert re.findall(r"left:([\d.]+)%;width", source)[-1] == "80.00"
+
+
 def test_a_long_trace_stays_small_and_keeps_its_spike():
     timeline = [(n / 10, BUDGET.used + n) for n in range(50_000)]
     timeline[31_337] = (3133.7, BUDGET.limit)
