@@ -44,10 +44,15 @@ class Shares(NamedTuple):
 def read(path: str) -> bytes:
     """The whole of a small file, or nothing if it can't be read."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, 8192), b""))
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
 
 
 def field(text: bytes, name: bytes) -> int | None:

@@ -7,6 +7,7 @@ figure, less an overlap that a thread measures now and then.
 from __future__ import annotations
 
 import mmap
+import os
 import threading
 import time
 from typing import NamedTuple
@@ -57,7 +58,8 @@ class Tree:
         self._discover()
         sharing = any(member.shared for member in self.members.values())
         for pid in list(self.members):
-            self._refresh(pid, sharing)
+            if pid == self.root or pid != os.getpid():  # The watcher itself hardly changes.
+                self._refresh(pid, sharing)
         if self._walker is not None and not self._walker.is_alive():
             self._walker = None
             self._apply(self._walked)

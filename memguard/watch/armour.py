@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from memguard.watch import ballast, exemptions, refusals
+from memguard.watch import ballast, exemptions, hash_tables, refusals
 from memguard.watch.board import Board
 from memguard.watch.clamp import Clamp
+from memguard.watch.cpp_allocations import NewHandler
 from memguard.watch.patches import Patches
 from memguard.watch.polars_calls import PolarsCalls
 
@@ -17,15 +18,17 @@ _LEAST_ROOM = 100 * 10**6
 
 class Armour:
     def __init__(
-        self, board: Board, clamp: Clamp, on_refusal: Callable[[BaseException], None]
+        self, board: Board, clamp: Clamp, on_refusal: Callable[[BaseException | None], None]
     ) -> None:
         self._board, self._clamp, self._on_refusal = board, clamp, on_refusal
         self.polars = PolarsCalls(clamp)
         self.tripwire = refusals.Tripwire()
         self._patches = Patches()
+        self._new_handler = NewHandler(board, clamp, self._notify)
         self._ballast = ballast.Ballast(clamp)
         self._ballast_room = 0
         self._probing = False
+        self._module_count = len(sys.modules)
         self._room: Callable[[], int] | None = None
 
     def put_on(self, room: Callable[[], int]) -> None:
@@ -42,8 +45,15 @@ class Armour:
             self._ballast.drop()
         self._room = None
         self.tripwire.clear()
+        self._new_handler.remove()
         self._patches.undo()
         self.polars.close()
+
+    def cover_new_imports(self) -> None:
+        """For the parts of a library that are imported after its last native module."""
+        if self._module_count != len(sys.modules):
+            self._module_count = len(sys.modules)
+            self._cover_libraries()
 
     def needs_ballast(self) -> bool:
         """Whether the room has shrunk to where Arrow's spare space could carry the run past it."""
@@ -69,12 +79,14 @@ class Armour:
             exemptions.exempt_calls(self._patches, self._clamp)
             refusals.report_subclasses(self._patches, self._notify)
             self.polars.exempt(self._patches)
+            hash_tables.exempt(self._patches, self._clamp, self._room)
+            self._new_handler.install()
             if exemptions.uses_a_gpu():
                 self._board.spare = sys.maxsize
             elif ballast.arrow_maps_arenas() and self._room() > ballast.ARENA:
                 # It may map another and never fill it.
                 self._board.spare = max(self._board.spare, ballast.ARENA)
 
-    def _notify(self, error: BaseException) -> None:
+    def _notify(self, error: BaseException | None = None) -> None:
         if not self._probing:
             self._on_refusal(error)

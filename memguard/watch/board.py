@@ -42,7 +42,9 @@ class Board(ctypes.Structure):
     last_threads: int
     unstarted_threads: int
     pending: int
+    # Reservations that are not held against the run, and a level that the limit must not go below.
     spare: int
+    granted: int
 
     # The watcher's findings. `ceiling` is what RAM and the cgroups allow at present.
     ceiling: int

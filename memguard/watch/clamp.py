@@ -21,6 +21,7 @@ if sys.platform != "win32":
     import resource
 
 _DEFAULT_STACK = 8 * 2**20
+_CRUMB = 3 * 2**19
 # After this many calls in a row that each took less than that, the watcher puts the limit back.
 _QUICK_CALLS, _QUICK_SECONDS = 30, 0.002
 
@@ -30,8 +31,10 @@ class Clamp:
         self._link, self._board = link, link.board
         self._threads = threading.RLock()
         self._depth = 0
+        self._elbowed = False
         self._lifts: list[None] = []
         self._quick, self._last_lift = 0, 0.0
+        self.lift_unnoticed: Callable[[], object] = int
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -50,13 +53,18 @@ class Clamp:
         board = self._board
         with self.locked():
             if not board.may_clamp:
-                board.own_soft, board.own_hard = resource.getrlimit(resource.RLIMIT_DATA)
+                own = board.own_soft, board.own_hard = resource.getrlimit(resource.RLIMIT_DATA)
+                self.lift_unnoticed = functools.partial(
+                    resource.setrlimit, resource.RLIMIT_DATA, own
+                )
                 stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
                 board.stack = stack if stack > 0 else _DEFAULT_STACK
                 board.unstarted_threads = len(os.sched_getaffinity(0))
                 board.last_threads, board.may_clamp = sys.maxsize, 1
             self._restore()
-            board.pending = 0
+            board.pending = board.granted = 0
+            self._elbowed = False
+            board.lifted = bool(self._lifts)
             self.slide()
 
     def disengage(self) -> None:
@@ -67,6 +75,25 @@ class Clamp:
     def slide(self) -> None:
         with self.locked():
             slide(self._board, os.getpid())
+
+    def is_exhausted(self) -> bool:
+        """Whether Python may be unable to make even small objects."""
+        return bool(self._board.clamped) and self._board.last_data > self._board.soft - _CRUMB
+
+    def find_elbow_room(self) -> None:
+        """Once in a run, make sure that the guard's own code can work."""
+        if not self._elbowed and self.is_exhausted():
+            self._elbowed, self._board.lifted = True, 1
+            self.lift_unnoticed()
+            self.leave_room(3 * _CRUMB)
+
+    def leave_room(self, size: int) -> None:
+        """After ``lift_unnoticed``, put the limit back at least ``size`` above what is mapped."""
+        with self.locked():
+            if own := proc.status(os.getpid()):
+                self._board.granted = own.data + size
+            self._board.lifted = bool(self._lifts)
+            self.slide()
 
     def restore_in_fork(self) -> None:
         """The board is the parent's, and must only be read."""

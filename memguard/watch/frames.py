@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator
 from types import FrameType
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -14,11 +13,13 @@ _GUARD = tuple(_MEMGUARD + part + os.sep for part in ("watch", "run"))
 _PASSING = ("call", "call_async", "exempted", "load", "__new__")
 
 
-def stack(frame: FrameType | None) -> Iterator[FrameType]:
+def stack(frame: FrameType | None) -> list[FrameType]:
     """Innermost first."""
+    found = []
     while frame is not None:
-        yield frame
+        found.append(frame)
         frame = frame.f_back
+    return found
 
 
 def module(frame: FrameType) -> str:

@@ -46,7 +46,7 @@ class Target:
         """Whether a stop can be raised in this target's thread, which is at ``frame``."""
         if time.monotonic() < self._last_attempt + _RETRY_SECONDS or frames.in_the_guard(frame):
             return False
-        stack = list(frames.stack(frame))
+        stack = frames.stack(frame)
         if not self._is_in_run(stack):
             return False
         # A second exception would cut short a library's cleaning up while its threads still work.
@@ -98,7 +98,7 @@ class Target:
         started = {helper.ident for helper in list(self.helpers)}
         working = False
         for ident, frame in sys._current_frames().items():
-            stack = list(frames.stack(frame))
+            stack = frames.stack(frame)
             in_pool = any(frames.module(f) in _THREAD_POOLS for f in stack)
             borrowed = in_pool and ident not in self._busy_threads and _runs_main_module(frame)
             if ident == self.thread or not (ident in started or borrowed):

@@ -76,4 +76,5 @@ def data_limit(board: Board, own: Status, *, guarded: bool) -> int:
             soft = min(soft, board.soft)
         if board.unwinding:
             soft = max(soft, min(board.unwinding, own.data) + _GRACE)
+    soft = max(soft, board.granted)
     return soft if board.own_soft < 0 else min(soft, board.own_soft)

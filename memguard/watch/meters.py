@@ -16,7 +16,8 @@ from memguard.watch.board import Board
 if sys.platform != "win32":
     import resource
 
-_CEILING_SECONDS = 0.04
+# How fast other processes are expected to take memory, in bytes a second.
+_NEIGHBOURS_RATE = 10e9
 _GROWING = 32 * 10**6
 
 
@@ -55,7 +56,7 @@ class ProcMeter:
         self._root, self._board = root, board
         self._tree = Tree(root)
         self._cgroups = ceilings.limited_cgroups()
-        self._ceiling, self._ceiling_time = 0, 0.0
+        self._ceiling, self._ceiling_due = 0, 0.0
         self._parents: dict[int, int] = {}
         self._ended: set[int] = set()
         self.unseen = 0
@@ -83,14 +84,15 @@ class ProcMeter:
         return member.status if member else None
 
     def ceiling(self) -> int | None:
-        """What RAM and the cgroups allow now, as other processes come and go."""
-        if time.monotonic() > self._ceiling_time + _CEILING_SECONDS:
+        """What RAM and the cgroups allow now, as other processes come and go. Follows ``read``."""
+        if time.monotonic() > self._ceiling_due:
             before = self._tree.used()
             found = ceilings.read_all(self._cgroups)
+            free = min((ceiling.free for ceiling in found), default=0)
             # The two sides of the sum must be of one moment.
             if found and abs(self._tree.read() - before) < _GROWING // 2:
-                self._ceiling_time = time.monotonic()
-                self._ceiling = before + min(ceiling.free for ceiling in found)
+                self._ceiling = before + free
+                self._ceiling_due = time.monotonic() + min(1.0, max(0.04, free / _NEIGHBOURS_RATE))
         return self._ceiling or None
 
     def restrain_children(self) -> int:

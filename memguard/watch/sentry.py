@@ -17,9 +17,10 @@ if sys.platform != "win32":
 
 # The fastest that memory is filled, in bytes a second. It sets how long it is safe to look away.
 _FILL_RATE = 20e9
-_SHORTEST_NAP, _LONGEST_NAP = 0.001, 0.1
+_SHORTEST_NAP, _LONGEST_NAP = 0.001, 0.2
 _SAMPLE_SECONDS = 0.02
 _ALARM_SECONDS = 0.004
+_STALLED_SECONDS = 1.0
 
 
 def slide(board: Board, pid: int) -> None:
@@ -52,7 +53,7 @@ class Sentry:
         self._portable = portable
         self._meter: ProcMeter | PortableMeter | None = None
         self._outermost = 0
-        self._sampled = self._alarmed = 0.0
+        self._sampled = self._alarmed = self._had_room = 0.0
         self._highest = (0, 0.0)
 
     def poll(self) -> float | None:
@@ -68,9 +69,9 @@ class Sentry:
         if self._meter is None:
             self._outermost = board.outermost
             self._meter = PortableMeter() if self._portable else ProcMeter(self._pid, board)
-        ceiling = self._meter.ceiling() if board.enforce else None
         now = time.monotonic()
         used = self._meter.read(lines.current_lines(board).stop if board.enforce else sys.maxsize)
+        ceiling = self._meter.ceiling() if board.enforce else None
         # The kernel may be holding the lock while it waits for the GIL: never wait for it.
         if not self._lock.acquire(blocking=False):
             return _SHORTEST_NAP
@@ -93,6 +94,8 @@ class Sentry:
             board.most_file = max(board.most_file, own.file)
         if not board.enforce:
             return _FILL_RATE
+        if own is not None:
+            self._relieve(own, used)
         slide(board, self._pid)
         at = lines.current_lines(board)
         if used >= at.stop:
@@ -103,6 +106,14 @@ class Sentry:
                 at.wall - lines.MB if board.clamped else at.limit
             )
         return at.stop - used
+
+    def _relieve(self, own: proc.Status, used: int) -> None:
+        """A process that sits at the limit may be retrying for ever, for want of a little more."""
+        board, now = self._board, time.monotonic()
+        if not board.clamped or own.data < board.soft - lines.MB or used > board.ceiling - lines.MB:
+            self._had_room = now
+        elif now > self._had_room + _STALLED_SECONDS:
+            board.granted, self._had_room = own.data + 2 * lines.MB, now
 
     def _report(self, now: float, used: int, *, alarm: bool) -> None:
         self._highest = max(self._highest, (used, now))

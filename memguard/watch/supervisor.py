@@ -85,6 +85,7 @@ class Supervisor:
     def finish(self, session: Session, error: BaseException | None) -> Stop | None:
         stopped = False
         try:
+            self.clamp.find_elbow_room()
             session.stop_tracing()
             if session.enforce:
                 self._notice_refusal()
@@ -249,8 +250,10 @@ class Supervisor:
         for session in {innermost[s.target.thread, s.target.task] for s in at_limit}:
             session.stopping = True
 
-    def _on_refusal(self, error: BaseException) -> None:
-        if session := self._session_of_this_thread():
+    def _on_refusal(self, error: BaseException | None) -> None:
+        # With no error to tell whose it is, it may be one of a library's native threads.
+        fallback = None if error else next(reversed(self._enforcing()), None)
+        if session := self._session_of_this_thread() or fallback:
             session.note_refusal(error, sys._getframe())
 
     def _notice_refusal(self) -> None:
@@ -263,6 +266,7 @@ class Supervisor:
         return next((s for s in enforcing if s.target.includes_current_thread()), None)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        self.clamp.find_elbow_room()
         if frame is None or not self._enforcing() or frames.in_the_guard(frame):
             return
         if self._is_over():
@@ -305,7 +309,7 @@ class Supervisor:
 
     def _tick(self) -> None:
         enforcing, main = self._enforcing(), threading.main_thread().ident
-        if not enforcing:
+        if not enforcing or self.clamp.is_exhausted():
             return
         signalled = [s for s in enforcing if self._board.signal and s.target.thread == main]
         alarm = self._board.used >= lines.current_lines(self._board).stop or self._board.breached
@@ -313,6 +317,7 @@ class Supervisor:
         if alarm and (signalled != enforcing or self._armour.polars.running) and self._is_over():
             self._mark_stopping()
         self._notice_refusal()
+        self._armour.cover_new_imports()
         for session in enforcing:
             if session.refused_at and time.monotonic() > session.refused_at + _SWALLOWED_SECONDS:
                 session.stopping |= not session.makes_memory_errors

@@ -163,6 +163,28 @@ def test_lightgbm_overshoots_the_users_limit_rather_than_crash(script):
     """)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "pd.factorize(keys)",
+        "pd.unique(keys)",
+        "pd.Series(keys, copy=False).duplicated()",
+        "pd.Index(keys, copy=False).is_unique",
+        "pd.Index(keys, copy=False).get_indexer([1])",
+        "frame.merge(frame, on='key')",
+        "texts.to_numpy(zero_copy_only=False)",
+    ],
+)
+def test_pandas_and_arrow_are_not_refused_what_would_crash_them(script, call):
+    script(f"""
+        import numpy as np, pandas as pd, pyarrow as pa
+        keys = np.random.default_rng(0).permutation(3_000_000)
+        frame, texts = pd.DataFrame({{"key": keys}}), pa.array(keys).cast(pa.string())
+        with stops(), guard("+60MB"):
+            {call}
+    """)
+
+
 def test_imports_and_threads_start_with_little_room(script):
     script("""
         with guard("+70MB"):

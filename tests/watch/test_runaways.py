@@ -64,8 +64,7 @@ RUNAWAYS = {
     ),
     "bare except": (
         "x = []",
-        "while len(x) < 120:\n    try: x.append(np.ones(10**6)); time.sleep(0.005)\n"
-        "    except: pass",
+        "while len(x) < 120:\n    try: x += [np.ones(10**6)]; time.sleep(0.005)\n    except: pass",
     ),
     "thread": ("", "x = threading.Thread(target=hoard); x.start(); x.join()"),
     "thread pool": ("", "with ThreadPoolExecutor(2) as x:\n    list(x.map(hoard, range(50)))"),
