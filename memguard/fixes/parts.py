@@ -174,6 +174,7 @@ def _from_plain_loop(
                 clauses.append(ast.comprehension(target, source, [], 0))
             case _:
                 return None
+    body = [statement for statement in body if not _only_frees(script, statement)]
     match body, item:
         case [ast.Assign([ast.Name(name)], value), last], ast.Name(added) if last is adding:
             return from_item(script, value, clauses) if name == added else None

@@ -154,9 +154,8 @@ class Search:
     def _proposals(self, base: Attempt, rewrite: Rewrite) -> list[Proposal]:
         if rewrite not in base.proposals:
             base.script = base.script or Script(base.forecast, base.findings, self._namespace)
-            base.script.seconds = (
-                _PROOF_SECONDS_ONCE_ONE_FITS if self._fitting() else _PROOF_SECONDS
-            )
+            needed = not self._fitting() and not self._original.fits
+            base.script.seconds = _PROOF_SECONDS if needed else _PROOF_SECONDS_ONCE_ONE_FITS
             try:
                 base.proposals[rewrite] = [p for p in rewrite(base.script) if p.edits]
             except Exception:

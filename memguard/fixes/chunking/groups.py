@@ -52,7 +52,8 @@ class _Grouping:
         table = f"{self.table}.astype({literal(casts)})" if casts else self.table
         chosen = "" if columns is None else f"[{literal(columns)}]"
         again, name = _AGAIN[function]
-        part = f"{table}{self.grouping}{chosen}.{function}()"
+        only = "numeric_only=True" * any(o.arg == "numeric_only" for o in self.node.keywords)
+        part = f"{table}{self.grouping}{chosen}.{function}({only * (function != 'count')})"
         return self.loop.folded(self.node, name, part, f"{self.regrouping}.{again}()")
 
     def combines(self, function: str, column: Any) -> bool:
@@ -102,6 +103,8 @@ def grouped_total(loop: Loop, table: ast.expr) -> Total | None:
         labels,
     )
     single, outputs = _outputs(script, reduction, chosen, grouping)
+    if script.result(reduction) is None:
+        return None
     if not outputs or not all(grouping.combines(o.function, o.column) for o in outputs):
         return None
     categorical = loop.rows.categorical or any(dtypes.get(key) == "category" for key in labels)
@@ -171,23 +174,21 @@ def _reduction(
 def _outputs(
     script: Script, call: ast.Call, chosen: Any, grouping: _Grouping
 ) -> tuple[bool, list[_Output]]:
-    """The columns of the result, and whether one function makes them all and they keep their names."""
+    """Whether one function is applied to each chosen column, and the columns of the result."""
     method = getattr(call.func, "attr", "")
     given = [script.constant(value) for value in call.args]
     named = {option.arg: script.constant(option.value) for option in call.keywords}
     is_column = chosen is not None and not isinstance(chosen, list)
     columns = [chosen] if is_column else chosen
     if columns is None:
-        if (
-            None in grouping.keys
-            and method != "size"
-            and not named
-            and not isinstance(given[:1] and given[0], dict)
-        ):
+        # A computed key hides which column it uses, and a sample of JSON lines may lack a column.
+        unsure = None in grouping.keys or grouping.loop.rows.load.reader == "read_json"
+        names_them = set(named) - {"numeric_only"} or any(isinstance(g, dict) for g in given)
+        if unsure and method != "size" and not names_them:
             return False, []
         columns = [label for label in grouping.dtypes if label not in grouping.keys]
     if method not in ("agg", "aggregate"):
-        if named == {"numeric_only": True} and None not in grouping.keys:
+        if named == {"numeric_only": True}:
             columns, named = [c for c in columns if is_numeric(grouping.dtypes[c])], {}
         if given or named:
             return False, []
@@ -218,10 +219,13 @@ def _outputs(
     return bool(given) and isinstance(given[0], str), outputs if known else []
 
 
-def _mean(grouping: _Grouping, sums: str, counts: str, columns: Any) -> str:
-    listed = columns if isinstance(columns, list) else [columns]
-    narrow = {column: "float32" for column in listed if grouping.dtypes[column] == "float32"}
-    cast = narrow if isinstance(columns, list) else "float32"
+def _mean(grouping: _Grouping, sums: str, counts: str, labels: Any) -> str:
+    result = grouping.loop.rows.script.result(grouping.node)
+    assert result is not None
+    made = dict(zip(result.columns or [labels], result.dtypes, strict=False))
+    listed = labels if isinstance(labels, list) else [labels]
+    narrow = {label: "float32" for label in listed if made.get(label) == "float32"}
+    cast = narrow if isinstance(labels, list) else "float32"
     return f"({sums} / {counts})" + f".astype({literal(cast)})" * bool(narrow)
 
 
@@ -230,7 +234,7 @@ def _single(grouping: _Grouping, outputs: list[_Output], chosen: Any) -> Total:
     is_column = function == "size" or not isinstance(chosen, list | None)
     columns = chosen if is_column else [output.column for output in outputs]
     if function != "mean":
-        return grouping.total(function, columns)
+        return grouping.total(function, chosen)
     sums, counts = grouping.total("sum", columns, as_floats=True), grouping.total("count", columns)
     return merged(
         grouping.node, [sums, counts], _mean(grouping, sums.result, counts.result, columns)
@@ -257,7 +261,7 @@ def _several(grouping: _Grouping, outputs: list[_Output]) -> Total:
     for output in outputs:
         chosen = "" if output.function == "size" else f"[{literal(output.column)}]"
         value, *counts = (totals[need].result + chosen for need in needs(output))
-        value = _mean(grouping, value, counts[0], output.column) if counts else value
+        value = _mean(grouping, value, counts[0], output.label) if counts else value
         items.append(f"{literal(output.label)}: {value}")
     script = grouping.loop.rows.script
     indent = script.indent(script.flow.statement_of(grouping.node))

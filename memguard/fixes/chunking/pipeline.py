@@ -7,6 +7,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from memguard.fixes.chunking import layout
 from memguard.fixes.chunking.groups import grouped_total
 from memguard.fixes.chunking.rowwise import Rows, is_steady
 from memguard.fixes.chunking.totals import Loop, Total, total_of
@@ -15,8 +16,8 @@ from memguard.fixes.flow import COMPREHENSIONS, Fate, binds
 from memguard.fixes.loads import Load, renumbers, size_of
 from memguard.fixes.proposal import joined, no_longer_made
 from memguard.fixes.script import Script
-from memguard.fixes.text import STEP, Edit
-from memguard.fixes.variables import assigned_name, without_names
+from memguard.fixes.text import Edit
+from memguard.fixes.variables import assigned_name, without_deletions, without_names
 from memguard.rehearsal.cell import names_bound, root_name
 from memguard.rehearsal.findings import Glimpse
 
@@ -121,8 +122,8 @@ class Pipeline:
         reads = script.flow.reads(statement)
         early = name and name not in self._read_inside | self._used_after | set(self._renamed)
         if early and not reads & self._changed_after and self._can_run_early(statement):
-            self._lines.before.append(self._with_comment(statement, script.of(statement)))
-            self._lines.edits.append(self._removal(statement))
+            self._lines.before.append(layout.with_comment(script, statement, script.of(statement)))
+            self._lines.edits.append(layout.removal(script, statement))
             return True
         if any(
             isinstance(n, ast.Return | ast.Break | ast.Continue | ast.Raise)
@@ -166,14 +167,10 @@ class Pipeline:
     def _take_step(self, statement: ast.stmt) -> bool:
         rows, name = self._rows, assigned_name(statement)
         value = getattr(statement, "value", None)
+        if name and name not in rows.names and name in self._used_after:
+            return False
         if name and value and rows.holds(value) and self._may_enter(value):
-            code = self._inside(value)
-            code = (
-                code[1:-1]
-                if "\n" not in code
-                and not isinstance(value, ast.Call | ast.Subscript | ast.Attribute | ast.Name)
-                else code
-            )
+            code = layout.unbracketed(self._inside(value))
             first = not self._renamed and statement is self._first
             self._renamed.setdefault(name, self._chunk if first else "")
             self._renamed[name] = self._renamed[name] or self._new_name(f"{name}_part")
@@ -186,10 +183,10 @@ class Pipeline:
             line = self._inside(statement)
         else:
             return False
-        if line:
-            self._lines.inside += self._comments_above(statement)
-            self._lines.inside.append(self._with_comment(statement, line))
-        self._lines.edits.append(self._removal(statement, with_comments=bool(line)))
+        script = self._script
+        above = layout.comments_above(script, statement) if statement is not self._first else []
+        self._lines.inside += [*above, *[layout.with_comment(script, statement, line)] * bool(line)]
+        self._lines.edits.append(layout.removal(script, statement, len(above)))
         return True
 
     def _changes_in_place(self, statement: ast.stmt) -> bool:
@@ -215,10 +212,7 @@ class Pipeline:
                 return rows.is_labels(key)
             case ast.Subscript(ast.Attribute(ast.Name(), "loc"), ast.Tuple([_, label]) as key):
                 # pandas can't add a column this way to a chunk with no rows.
-                sighting = self._script.seen(target)
-                frame = sighting.operands[0] if sighting and sighting.operands else None
-                exists = frame is not None and self._script.constant(label) in frame.columns
-                located = exists and rows.locates(key)
+                located = self._script.constant(label) in size.columns and rows.locates(key)
                 rows.wavering = True
                 return located
         return False
@@ -248,7 +242,8 @@ class Pipeline:
             self._lines.inside += total.step
             self._lines.scratch += total.scratch
             if total.result:
-                self._lines.edits.append(script.replace(total.node, _bare(script, total)))
+                code = layout.unbracketed(total.result) if total.node is value else total.result
+                self._lines.edits.append(script.replace(total.node, code))
             else:
                 self._lines.edits.append(script.in_place_of(statement))
         self._leave_after(statement)
@@ -313,36 +308,14 @@ class Pipeline:
         step = [f"{parts}.append({self._inside(table)}.copy())"]
         return Total(table, [f"{parts} = []"], step, f"{self._loop.pandas}.concat({parts})", True)
 
-    def _comments_above(self, statement: ast.stmt) -> list[str]:
-        lines, start = self._script.lines, statement.lineno - 1
-        earlier = (
-            n.end_lineno or 0
-            for n in self._script.flow.block_of(statement)
-            if n.lineno < statement.lineno
-        )
-        floor = max(earlier, default=start)
-        while (
-            statement is not self._first
-            and start > floor
-            and lines[start - 1].lstrip().startswith("#")
-        ):
-            start -= 1
-        return [line.strip() for line in lines[start : statement.lineno - 1]]
-
-    def _with_comment(self, statement: ast.stmt, code: str) -> str:
-        return code + self._script.text[self._script.end(statement) :].partition("\n")[0].rstrip()
-
-    def _removal(self, statement: ast.stmt, *, with_comments: bool = False) -> Edit:
-        above = len(self._comments_above(statement)) * with_comments
-        end = self._script.in_place_of(statement).end
-        return Edit(self._script.line_start(statement.lineno - above), end, "")
-
     def _finish(self, chunks: str, last: ast.stmt) -> Plan | None:
         script, rows, lines = self._script, self._rows, self._lines
         after, lost, gathered = [], [], []
-        for name in sorted(rows.names):
-            fate = script.flow.fate(name, last)
-            if fate is Fate.GONE and not script.flow.deletions(name, last):
+        fates = {name: script.flow.fate(name, last) for name in sorted(rows.names)}
+        gone = [name for name, fate in fates.items() if fate is Fate.GONE]
+        lines.edits += without_deletions(script, gone, last)
+        for name, fate in fates.items():
+            if fate is Fate.GONE:
                 continue
             if self._is_small(self._sizes[name]) and not rows.renumbered:
                 gathered.append(name)
@@ -350,9 +323,8 @@ class Pipeline:
                 lost.append(name)
             else:
                 return None
-        if not gathered and not lines.totals:
-            return None
-        if any(name in self._hidden_reads() for name in gathered):
+        # A variable is gathered right after the loop, so nothing later may have come first.
+        if not (gathered or lines.totals) or self._changed_after.intersection(gathered):
             return None
         for name in gathered:
             parts = self._new_name(f"{name}_parts")
@@ -363,7 +335,7 @@ class Pipeline:
         if renumbers(script, self._load) and (gathered or any(t.shows_index for t in lines.totals)):
             self._number_rows()
         scratch = dict.fromkeys([self._chunk, *self._renamed.values(), *lines.scratch])
-        body = [_indented(line) for line in lines.inside]
+        body = [layout.indented(line) for line in lines.inside]
         code = [
             *lines.before,
             f"for {self._chunk} in {chunks}:",
@@ -375,10 +347,6 @@ class Pipeline:
             [script.before(self._first, code), *lines.edits],
             joined(no_longer_made(lost), self._doubt()),
         )
-
-    def _hidden_reads(self) -> set[str]:
-        """A variable is gathered at the end of the loop, so nothing after it may bind it first."""
-        return self._changed_after & self._rows.names
 
     def _number_rows(self) -> None:
         seen, chunk = self._new_name("rows_seen"), self._chunk
@@ -401,17 +369,3 @@ class Pipeline:
         if rows.filtered_after_wavering and int(pd.__version__.partition(".")[0]) < 3:
             return "a computed column stays integer if only rows that are filtered out had nulls"
         return ""
-
-
-def _bare(script: Script, total: Total) -> str:
-    """A total's result, without brackets that it doesn't need."""
-    alone = getattr(script.parents[total.node], "value", None) is total.node
-    whole = isinstance(script.parents[total.node], ast.stmt) and alone
-    is_quotient = total.result.count("(") == 1 and total.result[0] + total.result[-1] == "()"
-    return total.result[1:-1] if whole and is_quotient and "/" in total.result else total.result
-
-
-def _indented(code: str) -> str:
-    """The lines of a string that spans several must stay as they are."""
-    in_string = '"""' in code or "'''" in code or "\\\n" in code
-    return STEP + (code if in_string else code.replace("\n", f"\n{STEP}"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from memguard.fixes.chunking.rowwise import Rows, is_numeric
 from memguard.fixes.script import UNKNOWN
-from memguard.fixes.text import STEP, keyword, literal
+from memguard.fixes.text import STEP, keyword
 from memguard.rehearsal.findings import Glimpse
 
 
@@ -110,11 +110,9 @@ def _by_subset(
         total.node, total.shows_index = call, True
         return total
     ordered = is_column and whole.dtypes[0].startswith(("int", "float", "datetime", "timedelta"))
-    if method in ("min", "max", "idxmin", "idxmax") and ordered and not given:
+    if method in ("min", "max") and ordered and not given:
         name, keep = ("lowest", "nsmallest") if "min" in method else ("highest", "nlargest")
-        total = _subset(loop, table, name, f".dropna().{keep}(1)")
-        total.shows_index = method.startswith("idx")
-        return total
+        return _subset(loop, table, name, f".dropna().{keep}(1)")
     return None
 
 
@@ -129,8 +127,8 @@ def _by_arithmetic(
     part, dtypes = loop.inside(table), whole.dtypes
     is_frame = whole.kind == "pandas.DataFrame"
     if options == {"numeric_only": True} and is_frame:
-        pairs = [pair for pair in zip(whole.columns, dtypes, strict=True) if is_numeric(pair[1])]
-        part, dtypes = f"{part}[{literal([c for c, _ in pairs])}]", tuple(d for _, d in pairs)
+        part += '.select_dtypes(["number", "bool"], exclude="timedelta")'
+        dtypes = tuple(filter(is_numeric, dtypes))
     elif options:
         return None
     if method == "count":

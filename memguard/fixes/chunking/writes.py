@@ -75,9 +75,10 @@ def _parquet(
     compression = (
         f", compression={literal(options['compression'])}" if "compression" in options else ""
     )
+    opening = f"{parquet}.ParquetWriter({script.of(path)}, {piece}.schema{compression})"
     step = [
         f"{piece} = {arrow}.Table.from_pandas({loop.inside(table)}, preserve_index={index})",
-        f"{writer} = {writer} or {parquet}.ParquetWriter({script.of(path)}, {piece}.schema{compression})",
+        f"{writer} = {writer} or {opening}",
         f"{writer}.write_table({piece})",
     ]
     return Total(call, [f"{writer} = None"], step, f"{writer}.close()", index, True, [piece])

@@ -83,6 +83,7 @@ class _Uses:
     def __init__(self, script: Script, load: Load) -> None:
         self._script = script
         self._columns = set(load.frame.columns if load.frame else ())
+        self._many = load.many
         self._holders: set[str] = set()
         self.needed: set[Any] = set()
         self.edits: list[Edit] = []
@@ -168,7 +169,7 @@ class _Uses:
         if method == "groupby":
             self._groups(call)
             return None
-        if method == "drop":
+        if method == "drop" and not self._many:  # Other files may have other columns.
             self._drops(call)
             return None
         if method == "query":

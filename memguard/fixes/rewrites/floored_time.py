@@ -26,7 +26,7 @@ def propose(script: Script) -> Iterator[Proposal]:
     changes = []
     for call, sighting in script.calls("pandas", "resample"):
         reduction, functions = _reduction(script, call)
-        if reduction is None or not _floors(script, call, sighting):
+        if reduction is None or not _floors(call, sighting, script.seen(reduction)):
             continue
         if not set(functions) <= _AS_FLOATS | _AS_STORED | _COUNTING:
             continue
@@ -45,11 +45,11 @@ def propose(script: Script) -> Iterator[Proposal]:
     yield Proposal("Group by the floored time", edits, joined(*changes))
 
 
-def _floors(script: Script, call: ast.Call, sighting: Sighting) -> bool:
+def _floors(call: ast.Call, sighting: Sighting, reduced: Sighting | None) -> bool:
     """Whether most bins are empty, and each starts at the floor of the times in it."""
     import pandas as pd
 
-    facts: dict[str, Any] = sighting.facts
+    facts: dict[str, Any] = reduced.facts if reduced else {}
     rule = sighting.arguments.get(0, sighting.arguments.get("rule"))
     if {o.arg for o in call.keywords} - {"rule", "on"} or len(call.args) > 1:
         return False

@@ -66,8 +66,8 @@ def propose(script: Script) -> Iterator[Proposal]:
 def _concat_at(script: Script, node: ast.AST) -> _Concat | None:
     if not isinstance(node, ast.Call) or script.function(node.func) != "pandas.concat":
         return None
-    result, frames = script.result(node), argument(node, 0, "objs")
-    if result is None or frames is None or len(node.args) > 1:
+    frames = argument(node, 0, "objs")
+    if frames is None or len(node.args) > 1:
         return None
     options = {k.arg: script.constant(k.value) for k in node.keywords if k.arg != "objs"}
     ignore_index = options.pop("ignore_index", False)

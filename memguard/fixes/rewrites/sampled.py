@@ -18,7 +18,10 @@ _SHARE_OF_FREE = 0.55
 def propose(script: Script) -> Iterator[Proposal]:
     wanted = script.forecast.budget.free * _SHARE_OF_FREE / max(script.forecast.peak, 1)
     share = next((share for share in _SHARES if share <= wanted), None)
-    if share is None or wanted > 1 / _SHARE_OF_FREE:
+    if share is None or script.forecast.high <= script.forecast.budget.free:
+        return
+    # Fewer rows don't make a span of time shorter.
+    if any((seen := script.seen(node)) and "bins" in seen.facts for node in script.nodes()):
         return
     found = sorted(loads(script), key=lambda load: -size_of(load.frame) if load.frame else 0)
     proposal = _of_load(script, found[0], share) if found else _of_variables(script, share)
@@ -26,7 +29,8 @@ def propose(script: Script) -> Iterator[Proposal]:
 
 
 def _changes(subject: str, share: float) -> str:
-    return f"{subject} a random {share * 100:g}% of the rows, so counts, sums, joins and lags all change"
+    rows = f"a random {share * 100:g}% of the rows"
+    return f"{subject} {rows}, so counts, sums, joins and lags all change"
 
 
 def _of_load(script: Script, load: Load, share: float) -> Proposal | None:
@@ -50,7 +54,8 @@ def _of_load(script: Script, load: Load, share: float) -> Proposal | None:
     indent = script.indent(script.flow.statement_of(load.call))
     mask = f"{script.module('numpy')}.random.default_rng({seed}).random(len({chunk})) < {share}"
     rows = f"{indent}    {chunk}[{mask}]\n{indent}    for {seed}, {chunk} in enumerate({chunks})\n"
-    code = f"{script.module('pandas')}.concat([\n{rows}{indent}]{', ignore_index=True' * renumbers(script, load)})"
+    afresh = ", ignore_index=True" * renumbers(script, load)
+    code = f"{script.module('pandas')}.concat([\n{rows}{indent}]{afresh})"
     return Proposal(
         _TITLE, [script.replace(load.call, code)], _changes("you get", share), replaces_read=True
     )

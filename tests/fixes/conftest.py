@@ -1,0 +1,16 @@
+import pytest
+from fixes.notebook import Notebook, write_files
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    made = tmp_path_factory.mktemp("fixes")
+    write_files(made)
+    return made
+
+
+@pytest.fixture
+def notebook(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("MEMGUARD_REHEARSE", "60")
+    return Notebook()
