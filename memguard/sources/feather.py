@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from memguard.sources.arrow_cost import TableRead, kept_by_malloc, shared_bytes
+from memguard.sources.arrow_rows import take
 from memguard.sources.calls import bind, local_path
 from memguard.sources.footprint import total_bytes
 from memguard.sources.load import Load, Unsized
@@ -91,10 +92,10 @@ class FeatherLoad(TableLoad):
             pieces = []
             for index, rows in plan:
                 batch = reader.get_batch(index).select(names)
-                pieces.append(batch.take(rows[rows < len(batch)]))
+                pieces.append(take(batch, rows[rows < len(batch)]))
             columns += pa.Table.from_batches(pieces).combine_chunks().columns
         table = pa.table(columns, schema=self.schema)
-        return table.take(stretched(len(table), count))
+        return take(table, stretched(len(table), count))
 
     def _find_nulls(self) -> set[str]:
         """A batch that lies in place tells its nulls for free."""

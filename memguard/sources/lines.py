@@ -46,6 +46,8 @@ class Splitter:
             opening = mark + b"(?<![^" + re.escape(separator + newline) + b" ]" + mark + b")"
             body = plain + b"(?:(?:" + special + b")" + plain + b")*"
             self.quoted = re.compile(opening + body + b"(" + mark + b"|\\Z)", re.DOTALL)
+            ending = b"(?![^" + re.escape(separator) + b"\\s])"
+            self._whole_field = re.compile(opening + body + mark + ending, re.DOTALL)
 
     def split(self, data: bytes, at_end: bool) -> list[bytes]:
         """The whole records in ``data``, which starts with one, each without its newline."""
@@ -79,7 +81,7 @@ class Splitter:
     def shape(self, record: bytes) -> int:
         """The number of separators outside quotes, or -1 where a quote is left over."""
         if self.quoted and self.quote in record:
-            record = self.quoted.sub(b"", record)
+            record = self._whole_field.sub(b"", record)
             if self.quote in record:
                 return -1
         return record.count(self.separator)
@@ -193,31 +195,37 @@ class Records:
         if end >= self.text.size:
             # The last row may lack its newline, or be followed by blank lines.
             tail = self.text.read(max(self.start, end - 64), 64)
-            self._rows_at[-1] += 1 - tail[len(tail.rstrip(b"\r\n")) :].count(newline)
+            ends = tail[len(tail.rstrip(b"\r\n")) :].count(newline)
+            self._rows_at[-1] += not ends if self.splitter.keep_blank else 1 - ends
 
     def _boundary(self, offset: int) -> int:
         """The start of the first record that begins at or after ``offset``."""
         if offset <= self.start:
             return self.start
-        lines = each(self.text, Splitter(self.splitter.newline), offset - 1)
-        offset += len(next(lines, b""))
+        offset += len(next(each(self.text, Splitter(self.splitter.newline), offset - 1), b""))
         if not self.splitter.quoted:
             return offset
         # The line may lie inside a quoted field. If so, what follows doesn't look like records.
-        size = int(max(2**10, 6 * self.record_bytes))
-        candidate = offset
+        size, candidate = int(max(2**9, 4 * self.record_bytes)), offset
         for _ in range(256):
             data = self.text.read(candidate, size)
             if not self._multiline and self.splitter.quote not in data:
                 return candidate
-            records = self.splitter.rows(self.splitter.split(data, False)[:3])
-            if records and all(self.splitter.shape(record) in self._shapes for record in records):
+            records = self.splitter.split(data, False)
+            odd = next((at for at, record in enumerate(records) if self._is_odd(record)), None)
+            if records and odd is None:
                 return candidate
-            line = next(lines, None)
-            if line is None:
-                return self.text.reach if self._multiline else offset
-            candidate += len(line) + 1
-        return offset
+            # Try again one line into the record that is odd, or that doesn't end.
+            line_end = data.find(self.splitter.newline, span(records[: odd or 0]))
+            if line_end < 0:
+                break
+            candidate += line_end + 1
+        return candidate if self._multiline and candidate + size >= self.text.reach else offset
+
+    def _is_odd(self, record: bytes) -> bool:
+        return self.splitter.shape(record) not in self._shapes and bool(
+            self.splitter.rows([record])
+        )
 
     def _offset_of(self, row: int) -> int:
         if not self._counted or not row:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import io
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +14,7 @@ import pyarrow.parquet as pq
 
 from memguard.sources import parquet_cost, parquet_layout
 from memguard.sources.arrow_cost import TableRead
-from memguard.sources.calls import bind, require_local
+from memguard.sources.calls import bind, local_path, require_local
 from memguard.sources.load import Load, Unsized
 from memguard.sources.parquet_rows import Rows
 from memguard.sources.tables import TableLoad, changes_with_nulls, pandas_converter
@@ -64,7 +66,7 @@ class ParquetLoad(TableLoad):
 
     def least_bytes(self, name: str) -> float:
         # Text is never much larger in its pages than decoded, whatever the encoding.
-        is_text = self.schema.field(self.schema.names.index(name)).type in _TEXT
+        is_text = self.source.layout.schema.field(name).type in _TEXT
         return (
             self.source.stored[name].pages - 4 if is_text and self.source.matches.share == 1 else 0
         )
@@ -121,6 +123,12 @@ def read_source(source: Any, options: dict[str, Any], convert: Any = None) -> Pa
 
 def pandas_read_parquet(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
     options = bind(function, args, kwargs) | {"use_pandas_metadata": True}
+    require_local(options.get("filesystem"))
+    if not isinstance(options["path"], list | io.BytesIO) and os.path.isfile(
+        local_path(options["path"])
+    ):
+        # pandas opens a single file itself, so the folders above it give no partition columns.
+        options["partitioning"] = None
     load = read_source(options["path"], options, pandas_converter(options))
     if options.get("engine") == "fastparquet":
         load.reading = parquet_cost.Reading(fills_frame=True)

@@ -116,23 +116,29 @@ class Layout:
                     found.add(name)
         return found
 
-    def batches(self, group: Group, names: Sequence[str], rows: int, size: int) -> Iterator[Any]:
-        """The first ``rows`` rows of a group, as tables of ``size`` rows in the layout's types."""
+    def batches(
+        self, group: Group, names: Sequence[str], rows: int, size: int, file: Any = None
+    ) -> Iterator[Any]:
+        """The first ``rows`` rows of a group, as tables of ``size`` rows in the layout's types.
+
+        ``file`` is the group's file, if it is open and no other batches are being read from it.
+        """
         stored = [name for name in names if name in group.part.leaves]
         size = max(1, min(size, rows))
         reader = iter(())
         if stored:
-            file = group.part.open()
+            file = file or group.part.open()
             reader = file.iter_batches(size, [group.index], stored, use_threads=False)
         done = 0
         while done < rows:
             batch: Any = next(reader) if stored else None
             length = min(len(batch) if stored else size, rows - done)
             arrays = [
-                batch.column(name)[:length] if name in stored else self._fill(group, name, length)
+                batch.column(name) if name in stored else self._fill(group, name, length)
                 for name in names
             ]
-            yield pa.table(list(map(self._cast, names, arrays)), names=list(names))
+            arrays = [self._cast(n, array)[:length] for n, array in zip(names, arrays, strict=True)]
+            yield pa.table(arrays, names=list(names))
             done += length
 
     def _cast(self, name: str, array: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from memguard.sources.arrow_rows import take
 from memguard.sources.parquet_layout import Group, Layout, batch_rows
 from memguard.sources.runs import RUNS, Positions, positions, spread, stretched
 
@@ -116,11 +117,14 @@ class Rows:
         columns: dict[str, Any] = {}
         for chosen in filter(None, sets):
             plan = self._plan(chosen, count)
+            files = {part: part.open() for part in {group.part for group, _ in plan}}
             for together in self._packs(chosen):
-                pieces = [self._take(group, together, places) for group, places in plan]
+                pieces = [
+                    self._take(files[group.part], group, together, places) for group, places in plan
+                ]
                 table = pa.concat_tables(pieces).combine_chunks()
                 if len(table) < count:
-                    table = table.take(stretched(len(table), count))
+                    table = take(table, stretched(len(table), count))
                 columns.update(zip(together, table.columns, strict=True))
         return columns
 
@@ -156,7 +160,7 @@ class Rows:
         visited = min(len(candidates), max(RUNS, needed))
         # A cell that reads many files asks for small samples, and gets them sooner.
         row_bytes = max(self.decoded_bytes(names), 1)
-        budget = np.clip(_DEPTH * count * row_bytes, _DECODED_BYTES / 6, _DECODED_BYTES / 2)
+        budget = np.clip(_DEPTH * count * row_bytes, _DECODED_BYTES / 24, _DECODED_BYTES / 2)
         depth = int(budget / row_bytes / visited)
         share = count / sum(len(places) for _, places in candidates)
         reachable = []
@@ -175,12 +179,12 @@ class Rows:
                 plan.append((group, picks if isinstance(places, range) else places[picks]))
         return plan
 
-    def _take(self, group: Group, names: list[str], places: Positions) -> Any:
+    def _take(self, file: Any, group: Group, names: list[str], places: Positions) -> Any:
         pieces, done = [], 0
         size = batch_rows(self.decoded_bytes(names))
-        for table in self.layout.batches(group, names, int(places[-1]) + 1, size):
+        for table in self.layout.batches(group, names, int(places[-1]) + 1, size, file):
             first, last = np.searchsorted(places, [done, done + len(table)])
             if last > first:
-                pieces.append(table.take(places[first:last] - done))
+                pieces.append(take(table, places[first:last] - done))
             done += len(table)
         return pa.concat_tables(pieces)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from memguard.sources import arrow_cost
+from memguard.sources.arrow_rows import size_of, take
 from memguard.sources.calls import quietly
 from memguard.sources.footprint import Footprint, footprints, total_bytes
 from memguard.sources.load import Cost, Load
@@ -113,7 +114,7 @@ class TableLoad(Load):
         self.prepare(count)
         places = stretched(len(self._kept), min(count, self.rows))
         with quietly():
-            table = self._adjust(self._kept.take(places))
+            table = self._adjust(take(self._kept, places))
             if self.convert is None:
                 return table
             return self.convert(_with_range_index_of(table, self.rows))
@@ -178,5 +179,5 @@ def arrow_bytes(sample: Any, rows: int) -> dict[str, float]:
         fixed = 0
         if pa.types.is_dictionary(column.type):
             fixed = sum(chunk.dictionary.nbytes for chunk in getattr(column, "chunks", [column]))
-        sizes[name] = fixed + (column.nbytes - fixed) * rows / max(len(sample), 1)
+        sizes[name] = fixed + (size_of(column) - fixed) * rows / max(len(sample), 1)
     return sizes

@@ -28,6 +28,16 @@ def test_feather(tmp_path, compression):
         assert_stands_for(describe(reader, path, columns=columns), reader(path, columns=columns))
 
 
+def test_feather_with_text_as_views(tmp_path):
+    text = pa.array([f"{k:030d}" for k in range(9_000)], pa.string_view())
+    feather.write_feather(pa.table({"text": text}), str(tmp_path / "t"))
+    load = describe(feather.read_table, tmp_path / "t")
+    sample = load.sample(64)
+    assert load.result_bytes(sample) == pytest.approx(9_000 * (16 + 30), rel=0.05)
+    assert sample["text"].type == text.type
+    assert list(map(int, sample["text"].to_pylist())) == positions(9_000, 64).tolist()
+
+
 @pytest.mark.parametrize(("compression", "size"), [("uncompressed", 0), ("lz4", 80_000)])
 def test_a_mapped_arrow_file_is_free_unless_compressed(tmp_path, compression, size):
     path = str(tmp_path / "t.arrow")

@@ -93,6 +93,13 @@ def test_quoted_newlines(tmp_path, frame, note):
     assert_rows_are_real(assert_stands_for(load, frame, 1_000), frame)
 
 
+def test_long_quoted_fields_whose_lines_look_like_rows(tmp_path):
+    frame = pd.DataFrame({"text": "x,y\n" * 3_000, "id": range(200)})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    sample = assert_stands_for(describe(pd.read_csv, tmp_path / "t.csv"), frame, 40)
+    assert_rows_are_real(sample, frame)
+
+
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     st.lists(st.text('ab ,"\n', min_size=1, max_size=6), min_size=1, max_size=30),

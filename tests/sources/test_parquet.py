@@ -72,6 +72,8 @@ def test_partitions_are_pruned_and_keep_every_category(hive):
 def test_lists_handles_and_buffers(file, hive):
     files = sorted(map(str, hive.glob("*/*.parquet")))[:3]
     assert_stands_for(describe(pd.read_parquet, files), pd.read_parquet(files))
+    for reader in (pd.read_parquet, pq.read_table):
+        assert_stands_for(describe(reader, files[0]), reader(files[0]))
     with open(file, "rb") as handle:
         for source in (handle, io.BytesIO(file.read_bytes())):
             assert_stands_for(describe(pd.read_parquet, source), trips(ROWS))
