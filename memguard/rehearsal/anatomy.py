@@ -41,6 +41,19 @@ def is_table(value: object) -> bool:
     return isinstance(value, (np.ndarray, *PANDAS, *ARROW)) or is_sparse(value) or is_polars(value)
 
 
+def is_numeric(table: Any) -> bool:
+    frame = isinstance(table, pd.DataFrame)
+    dtypes = [b.dtype for b in table._mgr.blocks] if frame else [getattr(table, "dtype", None)]
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+
+
+def long_axis(value: Any) -> int:
+    """The axis to sample: the rows, unless an array has few of them and another axis is long."""
+    shape = shape_of(value) or (0,)
+    wide = isinstance(value, np.ndarray) and shape[0] <= 1000 < max(shape) > 8 * shape[0]
+    return shape.index(max(shape)) if wide else 0
+
+
 def shape_of(value: Any) -> tuple[int, ...] | None:
     if isinstance(value, np.ndarray):
         return value.shape or None

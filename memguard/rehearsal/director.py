@@ -11,7 +11,7 @@ from memguard.rehearsal.stage import Direction
 
 _FIRST_FACTOR = 1 / 4
 _SMALLEST_FACTOR = 1 / 256
-_FIRST_SHARE = 0.6
+_FIRST_SHARE = 0.75
 
 
 @dataclass(eq=False)

@@ -38,6 +38,8 @@ class Site:
     # For a loop: it can end early; its rounds feed a comprehension or a generator's consumer.
     breaks: bool = False
     produces: bool = False
+    # For a loop: it sets columns or entries that are named by its variable.
+    stores: bool = False
 
 
 class Hook(ast.NodeTransformer):
@@ -132,6 +134,7 @@ class Hook(ast.NodeTransformer):
         watched = [_thunk_of(ast.Name(name, ast.Load())) for name in _changed_names(inside)]
         facts = {
             "breaks": any(isinstance(inner, ast.Break | ast.Return) for inner in inside),
+            "stores": any(_is_stored_by_name(inner) for inner in inside),
             "produces": any(isinstance(inner, ast.Yield) for inner in inside),
         }
         place = node.iter
@@ -226,6 +229,11 @@ def _halt(reason: str) -> ast.Call:
 
 def _thunk_of(node: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
+
+
+def _is_stored_by_name(node: ast.AST) -> bool:
+    stored = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
+    return stored or any(word.arg == "inplace" for word in getattr(node, "keywords", ()))
 
 
 def _changed_names(nodes: list[ast.AST]) -> list[str]:

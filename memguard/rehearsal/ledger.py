@@ -53,7 +53,7 @@ class Ledger:
         self.pool = self._new_pool()
         self._loose_sample = 0.0
         self._loose_full = Amount()
-        self._loose_seen = 0
+        self._loose_seen = self._loose_at_opening = 0
         # What a loop's remaining rounds would add, or a native library holds, by its holder's id.
         self._unseen: dict[int, Amount] = {}
         self._references: dict[int, object] = {}
@@ -64,7 +64,7 @@ class Ledger:
 
     def open(self) -> None:
         """Start counting from here."""
-        self._loose_seen = self.loose()
+        self._loose_seen = self._loose_at_opening = self.loose()
         self._opening = self.live()
         self._in_heap_at_opening = self.in_heap()
 
@@ -157,7 +157,9 @@ class Ledger:
         now = self.loose()
         growth, self._loose_seen = now - self._loose_seen, now
         if growth < -_NOISE and self._loose_sample:
-            share = min(1, -growth / self._loose_sample)
+            # It may also have been garbage that never grew with the sample.
+            unscaled = max(0, now - growth - self._loose_at_opening - self._loose_sample)
+            share = min(1, -growth / (self._loose_sample + unscaled * 0.3))
             self._loose_sample *= 1 - share
             self._loose_full = self._loose_full.times(1 - share)
         return growth

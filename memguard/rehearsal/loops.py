@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import gc
-import itertools
 import math
 import sys
 import tracemalloc
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
-from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_table, shape_of
+from memguard.rehearsal.anatomy import TEXT, is_table, shape_of
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.filling import Building, fill_out, slowing
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.rounds import Rounds, file_positions, lengths_of, share_read
 from memguard.rehearsal.stage import Stage
@@ -28,20 +28,8 @@ _MOST_ROUNDS = 50_000
 # Python's allocator rounds each object up by about this much.
 _BLOCK_OVERHEAD = 7
 _NOISE = 24_000
-_WHILE_SHARE = 0.4
-
-
-@dataclass(eq=False)
-class Building:
-    """A comprehension, or anything else that is taking a generator's items."""
-
-    keeps_items: bool
-    # For each loop that feeds it: the rounds run, the rounds in the sample, and the real rounds.
-    loops: dict[int, list[float]] = field(default_factory=dict)
-
-    @property
-    def ratio(self) -> float:
-        return math.prod(total / run for run, _, total in self.loops.values() if run)
+_LONG_SHARE = 0.08
+_WHILE_SHARE = 0.3
 
 
 @dataclass
@@ -88,8 +76,10 @@ class Loop:
             self._report(total, total, total)
             return
         most, deadline, ceiling = self._allowance(iterable, count, total)
+        fewest = 2 if total and total <= 10 else _FEWEST_ROUNDS
         outer_peak, rounds, next_mark, finished = stage.log.recent_peak, 0, 1, True
         stage.loop_lengths.append(total or _SHORT)
+        stage.loop_deadlines.append(deadline)
         try:
             stage.tracing.run(False, self._mark, 0)
             for item in items:
@@ -99,7 +89,7 @@ class Loop:
                 if rounds == next_mark:
                     stage.tracing.run(False, self._mark, rounds)
                     next_mark *= 2
-                if rounds >= _FEWEST_ROUNDS and rounds != count:
+                if rounds >= fewest and rounds != count:
                     heavy = tracemalloc.get_traced_memory()[0] > ceiling
                     if rounds >= most or heavy or Clock.now() > deadline:
                         finished = False
@@ -115,6 +105,7 @@ class Loop:
             self._report(rounds, count or rounds, total)
         finally:
             stage.loop_lengths.pop()
+            stage.loop_deadlines.pop()
             stage.log.recent_peak = stage.log.recent_peak.at_least(outer_peak)
 
     def _items(self, iterable: Any, source: Building) -> Iterator[Any]:
@@ -142,18 +133,20 @@ class Loop:
         """The most rounds, the latest time and the most traced memory."""
         stage, now = self._stage, Clock.now()
         most: float = getattr(iterable, "limit", None) or _MOST_ROUNDS
-        factor = stage.direction.factor
-        if total is not None and total == count and total <= _SHORT:
-            seconds, room = (stage.clock.deadline - now) * 0.55, 40e6 if total <= 64 else 10e6
-        else:
-            seconds, room = (
-                min(stage.direction.seconds * 0.15, (stage.clock.deadline - now) / 2),
-                10e6,
-            )
-            if total == count and total is not None:
-                most = min(most, stage.scale.known_rows(round(total)) or 16_384 * factor)
-            elif total is None:
-                seconds *= 2
+        factor, left = stage.direction.factor, stage.clock.deadline - now
+        seconds, room = min(stage.direction.seconds * _LONG_SHARE, left / 4), 10e6
+        if total is None:
+            seconds *= 4
+        elif total == count and total <= _SHORT and stage.sites[self._site].stores:
+            # Later lines may use any of the columns or entries that it sets.
+            seconds, room = left * 0.5, 40e6
+        elif total == count and total <= 32:
+            seconds, room = left * 0.4, 40e6
+        elif total == count and total > _SHORT:
+            most = min(most, stage.scale.known_rows(round(total)) or 16_384 * factor)
+        if stage.loop_deadlines:
+            # The loop around this one needs a few rounds of its own.
+            seconds = min(seconds, max(stage.loop_deadlines[-1] - now, left / 20) / 2)
         return most, now + seconds, tracemalloc.get_traced_memory()[0] + room * max(factor, 0.25)
 
     def _values(self) -> list[Any]:
@@ -167,10 +160,10 @@ class Loop:
 
     def _mark(self, rounds: int) -> None:
         stage = self._stage
-        if rounds >= 8:
+        if rounds and stage.loop_lengths[-1] > 16:
             gc.collect(2 if stage.direction.forked else 0)
         extents = [stage.extents.of(value) if shape_of(value) else None for value in self._values()]
-        growth = stage.growth()
+        growth = stage.meter.settle()
         peak = stage.log.recent_peak.at_least(growth) if rounds else growth
         blocks = sys.getallocatedblocks() if rounds and stage.loop_lengths[-1] > 64 else 0
         shapes = [extent.full if extent else None for extent in extents]
@@ -200,15 +193,17 @@ class Loop:
         if self._speeds_up():
             raise Halt("it grows faster with every round")
         collecting = bool(self._feeds and self._feeds.keeps_items)
-        if not (grown or collecting or self._is_steady(middle, rate.best)):
+        if not (grown or collecting or self._is_steady(middle, rate.best)) or (
+            rate.best < 0 and (grown or collecting) and not stage.sites[self._site].stores
+        ):
             rate = Amount()
         elif middle.blocks:
             rate += Amount.within((end.blocks - middle.blocks) * _BLOCK_OVERHEAD)
-        slowing = [
-            _slowing(value, after[0], before[0], rounds / max(middle.rounds, 1), total / rounds)
+        paces = [
+            slowing(value, after[0], before[0], rounds / max(middle.rounds, 1), total / rounds)
             for value, before, after in grown
         ]
-        slower = max(slowing, key=lambda amount: amount.best, default=Amount.within(1))
+        slower = max(paces, key=lambda amount: amount.best, default=Amount.within(1))
         doubt = 1.05 + 0.5 / math.sqrt(rounds)
         more = rate.best * scale
         ends = sorted((more * slower.low / doubt, more * slower.high * doubt))
@@ -279,61 +274,6 @@ class WhileLoop:
             if conditions_on_data > conditions and growth - start > 1e6 * (self._rounds - 2):
                 return False
         return Clock.now() < self._deadline
-
-
-def fill_out(
-    stage: Stage, items: list[Any], rounds: int, count: int | None, total: float, item_bytes: float
-) -> None:
-    """Repeat a list's items until it lines up with the other scale models of its length."""
-    wanted = count if count and count != total else stage.scale.settle(round(total), rounds)
-    if len(items) == rounds < wanted and wanted * item_bytes < 30e6:
-        items.extend(list(itertools.islice(itertools.cycle(items), wanted - rounds)))
-
-
-def finish_building(stage: Stage, building: Building, built: Any) -> None:
-    """Give a comprehension's result the length and the memory of all its rounds."""
-    rest = stage.ledger.drop_unseen(id(building))
-    if building.ratio == 1 or not isinstance(built, CONTAINERS):
-        return
-    full = len(built) * building.ratio
-    (rounds, count, total), *inner = building.loops.values()
-    if isinstance(built, set | dict) and not inner and 0 < len(built) < rounds:
-        slower = _slowing(built, len(built), None, 2, total / rounds, rounds)
-        full = len(built) + (full - len(built)) * slower.best
-        rest = Amount(rest.best * slower.best, rest.low * slower.low, rest.high)
-    if type(built) is list and not inner:
-        fill_out(stage, built, int(rounds), int(count), total, rest.best / max(total - rounds, 1))
-    stage.extents.remember(built, replace(Extent((len(built),), (full,)), doubt=1.05))
-    stage.ledger.add_unseen(rest, built)
-
-
-def _slowing(
-    value: Any, keys: float, before: float | None, doubling: float, ratio: float, draws: float = 0
-) -> Amount:
-    """The share of straight-line growth that is left for a set or dict whose keys repeat."""
-    if not isinstance(value, set | dict) or not value or ratio <= 1:
-        return Amount.within(1)
-    if isinstance(value, dict) and isinstance(
-        next(iter(value.values())), CONTAINERS[:1] + CONTAINERS[3:]
-    ):
-        return Amount.within(1)
-    if before is None:
-        before = keys * 0.5 ** (keys / draws)
-    power = math.log(keys / max(before, 1)) / math.log(max(doubling, 1.1))
-    if power > 0.995:
-        return Amount(1, 1 if keys > 2000 else 0.05, 1)
-    # Keys that are equally likely run out; words in a text keep coming, ever more slowly.
-    filled = _filled(power)
-    even = keys * math.expm1(-filled * ratio) / math.expm1(-filled)
-    long_tail = max(keys * ratio**power, even)
-    straight = (keys - before) / (1 - 1 / max(doubling, 1.1)) * (ratio - 1) or 1
-    low, high = (min(1, (guess - keys) / straight) for guess in (even, long_tail))
-    return Amount(min(math.sqrt(low * high), low * 1.5), low, high)
-
-
-def _filled(power: float) -> float:
-    """Draws per possible key, where doubling the draws multiplied the keys by 2**power."""
-    return -2 * math.log(min(max(2**power - 1, 1e-9), 1 - 1e-9))
 
 
 def _bytes(size: float) -> str:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_table, shape_of, tables_in
+from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_numeric, is_table, shape_of, tables_in
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.extents import Extent, Extents
 from memguard.rehearsal.findings import Amount
@@ -92,7 +92,7 @@ class Meter:
         self.calls_begun += 1
         modules = len(sys.modules) - self.modules_unseen
         self._tracing.reset_peak()
-        result = self._tracing.run(True, self.unhooked, ruling.run or call.run)
+        result = self._tracing.run(_may_make_objects(call), self.unhooked, ruling.run or call.run)
         end, peak = tracemalloc.get_traced_memory()[0], self._tracing.peak()
         self.sample_peak = max(self.sample_peak, peak + ledger.pool.max_memory())
         arrow_working = ledger.pool.max_memory() - ledger.pool.bytes_allocated()
@@ -196,6 +196,14 @@ class Meter:
         if scaled and type(result).__weakrefoffset__ and not isinstance(result, datetime.date):
             source = max(scaled, key=lambda extent: extent.full_cells)
             self._extents.remember(result, replace(source, carried=True))
+
+
+def _may_make_objects(call: Call) -> bool:
+    """scikit-learn keeps plain numbers in arrays, and runs many times faster untraced."""
+    if call.library != "sklearn":
+        return True
+    tables = [operand for operand in call.args if operand is not None]
+    return not tables or not all(is_table(table) and is_numeric(table) for table in tables)
 
 
 def _in_heap(working: float, call: Call, scaled: list[Extent]) -> float:

@@ -57,7 +57,7 @@ class Modeller:
         scale = self._stage.scale
         by_length: dict[int, list[Any]] = {}
         for value in {id(value): value for value in values}.values():
-            by_length.setdefault(_long_axis(value), []).append(value)
+            by_length.setdefault(_sampled_length(value), []).append(value)
         scale.longest = _ASSUMED_LOAD_ROWS if self._look.reads else 0
         for length, alike in sorted(by_length.items(), reverse=True, key=lambda item: item[0]):
             power = max((shape_of(value) or ()).count(length) for value in alike)
@@ -118,7 +118,7 @@ class Modeller:
             return value
         sample = value
         for axis, length in enumerate(shape if isinstance(value, np.ndarray) else shape[:1]):
-            if length == _long_axis(value) or (axis == 0 and length > ALWAYS_WHOLE / 8):
+            if length == _sampled_length(value) or (axis == 0 and length > ALWAYS_WHOLE / 8):
                 rows = stage.scale.known_rows(length) or length
                 if rows < length:
                     sample = take_rows(sample, stage.scale.positions(length), axis)
@@ -234,14 +234,8 @@ def _large_values(value: Any, depth: int) -> Iterator[Any]:
             yield from _large_values(part, depth + 1)
 
 
-def _long_axis(value: Any) -> int:
-    shape = shape_of(value) or (0,)
-    # Rows come first, unless another axis of an array is far longer.
-    return (
-        max(shape)
-        if isinstance(value, np.ndarray) and max(shape) > 8 * shape[0] and shape[0] <= ALWAYS_WHOLE
-        else shape[0]
-    )
+def _sampled_length(value: Any) -> int:
+    return (shape_of(value) or (0,))[anatomy.long_axis(value)]
 
 
 def _bytes_of(value: Any) -> float:

@@ -59,6 +59,7 @@ class Stage:
         self.keys = Keys(self.extents, direction.passes, direction.seconds, self.clock)
         # The lengths of the loops that are running, innermost last.
         self.loop_lengths: list[float] = []
+        self.loop_deadlines: list[float] = []
         # Files that the cell opened, whose positions tell how far a loop over them has got.
         self.open_files: list[Any] = []
         # How many times thinner the groups are, while a function is applied to each.

@@ -16,8 +16,9 @@ from memguard.rehearsal import rules, vetting
 from memguard.rehearsal.anatomy import CONTAINERS, is_table
 from memguard.rehearsal.callees import Callees
 from memguard.rehearsal.calls import Call
+from memguard.rehearsal.filling import Building, finish_building
 from memguard.rehearsal.findings import Halt
-from memguard.rehearsal.loops import Building, Loop, WhileLoop, finish_building
+from memguard.rehearsal.loops import Loop, WhileLoop
 from memguard.rehearsal.numbers import SCALED, calculate, plain
 from memguard.rehearsal.rounds import Rounds
 from memguard.rehearsal.stage import Stage

@@ -329,6 +329,15 @@ def _on_some_groups(call: Call, stage: Stage, groups: float, doubt: float) -> An
     )
 
 
+def _long_window(call: Call, stage: Stage) -> Any:
+    """A window that is a small part of the real column may be longer than its sample."""
+    table, window = call.receiver, call.argument(0, _WINDOWS[call.name], 1)
+    if not isinstance(table, pd.DataFrame | pd.Series) or not isinstance(window, int):
+        return PASS
+    ratio = stage.extents.row_ratio(table)
+    return Ruling(with_thinned_window(call, ratio).run) if abs(window) > len(table) / 20 else PASS
+
+
 def _first_rows(call: Call, stage: Stage) -> Any:
     grouped = call.receiver
     if (
@@ -366,5 +375,6 @@ RULES: Rules = [
     ("pandas", _REDUCTIONS, _reduce),
     ("pandas", f"{_PER_ROW} {' '.join(_WINDOWS)} apply filter", _per_row),
     ("pandas", "head tail nth sample nlargest nsmallest", _first_rows),
+    ("pandas", " ".join(_WINDOWS), _long_window),
     ("pandas", "value_counts", _pairs),
 ]

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -93,9 +94,29 @@ def read(call: Call, stage: Stage, source: Load, cost: Cost | None = None) -> An
     """What the call returns in the rehearsal. ``cost`` replaces the source's own."""
     if not source.has_sample:
         return _unopened(stage, source)
+    if (call.library, call.name) == ("numpy", "load") and source.row_bytes > 64_000:
+        wide = _wide_array(call, stage, source)
+        if wide is not None:
+            return wide
     if source.chunk_rows is None:
         return sample_of(call, stage, source, cost, source.rows)
     return in_chunks(call, stage, [source], source.chunk_rows, cost)
+
+
+def _wide_array(call: Call, stage: Stage, source: Load) -> Any:
+    """A few long signals, one to a row, are sampled along their length."""
+    path = call.argument(0, "file")
+    if not isinstance(path, str | os.PathLike) or call.argument(1, "mmap_mode"):
+        return None
+    mapped = np.load(path, mmap_mode="r")
+    if not (axis := anatomy.long_axis(mapped)):
+        return None
+    length = mapped.shape[axis]
+    stage.scale.rows(length, mapped.nbytes / length)
+    positions = stage.scale.positions(length)
+    ruling = Ruling(lambda: anatomy.take_rows(mapped, positions, axis), mapped.shape)
+    ruling.working, ruling.basis = Amount(), source.basis
+    return stage.measure(call, ruling)
 
 
 def in_chunks(call: Call, stage: Stage, parts: list[Load], rows: int, cost: Cost | None) -> Rounds:

@@ -1,0 +1,81 @@
+"""How a container that a loop fills would go on growing."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from memguard.rehearsal.anatomy import CONTAINERS
+from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.stage import Stage
+
+
+@dataclass(eq=False)
+class Building:
+    """A comprehension, or anything else that is taking a generator's items."""
+
+    keeps_items: bool
+    # For each loop that feeds it: the rounds run, the rounds in the sample, and the real rounds.
+    loops: dict[int, list[float]] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float:
+        return math.prod(total / run for run, _, total in self.loops.values() if run)
+
+
+def fill_out(
+    stage: Stage, items: list[Any], rounds: int, count: int | None, total: float, item_bytes: float
+) -> None:
+    """Repeat a list's items until it lines up with the other scale models of its length."""
+    wanted = count if count and count != total else stage.scale.settle(round(total), rounds)
+    if len(items) == rounds < wanted and wanted * item_bytes < 30e6:
+        items.extend(list(itertools.islice(itertools.cycle(items), wanted - rounds)))
+
+
+def finish_building(stage: Stage, building: Building, built: Any) -> None:
+    """Give a comprehension's result the length and the memory of all its rounds."""
+    rest = stage.ledger.drop_unseen(id(building))
+    if building.ratio == 1 or not isinstance(built, CONTAINERS):
+        return
+    full = len(built) * building.ratio
+    (rounds, count, total), *inner = building.loops.values()
+    if isinstance(built, set | dict) and not inner and 0 < len(built) < rounds:
+        slower = slowing(built, len(built), None, 2, total / rounds, rounds)
+        full = len(built) + (full - len(built)) * slower.best
+        rest = Amount(rest.best * slower.best, rest.low * slower.low, rest.high)
+    if type(built) is list and not inner:
+        fill_out(stage, built, int(rounds), int(count), total, rest.best / max(total - rounds, 1))
+    stage.extents.remember(built, Extent((len(built),), (full,), 1.05))
+    stage.ledger.add_unseen(rest, built)
+
+
+def slowing(
+    value: Any, keys: float, before: float | None, doubling: float, ratio: float, draws: float = 0
+) -> Amount:
+    """The share of straight-line growth that is left for a set or dict whose keys repeat."""
+    if not isinstance(value, set | dict) or not value or ratio <= 1:
+        return Amount.within(1)
+    if isinstance(value, dict) and isinstance(
+        next(iter(value.values())), CONTAINERS[:1] + CONTAINERS[3:]
+    ):
+        return Amount.within(1)
+    if before is None:
+        before = keys * 0.5 ** (keys / draws)
+    power = math.log(keys / max(before, 1)) / math.log(max(doubling, 1.1))
+    if power > 0.995:
+        return Amount(1, 1 if keys > 2000 else 0.05, 1)
+    # Keys that are equally likely run out; words in a text keep coming, ever more slowly.
+    filled = _filled(power)
+    even = keys * math.expm1(-filled * ratio) / math.expm1(-filled)
+    long_tail = max(keys * ratio**power, even)
+    straight = (keys - before) / (1 - 1 / max(doubling, 1.1)) * (ratio - 1) or 1
+    low, high = (min(1, (guess - keys) / straight) for guess in (even, long_tail))
+    return Amount(min(math.sqrt(low * high), low * 1.5), low, high)
+
+
+def _filled(power: float) -> float:
+    """Draws per possible key, where doubling the draws multiplied the keys by 2**power."""
+    return -2 * math.log(min(max(2**power - 1, 1e-9), 1 - 1e-9))
