@@ -109,7 +109,9 @@ def cost(
         retained = start + read.left
         return ranged(result, start + read.buffers, doubt, cause, retained=retained, reusable=False)
     freed = max(0.0, read.table - shared_bytes(columns, arrow, rows))
-    converting = freed + max(read.left, conversion_bytes(columns, arrow, rows))
+    # The conversion runs partly in the threads whose heaps hold what the reader left.
+    smaller, larger = sorted([read.left, conversion_bytes(columns, arrow, rows)])
+    converting = freed + larger + smaller / 2
     reading = read.table + read.buffers - total_bytes(columns)
     if converting > reading and freed > result / 4:
         cause += ", held as Arrow and as pandas at once"
