@@ -26,12 +26,14 @@ __all__ = [
     "begin",
     "end",
     "reserve",
+    "retire",
     "unguarded",
     "within_enclosing_guards",
 ]
 
 _supervisor: Supervisor | None = None
 _starting = threading.Lock()
+_retiring = False
 
 
 def begin(budget: Budget, cell: Cell, *, watch_only: bool) -> Session:
@@ -50,7 +52,11 @@ def end(session: Session, error: BaseException | None) -> Stop | None:
     """Stop watching. If the run was stopped, clear up after it and say where."""
     if _supervisor is None or session not in _supervisor.sessions:
         return None  # This is a fork of the process in which it began.
-    return _supervisor.finish(session, error)
+    try:
+        return _supervisor.finish(session, error)
+    finally:
+        if _retiring:
+            retire()
 
 
 def within_enclosing_guards(budget: Budget) -> Budget:
@@ -78,6 +84,15 @@ def unguarded() -> Iterator[None]:
     finally:
         if clamp and _supervisor:
             clamp.lower()
+
+
+def retire() -> None:
+    """End the watcher now if it is idle, or else when the last run ends."""
+    global _retiring
+    with _starting:
+        _retiring = bool(_supervisor and _supervisor.sessions)
+        if not _retiring:
+            shut_down()
 
 
 @atexit.register

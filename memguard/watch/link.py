@@ -17,7 +17,8 @@ from memguard.watch.sentry import Sentry
 
 Samples = list[tuple[float, int]]
 
-_START_SECONDS = 20
+# A watcher that fails says so at once, by closing its pipe. This is for one that is only slow.
+_START_SECONDS = 120
 
 
 class WatcherGone(Exception):

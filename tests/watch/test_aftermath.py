@@ -157,6 +157,15 @@ def test_the_watcher_ends_with_the_kernel(script):
     assert proc.status(watcher) is None
 
 
+def test_a_retired_watcher_ends_after_the_last_run(script):
+    script("""
+        with guard():
+            memguard.watch.retire()
+            assert children()
+        assert not children()
+    """)
+
+
 def test_the_watcher_is_small_and_sleeps_between_runs(script):
     script("""
         with guard():
