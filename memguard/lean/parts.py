@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from memguard.host.native import release_unused
 from memguard.lean.buffers import Shelf, join_block
@@ -46,7 +47,9 @@ class Store:
         self._shelves: dict[Hashable, Shelf] = defaultdict(Shelf)
 
     def keep(self, label: Hashable, values: Array) -> Array:
-        return self._shelves[label].put(values) if is_flat(values.dtype) else values.copy()
+        if is_flat(values.dtype):
+            return self._shelves[label].put(values)
+        return _without_slack(values) if _is_arrow_text(values) else values.copy()
 
     def take_apart(self, frame: pd.DataFrame) -> Part:
         pairs = zip(frame.columns, arrays_of(frame), strict=True)
@@ -162,6 +165,16 @@ def put_together(part: Part) -> pd.DataFrame:
     """The frame that ``part`` stands for. Empties it."""
     blocks = blocks_of(dict(enumerate(part.columns)), len(part.index))
     return frame_of(blocks, part.index, part.labels)
+
+
+def _is_arrow_text(values: Array) -> bool:
+    return isinstance(values, pd.arrays.ArrowStringArray) and len(values) > 0
+
+
+def _without_slack(values: Array) -> Array:
+    """A copy without the spare room that Arrow's builders leave, or the rest of a slice."""
+    exact = pa.concat_arrays(values.__arrow_array__().chunks, pa.system_memory_pool())
+    return values.dtype.__from_arrow__(exact)
 
 
 def _drain(columns: list[list[Array]]) -> Iterator[Array]:
