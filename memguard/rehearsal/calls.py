@@ -12,6 +12,14 @@ from memguard.rehearsal.numbers import plain
 
 # What a rule returns to leave a call to the next rule, or to plain measurement.
 PASS: Any = object()
+_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+_FUNCTIONS = (*_METHODS, type, types.FunctionType, types.MethodDescriptorType)
+
+
+def _is_compiled_function(kind: type) -> bool:
+    return (
+        kind.__module__ == "numpy" or "cython_function" in kind.__name__ or "cache" in kind.__name__
+    )
 
 
 @dataclass(frozen=True)
@@ -34,19 +42,15 @@ class Call:
         ):
             # The containment and IPython each put a function of their own in its place.
             return cls(site, function, "io", "open", None, args, kwargs)
-        receiver = getattr(function, "__self__", None)
-        named = isinstance(function, type) or hasattr(type(function), "__get__")
-        named = named or isinstance(function, types.BuiltinFunctionType | types.MethodType)
-        if isinstance(receiver, types.ModuleType):
-            receiver = None
-        if receiver is not None:
-            module = (receiver if isinstance(receiver, type) else type(receiver)).__module__
-        elif named or type(function).__module__ == "numpy":
-            module = getattr(function, "__module__", None) or type(function).__module__
+        kind = type(function)
+        # Only a real function is asked for its name: an object may answer to any attribute.
+        if not isinstance(function, _FUNCTIONS) and not _is_compiled_function(kind):
+            return cls(site, function, kind.__module__, "__call__", function, args, kwargs)
+        receiver = getattr(function, "__self__", None) if isinstance(function, _METHODS) else None
+        if receiver is None or isinstance(receiver, types.ModuleType):
+            receiver, module = None, getattr(function, "__module__", None) or kind.__module__
         else:
-            return cls(
-                site, function, type(function).__module__, "__call__", function, args, kwargs
-            )
+            module = (receiver if isinstance(receiver, type) else type(receiver)).__module__
         name = getattr(function, "__name__", "__call__")
         return cls(site, function, module, name, receiver, args, kwargs)
 

@@ -42,7 +42,10 @@ def key_columns(table: Any, keys: Any) -> list[pd.Series]:
     """The columns that labels, index levels or arrays stand for, or ``LookupError``."""
     columns = []
     for key in keys if type(keys) is list else [keys]:
-        if (column := as_column(key)) is None:
+        if isinstance(key, pd.Grouper):
+            (column,) = key_columns(table, key.key) if key.key else index_columns(table, key.level)
+            column = _binned(column, key.freq)
+        elif (column := as_column(key)) is None:
             if isinstance(table, pd.DataFrame) and key in table.columns:
                 column = table[key]
             else:
@@ -51,6 +54,13 @@ def key_columns(table: Any, keys: Any) -> list[pd.Series]:
             raise LookupError(key)
         columns.append(column)
     return columns
+
+
+def _binned(times: pd.Series, frequency: Any) -> pd.Series:
+    if frequency is None:
+        return times
+    fixed = isinstance(frequency, pd.offsets.Tick | pd.offsets.Day)
+    return (times.dt.floor(frequency) if fixed else times.dt.normalize() + frequency).rename(None)
 
 
 def index_columns(table: Any, levels: Any = None) -> list[pd.Series]:

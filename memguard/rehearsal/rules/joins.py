@@ -190,6 +190,13 @@ def _stand_in(one: _Side, many: _Side, matched: float) -> Any:
     return table
 
 
+def _nearest(call: Call, stage: Stage) -> Any:
+    """`merge_asof`: a sample's rows are too far apart in time to meet a tolerance."""
+    if stage.extents.row_ratio(call.argument(1, "right")) > 1:
+        call = call.with_argument(None, "tolerance", None)
+    return Ruling(call.run, (stage.extents.rows_of(call.argument(0, "left")),))
+
+
 def _lookup(call: Call, stage: Stage) -> Any:
     """`keys.map(table)` where the table is a sample too."""
     table, column = call.argument(0, "arg", call.kwargs.get("func")), call.receiver
@@ -237,6 +244,7 @@ def _membership(call: Call, stage: Stage) -> Any:
 RULES: Rules = [
     ("pandas", "merge", _merge),
     ("pandas", "join", _frame_join),
+    ("pandas", "merge_asof", _nearest),
     ("pandas", "map", _lookup),
     ("pandas numpy", "isin", _membership),
 ]

@@ -51,6 +51,23 @@ def _broadcast(call: Call, stage: Stage) -> Any:
     return Ruling(shape=result, cause=cause, facts={"broadcast": full})
 
 
+def _windows(call: Call, stage: Stage) -> Any:
+    """A view of overlapping windows, each as long as it really is."""
+    values, length = call.args[0], call.argument(1, "window_shape")
+    extent = stage.extents.of(values)
+    if (
+        extent is None
+        or extent.row_ratio == 1
+        or not isinstance(length, int)
+        or call.argument(2, "axis", 0)
+    ):
+        return PASS
+    values = np.asarray(values)
+    longer = np.resize(values, (len(values) + length - 1, *values.shape[1:]))
+    shape = (extent.full[0] - length + 1, *extent.full[1:], length)
+    return Ruling(call.with_argument(0, "x", longer).run, shape)
+
+
 def _untraced(call: Call, stage: Stage) -> Any:
     if any(extent.scaled for extent in stage.meter.extents_of(call)):
         raise Halt(f"`{call.name}` allocates in native code, where a rehearsal can't see")
@@ -58,6 +75,7 @@ def _untraced(call: Call, stage: Stage) -> Any:
 
 
 RULES: Rules = [
+    ("numpy", "sliding_window_view", _windows),
     ("numpy", " ".join(_LAPACK_COPIES), _lapack),
     (
         "numpy",

@@ -100,7 +100,11 @@ def _ruling(call: Call, stage: Stage) -> Ruling:
     ruling: Any = PASS
     if call.name == "join" and is_polars(frame):
         ruling = _join(call, stage)
-    elif hasattr(frame, "_memguard_keys") and call.name not in ("head", "tail", "map_groups"):
+    elif "_memguard_keys" in getattr(frame, "__dict__", ()) and call.name not in (
+        "head",
+        "tail",
+        "map_groups",
+    ):
         groups, doubt = stage.keys.distinct(
             frame._memguard_keys, rows or len(frame._memguard_keys[0]), 200
         )
