@@ -111,7 +111,9 @@ def _is_pure(node: ast.AST) -> bool:
 def reads_a_file(script: Script, *nodes: ast.AST) -> bool:
     """Whether code names one of pandas' readers, itself or in a function that the cell shows."""
     reached = set().union(*map(script.flow.reads, nodes))
-    sources = [n for n in script.parents if isinstance(n, ast.FunctionDef) and n.name in reached]
+    sources: list[ast.AST] = [
+        n for n in script.parents if isinstance(n, ast.FunctionDef) and n.name in reached
+    ]
     sources += [n for n in script.body if assigned_name(n) in reached and _is_partial(script, n)]
     inside = (inner for node in (*nodes, *sources) for inner in ast.walk(node))
     return any(

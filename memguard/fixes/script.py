@@ -74,7 +74,7 @@ class Script(Text):
         sighting = self.seen(node)
         return sighting.result if sighting else None
 
-    def nodes(self) -> list[ast.AST]:
+    def nodes(self) -> list[ast.expr | ast.stmt]:
         """Every placed node, in the order of the text."""
         placed = (node for node in self.parents if isinstance(node, ast.expr | ast.stmt))
         return sorted(placed, key=lambda node: (node.lineno, node.col_offset))

@@ -26,6 +26,7 @@ _PROOF_SECONDS = 20
 _PROOF_SECONDS_ONCE_ONE_FITS = 1
 _LEAST_SAVING = 0.1
 _LEAST_PROGRESS = 0.03
+_ONLY_JUST = "it needs nearly all that is free, so the guard may stop it"
 
 
 @dataclass
@@ -52,6 +53,10 @@ class Attempt:
         free = self.forecast.budget.free
         return self.forecast.high <= free and self.forecast.peak <= free - watch.reserve(free)
 
+    @property
+    def is_within_free(self) -> bool:
+        return self.forecast.peak <= self.forecast.budget.free
+
     def improves_on(self, other: Attempt) -> bool:
         """Lowering one of two equally high steps is progress too."""
         lower = other.forecast.peak * (1 - _LEAST_PROGRESS)
@@ -64,12 +69,14 @@ class Attempt:
         proposals = [proposal for _, proposal in self.applied]
         first, *later = _titles(proposals)
         later = [title[0].lower() + title[1:] for title in later]
+        warnings = [proposal.warning for proposal in proposals]
+        warnings += [_ONLY_JUST] * (self.is_within_free and not self.fits)
         return Fix(
             title=", and ".join([", ".join([first, *later[:-1]]), *later[-1:]]),
             code=self.forecast._code,
             peak=self.forecast.peak,
             exact=self.exact,
-            caveat=joined(*(p.changes for p in proposals), *(p.warning for p in proposals)),
+            caveat=joined(*(p.changes for p in proposals), *warnings),
             _fits=self.fits,
         )
 
@@ -183,11 +190,10 @@ class Search:
 
     def _best(self, preferred: Sequence[Rewrite]) -> tuple[Fix, ...]:
         def rank(attempt: Attempt) -> tuple[int, ...]:
-            if attempt.fits:
-                taste = max(preferred.index(rewrite) for rewrite, _ in attempt.applied)
-                return (0, not attempt.exact, taste, len(attempt.applied))
-            hopeless = attempt.forecast.peak > attempt.forecast.budget.free
-            return (1, hopeless, not attempt.exact, attempt.forecast.peak)
+            if not attempt.is_within_free:
+                return (1, attempt.forecast.peak)
+            taste = max(preferred.index(rewrite) for rewrite, _ in attempt.applied)
+            return (0, not attempt.exact, not attempt.fits, taste, len(attempt.applied))
 
         chosen: list[Attempt] = []
         for attempt in sorted(self._worthwhile(), key=rank):

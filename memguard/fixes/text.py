@@ -130,7 +130,7 @@ class Text:
             return self.replace(last, f"({self.of(last)}, {name}={value})")
         rest = self.text[self.end(last) : self.end(call) - 1]
         # The argument may have brackets of its own, which `ast` leaves out.
-        closing = re.match(r"(?:(?:\s|#.*)*\))*", rest)
+        closing = re.match(r"(?:(?:\s|#.*\n)*\))*", rest)
         place = self.end(last) + (closing.end() if closing else 0)
         lead = self.text[self.line_start(last.lineno) : self.start(last)]
         gap = " " if lead.strip() else f"\n{lead}"

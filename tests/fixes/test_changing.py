@@ -89,6 +89,7 @@ def test_only_observed_groups_are_kept(compare):
     "cell",
     [
         "out = pixels / 255",
+        "out = np.array(list(pixels[:1900])) / 255.0  # to 0-1",
         "out = pixels.astype(float) / 255",
         "out = np.array([image / 255.0 for image in list(pixels[:900])])",
     ],
@@ -137,7 +138,7 @@ def test_a_polars_read_becomes_a_scan(compare):
 
 def test_a_sample_is_seeded_and_keeps_tables_in_line(notebook):
     notebook.setup = "X = pd.DataFrame({'a': np.arange(200_000)})\ny = X['a'].to_numpy() * 2"
-    made = notebook.rewritten(sampled.propose, "out = X.assign(b=y - X.a * 2)", free=2_000_000)
+    made = notebook.rewritten(sampled.propose, "out = X.assign(b=y - X.a * 2)", free=500_000)
     first, second = notebook.outcome(made.code)[0], notebook.outcome(made.code)[0]
     assert "% of the rows" in made.changes
     assert 0 < len(first["out"]) < len(first["X"]) == 200_000

@@ -56,6 +56,7 @@ def test_reductions_give_pandas_answer(notebook, load, steps, rows):
         CSV + "df = df[(df.week == 4) & df.zone.notna()]",
         PARQUET + "df = df.loc[df['week'] > 8, ['kind', 'fare']].reset_index(drop=True)",
         CSV + "df = df[df.id < 0]",
+        CSV + "df['x'] = df.km * 2\ndf = df.drop(columns=['kind', 'day']).groupby('zone').mean()",
         MANY + "df = df[df.week == 7]",
         CSV + "limit = 5\nmask = df.stops > limit\ndf = df[mask]\ndel mask",
         CSV + "df['day'] = pd.to_datetime(df['day'])\ndf['rate'] = np.log1p(df.fare) / 2\n"
@@ -63,15 +64,13 @@ def test_reductions_give_pandas_answer(notebook, load, steps, rows):
         "df = df.groupby(df['day'].dt.to_period('M'))['rate'].mean()",
         CSV + "df['big'] = np.where(df.km > 50, 1, 0)\ndf['zone'] = df['zone'].str.upper()\n"
         "df.loc[df.stops < 0, 'stops'] = 0\ndf = df.groupby('zone')[['big', 'stops']].sum()",
-        CSV + "names = pd.DataFrame({'week': range(8), 'name': list('aabbccdd')})\n"
-        "df = df.merge(names, on='week', how='left')\ndf = df.groupby('name')['km'].sum()",
+        CSV + "df = df.merge(names, on='week', how='left')\ndf = df.groupby('name')['km'].sum()",
         "def fares(path):\n    df = pd.read_csv(path)\n    return df.groupby('kind').fare.sum()\n"
         "out = fares('trips.csv')",
     ],
 )
 def test_steps_and_filters_give_pandas_answer(notebook, cell):
     notebook.setup = "names = pd.DataFrame({'week': range(8), 'name': list('aabbccdd')})"
-    cell = cell.replace(notebook.setup + "\n", "")
     assert "memguard.chunks(" in notebook.assert_exact(chunked.propose, cell)
 
 

@@ -22,6 +22,7 @@ _AGAIN = {
     "last": ("last", "lasts"),
 }
 _FUNCTIONS = {*_AGAIN, "mean"}
+_MOST_NAMED = 6
 _PASSED_ON = ("sort", "dropna", "observed")
 
 
@@ -55,6 +56,12 @@ class _Grouping:
         only = "numeric_only=True" * any(o.arg == "numeric_only" for o in self.node.keywords)
         part = f"{table}{self.grouping}{chosen}.{function}({only * (function != 'count')})"
         return self.loop.folded(self.node, name, part, f"{self.regrouping}.{again}()")
+
+    def total_of_floats(self) -> Total:
+        """The sums of all the columns but the keys, without naming each."""
+        others = f"{self.table}.columns.drop({literal(self.keys)})"
+        part = f'{self.table}.astype(dict.fromkeys({others}, "float64")){self.grouping}.sum()'
+        return self.loop.folded(self.node, "sums", part, f"{self.regrouping}.sum()")
 
     def combines(self, function: str, column: Any) -> bool:
         dtype = self.dtypes.get(column, "")
@@ -236,6 +243,8 @@ def _single(grouping: _Grouping, outputs: list[_Output], chosen: Any) -> Total:
     if function != "mean":
         return grouping.total(function, chosen)
     sums, counts = grouping.total("sum", columns, as_floats=True), grouping.total("count", columns)
+    if chosen is None and not grouping.node.keywords and len(columns) > _MOST_NAMED:
+        sums, counts = grouping.total_of_floats(), grouping.total("count", None)
     return merged(
         grouping.node, [sums, counts], _mean(grouping, sums.result, counts.result, columns)
     )

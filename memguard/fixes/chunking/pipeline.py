@@ -72,7 +72,7 @@ class Pipeline:
             if not script.stands_alone(statement) or not self._take(statement):
                 break
             last = statement
-        return last and self._finish(chunks, last)
+        return self._finish(chunks, last) if last else None
 
     def _new_name(self, name: str) -> str:
         candidates = (self._script.fresh(name if n == 1 else f"{name}_{n}") for n in range(1, 1000))
@@ -266,10 +266,10 @@ class Pipeline:
         children = [
             c.value if isinstance(c, ast.keyword) else c for c in ast.iter_child_nodes(node)
         ]
-        children = [c for c in children if isinstance(c, ast.expr) and rows.touches(c)]
-        if not children or isinstance(node, (*COMPREHENSIONS, ast.Lambda)):
+        touching = [c for c in children if isinstance(c, ast.expr) and rows.touches(c)]
+        if not touching or isinstance(node, (*COMPREHENSIONS, ast.Lambda)):
             yield None
-        for child in children:
+        for child in touching:
             yield from self._totals_in(child)
 
     def _table_under(self, node: ast.expr) -> ast.expr | None:

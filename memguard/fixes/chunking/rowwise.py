@@ -366,7 +366,7 @@ class Rows:
     def _parses_dates(self, call: ast.Call) -> bool:
         """Without a format, pandas goes by the first value, and each chunk has another."""
         if isinstance(self.script.constant(keyword(call, "format")), str) or keyword(call, "unit"):
-            return self.script.constant(keyword(call, "errors")) != "ignore"
+            return bool(self.script.constant(keyword(call, "errors")) != "ignore")
         sighting = self.script.seen(call)
         column = sighting.operands[0] if sighting and sighting.operands else None
         if column and column.dtypes and column.dtypes[0].startswith("datetime"):

@@ -8,71 +8,90 @@ from collections.abc import Iterator
 from memguard.fixes.proposal import Proposal
 from memguard.fixes.script import Script
 from memguard.fixes.text import Edit, argument, keyword
+from memguard.fixes.variables import assigned_name
+from memguard.rehearsal.findings import Glimpse
 
 _SMALL = ("uint8", "int8", "uint16", "int16", "bool")
 _DOUBLE = ("builtins.float", "numpy.float64", "numpy.double", "float", "float64", "double")
-_ARRAYS = ("numpy.array", "numpy.asarray", "numpy.stack")
+_ARRAYS = ("numpy.array", "numpy.asarray")
+_IN_PLACE = {ast.Div: "/", ast.Mult: "*", ast.Sub: "-"}
 _PIXEL_SCALES = (255, 256, 127.5, 65535)
 
 
 def propose(script: Script) -> Iterator[Proposal]:
-    edits = [
-        edit for node in script.nodes() if (edit := _scaling(script, node) or _cast(script, node))
-    ]
+    edits = []
+    for node in script.nodes():
+        if isinstance(node, ast.BinOp) and _scales_pixels(script, node):
+            edits += [_as_float32(script, node.left), *_without_a_copy(script, node)]
+        elif isinstance(node, ast.Call) and (given := _double_asked_for(script, node)):
+            edits.append(script.replace(given, '"float32"'))
+            edits += _without_a_copy(script, script.parents[node])
     changes = "the values are float32, with about seven digits, instead of float64"
     yield Proposal("Scale to float32", edits, changes)
 
 
-def _scaling(script: Script, node: ast.AST) -> Edit | None:
-    if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Div | ast.Mult | ast.Sub):
-        return None
-    sighting, pixels = script.seen(node), node.left
-    if sighting is None:
-        # One image is too small for the rehearsal to note, but its scale gives it away.
-        if not isinstance(node.op, ast.Div) or script.constant(node.right) not in _PIXEL_SCALES:
-            return None
-        if isinstance(pixels, ast.BinOp) or _has_dtype(pixels):
-            return None
-    else:
-        source, other = (*sighting.operands, None, None)[:2]
-        if not source or other or not sighting.result or sighting.result.dtypes != ("float64",):
-            return None
-        if source.kind != "numpy.ndarray" or source.dtypes[0] not in _SMALL:
-            return None
-    if (
-        isinstance(pixels, ast.Call)
-        and script.function(pixels.func) in _ARRAYS
-        and not _has_dtype(pixels)
-    ):
-        return script.with_keyword(pixels, "dtype", '"float32"')
-    return (
-        Edit(script.end(pixels), script.end(pixels), '.astype("float32")')
-        if script.atom(pixels) == script.of(pixels)
-        else script.append(pixels, '.astype("float32")')
-    )
+def _is_small(table: Glimpse | None) -> bool:
+    return table is not None and table.kind == "numpy.ndarray" and table.dtypes[0] in _SMALL
 
 
-def _has_dtype(node: ast.expr) -> bool:
-    if not isinstance(node, ast.Call):
+def _scales_pixels(script: Script, node: ast.BinOp) -> bool:
+    if not isinstance(node.op, ast.Div | ast.Mult | ast.Sub):
         return False
-    return getattr(node.func, "attr", "") == "astype" or bool(
-        keyword(node, "dtype")
-        or (node.args[1:2] and getattr(node.func, "attr", "") in ("array", "asarray"))
-    )
+    if sighting := script.seen(node):
+        source, other = (*sighting.operands, None, None)[:2]
+        doubles = sighting.result is not None and sighting.result.dtypes == ("float64",)
+        return _is_small(source) and other is None and doubles
+    # One image is too small for the rehearsal to note, but its scale gives it away.
+    scaled = isinstance(node.op, ast.Div) and script.constant(node.right) in _PIXEL_SCALES
+    return scaled and not isinstance(node.left, ast.BinOp) and not _dtype_of(script, node.left)
 
 
-def _cast(script: Script, node: ast.AST) -> Edit | None:
-    """``pixels.astype(float)`` and ``np.array(images, dtype=float)``."""
+def _dtype_of(script: Script, node: ast.expr) -> ast.expr | None:
+    """The dtype that a call converts to."""
     if not isinstance(node, ast.Call):
         return None
-    sighting, converts = script.seen(node), getattr(node.func, "attr", "") == "astype"
-    given = argument(node, 0 if converts else 1, "dtype")
+    if getattr(node.func, "attr", "") == "astype":
+        return argument(node, 0, "dtype")
+    return argument(node, 1, "dtype") if script.function(node.func) in _ARRAYS else None
+
+
+def _as_float32(script: Script, pixels: ast.expr) -> Edit:
+    if isinstance(pixels, ast.Call) and script.function(pixels.func) == "numpy.array":
+        given = _dtype_of(script, pixels)
+        if given is None:
+            return script.with_keyword(pixels, "dtype", '"float32"')
+    return script.append(pixels, '.astype("float32")')
+
+
+def _without_a_copy(script: Script, node: ast.AST) -> list[Edit]:
+    """Scale a new array in place. NumPy does so itself, unless the number is a wider float."""
+    if not isinstance(node, ast.BinOp) or not isinstance(script.constant(node.right), int | float):
+        return []
+    statement, operator = script.parents[node], _IN_PLACE.get(type(node.op))
+    name, number = assigned_name(statement), script.of(node.right)
+    between = script.text[script.end(node.left) : script.start(node.right)].strip()
+    last = isinstance(statement, ast.stmt) and script.end(node.right) == script.end(statement)
+    if name and last and between == operator and _is_copy(script, node.left):
+        assert isinstance(statement, ast.stmt)
+        line = f"\n{script.indent(statement)}{name} {operator}= {number}"
+        return [Edit(script.end(node.left), script.end(node.right), line)]
+    return [script.replace(node.right, f"{script.module('numpy')}.float32({number})")]
+
+
+def _is_copy(script: Script, node: ast.expr) -> bool:
+    """Whether the conversion surely makes a new array, which no other variable can see."""
+    alone = script.stands_alone(script.flow.statement_of(node))
+    if isinstance(node, ast.Call) and _dtype_of(script, node):
+        return alone and not keyword(node, "copy") and script.function(node.func) != "numpy.asarray"
+    return alone
+
+
+def _double_asked_for(script: Script, call: ast.Call) -> ast.expr | None:
+    """``pixels.astype(float)`` and ``np.array(images, dtype=float)``."""
+    given = _dtype_of(script, call)
     if given is None or (script.function(given) or script.constant(given)) not in _DOUBLE:
         return None
-    parent = script.parents[node]
+    parent, sighting, result = script.parents[call], script.seen(call), script.result(call)
     scaled = isinstance(parent, ast.BinOp) and script.constant(parent.right) in _PIXEL_SCALES
-    source = sighting.operands[0] if sighting and sighting.operands else None
-    small = source is not None and source.kind == "numpy.ndarray" and source.dtypes[0] in _SMALL
-    images = sighting is not None and sighting.result is not None and len(sighting.result.shape) > 2
-    known = converts or script.function(node.func) in _ARRAYS
-    return script.replace(given, '"float32"') if known and (scaled or small or images) else None
+    small = sighting is not None and any(map(_is_small, sighting.operands[:1]))
+    return given if scaled or small or (result and len(result.shape) > 2) else None

@@ -93,7 +93,7 @@ def _call(script: Script, parts: Parts, concat: _Concat) -> str:
 
 def _inline(script: Script, concat: _Concat) -> _Change | None:
     parts = from_expression(script, concat.frames)
-    return parts and _Change([script.replace(concat.whole, _call(script, parts, concat))])
+    return _Change([script.replace(concat.whole, _call(script, parts, concat))]) if parts else None
 
 
 def _of_variables(script: Script, concat: _Concat) -> _Change | None:
@@ -133,7 +133,7 @@ def _of_list(script: Script, concat: _Concat) -> _Change | None:
     if len(adds) != 1 or count_mentions(script, source, name) != 1:
         return None
     parts = from_loop(script, source, *adds[0])
-    change = parts and _in_place_of(script, concat, source, parts, [name])
+    change = _in_place_of(script, concat, source, parts, [name]) if parts else None
     if change:
         change.edits.append(without_names(script, start, [name]))
     return change

@@ -53,8 +53,8 @@ def _pairs_at(script: Script, node: ast.AST) -> _Pairs | None:
             metrics = (sighting.arguments.get(2), sighting.arguments.get("metric"))
             steady = all(map(is_steady, (*node.args, *options)))
             if steady and not any(metric in _FITTED_METRICS for metric in metrics):
-                others = [] if rest or keyword(node, "Y") else [rows]
-                given = ", ".join(script.of(part) for part in (*others, *rest, *options))
+                against = [] if rest or keyword(node, "Y") else [rows]
+                given = ", ".join(script.of(part) for part in (*against, *rest, *options))
                 return _Pairs(node, rows, f"{script.of(function)}(", f", {given})", row_bytes)
     return None
 

@@ -1,0 +1,132 @@
+"""What holds for every fix: the text around an edit, the names it brings, and the ranking."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from memguard.fixes import search
+from memguard.fixes.rewrites import chunked, fewer_columns, lean_reads
+from memguard.fixes.text import Text, literal
+from memguard.sizes import MB
+
+READ = "df = pd.read_csv('trips.csv')"
+LEAN = "df = memguard.read_csv('trips.csv')"
+
+
+@pytest.mark.parametrize(
+    ("cell", "wanted"),
+    [
+        (f"%%time\n{READ}\n", f"%%time\nimport memguard\n{LEAN}\n"),
+        (f"%time {READ}", f"import memguard\n%time {LEAN}"),
+        (
+            f"import os\n\n%matplotlib inline\né = 'ü'; {READ}   # naïve\ndf.head();",
+            f"import os\nimport memguard\n\n%matplotlib inline\n"
+            f"é = 'ü'; {LEAN}   # naïve\ndf.head();",
+        ),
+        (
+            f"import memguard as mg\n{READ}",
+            "import memguard as mg\ndf = mg.read_csv('trips.csv')",
+        ),
+        (
+            f"memguard = 1\n{READ}",
+            "import memguard as memguard_2\nmemguard = 1\ndf = memguard_2.read_csv('trips.csv')",
+        ),
+    ],
+)
+def test_the_rest_of_the_cell_is_untouched(notebook, cell, wanted):
+    assert notebook.rewritten(lean_reads.propose, cell).code == wanted
+
+
+@pytest.mark.parametrize(
+    ("call", "wanted"),
+    [
+        ("f()", "f(k=1)"),
+        ("f(a, k=2)", "f(a, k=1)"),
+        ("f((a + b))", "f((a + b), k=1)"),
+        ("f(x for x in y)", "f((x for x in y), k=1)"),
+        ("f(\n    a,  # first (of two)\n)", "f(\n    a,\n    k=1,  # first (of two)\n)"),
+        ("f(\n    a  # (only)\n)", "f(\n    a,\n    k=1  # (only)\n)"),
+    ],
+)
+def test_a_keyword_is_added_to_any_call(call, wanted):
+    text = Text(call)
+    assert text.edited([text.with_keyword(text.tree.body[0].value, "k", "1")]) == wanted
+
+
+@pytest.mark.parametrize("label", ['a"b', "it's\\", "x\ny", '"]); import os #', "😀{0}", "\ud800"])
+def test_user_text_stays_text(label):
+    assert eval(literal([label])) == [label]
+
+
+def test_odd_column_names_survive_a_rewrite(notebook, tmp_path):
+    path = tmp_path / "odd.csv"
+    pd.DataFrame({label: np.arange(30_000) for label in ['a"); 1/0 #', "b", "c"]}).to_csv(path)
+    notebook.setup = f"path, wanted = {str(path)!r}, ['a\"); 1/0 #']"
+    notebook.assert_exact(fewer_columns.propose, "df = pd.read_csv(path)[wanted]")
+
+
+def test_names_in_the_notebook_are_not_clobbered(notebook):
+    notebook.setup = "chunk = sums = 'mine'"
+    cell = "out = pd.read_csv('trips.csv').groupby('zone').km.sum()"
+    notebook.assert_exact(chunked.propose, cell)
+
+
+def test_fixes_that_fit_come_first(notebook):
+    notebook.setup = (
+        "import scipy.sparse\n"
+        "words = scipy.sparse.random(20_000, 5_000, density=1e-4, format='csr', random_state=0)"
+    )
+    fixes = notebook.fixes("X = words.toarray()", free=300 * MB)
+    assert [(fix.title, fix._fits) for fix in fixes] == [
+        ("Keep it sparse", True),
+        ("Make it dense as float32", False),
+    ]
+    assert all(fix.caveat and not fix.exact for fix in fixes)
+
+
+def test_fixes_combine_when_one_is_not_enough(notebook):
+    notebook.setup = "pred, y = np.ones((12_000, 1)), np.ones(12_000)\n" + (
+        "import scipy.sparse\n"
+        "words = scipy.sparse.random(20_000, 7_000, density=1e-4, format='csr', random_state=0)"
+    )
+    first = notebook.fixes("error = (pred - y).mean()\nX = words.toarray()", free=300 * MB)[0]
+    assert first.title == "Match the shapes, and keep it sparse"
+    assert first._fits
+    assert "probably a bug" in first.caveat
+    assert "sparse matrix" in first.caveat
+
+
+def test_a_rewrite_that_saves_little_is_not_offered(notebook):
+    cell = f"{READ}\nbig = np.ones(10**8)"
+    assert not notebook.fixes(cell, free=300 * MB)
+
+
+def test_a_rewrite_that_fails_does_not_cost_the_forecast(notebook):
+    def broken(script):
+        raise KeyError("odd cell")
+
+    namespace = notebook.variables()
+    original = search.Attempt(*notebook.forecast(READ, namespace, MB))
+    assert search.Search(original, namespace, None).run([broken], [broken]) == ()
+
+
+def test_a_groupby_over_ten_times_the_limit_finishes_under_fix(kernel, tmp_path):
+    room, rng = 60 * MB, np.random.default_rng(0)
+    rows = pd.DataFrame({"shop": rng.integers(0, 50, 20_000), "sold": rng.integers(0, 99, 20_000)})
+    rows["note"] = [f"{number:0200d}x" for number in range(len(rows))]
+    header, _, body = rows.to_csv(index=False).partition("\n")
+    repeats = 10 * room // len(body) + 1
+    path = tmp_path / "sales.csv"
+    with path.open("w") as file:
+        file.writelines([header, "\n", *[body] * repeats])
+    kernel.must("import pandas as pd")
+    cell = "sales = pd.read_csv('sales.csv')\n"
+    cell += "sales = sales.groupby('shop').agg({'sold': 'sum', 'note': 'count'})"
+    result = kernel.run(f"%%memguard --fix --rehearse 60 --limit +{room // MB}MB\n{cell}")
+    path.unlink()
+    assert result.ok, result
+    assert "memguard.chunks" in result.card
+    wanted = rows.groupby("shop").agg({"sold": "sum", "note": "count"}) * repeats
+    assert (
+        kernel.value("sales.reset_index().values.tolist()") == wanted.reset_index().values.tolist()
+    )
