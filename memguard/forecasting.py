@@ -59,7 +59,7 @@ def forecast_cell(
     """
     result, findings = _forecast_text(code, namespace, budget, rehearse, first_line)
     wanted = always_fixes or result.verdict in ("tight", "exceeds") or result.high > budget.free
-    if not wanted or not findings.sightings:
+    if not wanted or not findings.sizings:
         return result
 
     from memguard.fixes import find_fixes

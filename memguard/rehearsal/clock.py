@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from memguard.rehearsal.findings import Halt
 
+T = TypeVar("T")
+
 # On a busy machine a run may take this many times longer by the wall.
 PATIENCE = 3
+STEP_SHARE = 0.35
 OUT_OF_TIME = "the time for the rehearsal ran out; `--rehearse` allows more"
 
 
@@ -17,9 +23,12 @@ class Clock:
 
     def __init__(self, seconds: float, *, forked: bool) -> None:
         self._forked = forked
+        if forked:
+            signal.signal(signal.SIGPROF, signal.SIG_DFL)
         self._start = self.now()
         self._postponed = 0.0
         self.deadline = self._start + seconds
+        self._step_seconds = seconds * STEP_SHARE
         self._wall_deadline = time.monotonic() + seconds * PATIENCE
         self._arm()
 
@@ -37,11 +46,20 @@ class Clock:
 
             extend_time(seconds * PATIENCE)
 
-    def _arm(self) -> None:
+    def step(self, work: Callable[[], T]) -> T:
+        """One call gets only part of the time, so that some is left to try it on fewer rows."""
+        self._arm(self._step_seconds)
+        try:
+            return work()
+        finally:
+            self._arm()
+
+    def _arm(self, most: float = math.inf) -> None:
         # The signal ends a child even inside native code.
         if self._forked:
-            signal.signal(signal.SIGPROF, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_PROF, max(self.deadline - self.now(), 0) + 0.05)
+            signal.setitimer(
+                signal.ITIMER_PROF, min(max(self.deadline - self.now(), 0), most) + 0.05
+            )
 
     def check(self) -> None:
         if not self._forked and (

@@ -11,7 +11,6 @@ from memguard.rehearsal.stage import Direction
 
 _FIRST_FACTOR = 1 / 4
 _SMALLEST_FACTOR = 1 / 256
-_FIRST_SHARE = 0.75
 
 
 @dataclass(eq=False)
@@ -35,14 +34,14 @@ class Attempt:
 def direct(attempt: Callable[[Direction], Attempt], first: Direction) -> Findings:
     """The best findings that the time and memory of ``first`` allow."""
     seconds, memory = first.seconds, first.memory
-    direction = replace(first, factor=first.factor * _FIRST_FACTOR, seconds=seconds * _FIRST_SHARE)
+    direction = replace(first, factor=first.factor * _FIRST_FACTOR)
     attempts = [attempt(direction)]
     left = seconds - attempts[-1].seconds
     while attempts[-1].too_large and direction.factor > _SMALLEST_FACTOR and left > seconds / 10:
         timed_out = attempts[-1].ended_by == "time"
         factor = direction.factor / (16 if timed_out else 4)
         whole = direction.lookups_whole and timed_out
-        direction = replace(direction, factor=factor, seconds=left * 0.8, lookups_whole=whole)
+        direction = replace(direction, factor=factor, seconds=left, lookups_whole=whole)
         attempts.append(attempt(direction))
         left -= attempts[-1].seconds
     last = attempts[-1]

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from memguard.rehearsal.anatomy import CONTAINERS, is_sparse, is_table, shape_of
 from memguard.rehearsal.numbers import Count
 
@@ -27,9 +29,13 @@ class Extent:
     carried: bool = False
     # The entries of a sparse matrix's sample. They grow with its rows, not with its width.
     stored: int | None = None
+    # Set where they grow with something else: the list of entries that it was made from.
+    stored_ratio: float | None = None
 
     @property
     def ratio(self) -> float:
+        if self.stored is not None and self.stored_ratio:
+            return self.stored_ratio
         if self.stored is not None and len(set(self.full)) > 1:
             return self.row_ratio
         return math.prod(full / max(sample, 1) for sample, full in self.axes())
@@ -48,7 +54,7 @@ class Extent:
 
     @property
     def scaled(self) -> bool:
-        return self.sample != self.full
+        return self.sample != self.full or (self.stored_ratio or 1) != 1
 
     def axes(self) -> Iterator[tuple[int, float]]:
         return zip(self.sample, self.full, strict=True)
@@ -116,6 +122,11 @@ class Extents:
             return known if known.sample == shape else known.reshaped(shape)
         if not is_table(value):
             return Extent(shape, shape)
+        parent = self._by_id.get(id(value.base)) if isinstance(value, np.ndarray) else None
+        if parent and parent[1].scaled:
+            # A view that no hook saw made, as in `red, green, blue = image`.
+            lengths = {sample: full for sample, full in parent[1].axes() if sample != full}
+            return Extent(shape, tuple(lengths.get(n, n) for n in shape), parent[1].doubt)
         return Extent(shape, (self._lengths.get(shape[0], shape[0]), *shape[1:]))
 
     def rows_of(self, value: Any) -> float:
@@ -162,7 +173,7 @@ class Extents:
                 matched, axis_doubt = _grown_axis(axis, length, before, scaled, runs_ratio)
                 doubt *= axis_doubt
             full.append(matched)
-        return Extent(shape, tuple(full), min(doubt, 30))
+        return Extent(shape, tuple(full), min(doubt, 100))
 
     def _matching_axis(
         self, length: int, before: int | None, operands: Sequence[Extent]
@@ -180,12 +191,16 @@ def _grown_axis(
 ) -> tuple[float, float]:
     """The full length of an axis that no operand has, and its doubt."""
     ratios = [full / max(sample, 1) for o in scaled for sample, full in o.axes() if sample != full]
+    if not ratios:
+        return length, 1
     ratio = ratios[0]
     if before is None:
         if length < _TELLING_LENGTH or (axis and length < scaled[0].sample[0]):
             return length, 1
         quadratic = length >= max(scaled[0].sample) ** 2 / 4 > 1000
-        return length * ratio ** (2 if quadratic else 1), 1.3
+        # An axis far longer than any operand's may just be a constant.
+        unlike = length > 4 * sum(operand.sample[0] for operand in scaled)
+        return length * ratio ** (2 if quadratic else 1), min(ratio, 30) if unlike else 1.3
     if before == length or not length:
         return length, 1
     power = math.log(length / max(before, 0.5)) / math.log(runs_ratio)

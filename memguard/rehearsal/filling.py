@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,7 +67,8 @@ def slowing(
         before = keys * 0.5 ** (keys / draws)
     power = math.log(keys / max(before, 1)) / math.log(max(doubling, 1.1))
     if power > 0.995:
-        return Amount(1, 1 if keys > 2000 else 0.05, 1)
+        # With so few keys possible, some would have come twice by now.
+        return Amount(1, min(1, keys / 3 / ratio), 1)
     # Keys that are equally likely run out; words in a text keep coming, ever more slowly.
     filled = _filled(power)
     even = keys * math.expm1(-filled * ratio) / math.expm1(-filled)
@@ -79,3 +81,14 @@ def slowing(
 def _filled(power: float) -> float:
     """Draws per possible key, where doubling the draws multiplied the keys by 2**power."""
     return -2 * math.log(min(max(2**power - 1, 1e-9), 1 - 1e-9))
+
+
+def table_bytes(container: Any, keys: float) -> float:
+    """The hash table of a dict or set with this many keys; 0 for anything else."""
+    if not isinstance(container, dict | set) or not container:
+        return 0
+    if isinstance(container, set):
+        return math.ldexp(16, math.ceil(math.log2(max(keys, 8) * 5 / 3)))
+    slots = math.ldexp(1, math.ceil(math.log2(max(keys, 8) * 1.5)))
+    entry = 16 if isinstance(next(iter(container)), str) and sys.version_info >= (3, 11) else 24
+    return slots * ((4 if slots > 2**15 else 2) + entry * 2 / 3)

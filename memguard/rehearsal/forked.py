@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from memguard.host import native, proc
 from memguard.rehearsal import containment
 from memguard.rehearsal.cell import Cell
-from memguard.rehearsal.clock import OUT_OF_TIME, PATIENCE
+from memguard.rehearsal.clock import OUT_OF_TIME, PATIENCE, STEP_SHARE
 from memguard.rehearsal.findings import Amount, Findings, Sizing
 from memguard.rehearsal.look import Look
 
@@ -133,20 +133,26 @@ def _attempt(
         del models
         containment.allow_memory(memory)
         _import_untraced(performance.stage)
-        review = performance.run(
-            lambda findings, about_to_run: send(_progress(findings, about_to_run))
-        )
-        send(review)
 
-    started = time.monotonic()
+        def report(findings: Findings, about_to_run: int | None) -> None:
+            if about_to_run is not None:
+                # The sightings are bulky, and wait until the end.
+                findings = Findings(findings.sizings, {}, findings.notes)
+            send((findings, about_to_run, performance.stage.clock.spent()))
+
+        send(performance.run(report))
+
     ending = containment.run_nested(perform, seconds=direction.seconds * PATIENCE, memory=memory)
-    findings, about_to_run = Findings(), 0
+    findings, about_to_run, spent = Findings(), 0, 0.0
     for message in ending.messages:
         if isinstance(message, Review):
             return Attempt(findings, message, "", message.seconds)
-        findings, about_to_run = message  # type: ignore[misc]
+        findings, about_to_run, spent = message  # type: ignore[misc]
     findings.sizings.setdefault(about_to_run or 0, Sizing()).unknown = _reason(ending)
-    return Attempt(findings, None, _how(ending), min(time.monotonic() - started, direction.seconds))
+    lost = {"time": STEP_SHARE, "memory": 0.05}.get(_how(ending), 0) * direction.seconds
+    return Attempt(
+        findings, None, _how(ending), direction.seconds if ending.how == "time" else spent + lost
+    )
 
 
 def _import_untraced(stage: Stage) -> None:
@@ -179,10 +185,3 @@ def _anonymous() -> int:
 
 def _how(ending: containment.Ending) -> str:
     return "time" if f"signal {signal.SIGPROF:d} " in ending.detail else ending.how
-
-
-def _progress(findings: Findings, about_to_run: int | None) -> tuple[Findings, int | None]:
-    """The sightings, which are bulky, are sent only at the end."""
-    return (
-        findings if about_to_run is None else Findings(findings.sizings, {}, findings.notes)
-    ), about_to_run

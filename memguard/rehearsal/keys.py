@@ -21,8 +21,8 @@ from memguard.rehearsal.extents import Extents
 from memguard.rehearsal.tally import Tally, hash_rows, tally_of
 
 _PROBES = 24
-# The share of a run's time that one pass may take on top of it.
-_PASS_SHARE = 0.8
+# Passes may take as long again as the run itself, and one of them this share of what is left.
+_PASS_SHARE = 0.6
 _ENOUGH_GROUPS = 50
 _WORTH_A_PASS = 10_000_000
 
@@ -58,7 +58,7 @@ class Keys:
     ) -> None:
         self._extents = extents
         self._passes = passes
-        self._allowance = max(seconds * _PASS_SHARE, 0.3)
+        self._left = max(seconds, 0.5)
         self._clock = clock
         self._origins: list[Origin] = []
         # The keys whose groups the scale models have whole.
@@ -102,7 +102,7 @@ class Keys:
 
     def deadline(self) -> Callable[[], bool]:
         """Tells when a pass that begins now has had its time."""
-        end = Clock.now() + self._allowance * 0.8
+        end = Clock.now() + self._left * _PASS_SHARE * 0.8
         return lambda: Clock.now() > end
 
     def scan(
@@ -111,11 +111,14 @@ class Keys:
         """Reduce whole columns once for all runs. The batches stop early if time runs out."""
         key = (whole.origin.number, whole.origin.rows, whole.labels, purpose)
         if key not in self._passes:
-            self._clock.postpone(2 * self._allowance)
+            allowance = self._left * _PASS_SHARE
+            self._clock.postpone(2 * allowance + 1)
             start = Clock.now()
             batches = whole.origin.batches(whole.labels)
-            self._passes[key] = batches and reduce(_until(start + self._allowance, batches))
-            self._clock.postpone(Clock.now() - start - 2 * self._allowance)
+            self._passes[key] = batches and reduce(_until(start + allowance, batches))
+            spent = Clock.now() - start
+            self._left = max(self._left - spent, 0.05)
+            self._clock.postpone(spent - 2 * allowance - 1)
         return self._passes[key]
 
     def distinct(
@@ -131,7 +134,7 @@ class Keys:
         if not (whole and (whole.exact or self._lies_together(whole))):
             estimate, doubt = replace(in_sample, adjacency=0).distinct()
             saturated = np.count_nonzero(in_sample.counts <= 2) <= met / 100
-            at_stake = min(rows, estimate * doubt**2 * 2) * key_bytes
+            at_stake = (min(rows, estimate * doubt**2 * 2) - estimate / doubt) * key_bytes
             if labels not in self.whole_groups and (saturated or at_stake < _WORTH_A_PASS):
                 return estimate, doubt
         found, doubt = self.tally(columns, rows).distinct()

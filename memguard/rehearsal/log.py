@@ -68,6 +68,10 @@ class Log:
             facts=facts,
         )
 
+    def forget_sighting(self, call: Call) -> None:
+        site = self._sites[call.site]
+        self.findings.sightings.pop((site.home, site.span), None)
+
     def glimpse(self, value: Any) -> Glimpse | None:
         extent = self._extents.of(value) if is_table(value) or type(value) is list else None
         if extent is None:

@@ -15,7 +15,7 @@ from memguard.rehearsal.anatomy import TEXT, is_table, shape_of
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extent
-from memguard.rehearsal.filling import Building, fill_out, slowing
+from memguard.rehearsal.filling import Building, fill_out, slowing, table_bytes
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.rounds import Rounds, file_positions, lengths_of, share_read
 from memguard.rehearsal.stage import Stage
@@ -205,9 +205,23 @@ class Loop:
         ]
         slower = max(paces, key=lambda amount: amount.best, default=Amount.within(1))
         doubt = 1.05 + 0.5 / math.sqrt(rounds)
-        more = rate.best * scale
+        # A hash table doubles now and then, so it is sized for its last length and not extended.
+        tables = [
+            [
+                table_bytes(value, keys)
+                for keys in (a[0], b[0], b[0] + (b[0] - a[0]) * scale * slower.best)
+            ]
+            for value, a, b in grown
+        ]
+        more = (rate.best - sum(now - then for then, now, _ in tables)) * scale
         ends = sorted((more * slower.low / doubt, more * slower.high * doubt))
         rest = Amount(more * slower.best, 0 if stage.sites[self._site].breaks else ends[0], ends[1])
+        rest += Amount(
+            *(
+                sum(last - now for _, now, last in tables) * k
+                for k in (1, slower.low / slower.best if slower.best else 0, 1)
+            )
+        )
         peak = end.peak + rest.at_least(Amount())
         if any(is_table(value) or isinstance(value, TEXT) for value, _, _ in grown):
             # A value that is rebuilt in every round is there twice at the peak.

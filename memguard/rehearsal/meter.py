@@ -13,7 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_numeric, is_table, shape_of, tables_in
+from memguard.rehearsal.anatomy import (
+    CONTAINERS,
+    TEXT,
+    is_numeric,
+    is_sparse,
+    is_table,
+    shape_of,
+    tables_in,
+)
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.extents import Extent, Extents
 from memguard.rehearsal.findings import Amount
@@ -186,6 +194,14 @@ class Meter:
         before = other.shapes[min(index, len(other.shapes) - 1)] if other and other.shapes else None
         ruled = ruling.shape(value) if callable(ruling.shape) else ruling.shape
         extent = self._extents.infer(shape, before, operands, self._runs_ratio, ruled)
+        if is_sparse(value):
+            inherited = (operand.stored_ratio for operand in operands if operand.stored_ratio)
+            extent = replace(
+                extent,
+                stored_ratio=ruling.ratio
+                if ruling.ratio != 1 and ruling.ratio
+                else next(inherited, None),
+            )
         return replace(extent, doubt=extent.doubt * ruling.doubt)
 
     def _carry(self, result: Any, operands: list[Extent]) -> None:

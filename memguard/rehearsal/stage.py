@@ -80,7 +80,7 @@ class Stage:
 
     def _measure(self, call: Call, ruling: Ruling) -> Any:
         self.clock.check()
-        measured = self.meter.measure(call, ruling)
+        measured = self.clock.step(lambda: self.meter.measure(call, ruling))
         result = measured.result
         peak = measured.before.at_least(measured.after) + measured.working
         peak -= self._reused_temporary(call, result)

@@ -281,11 +281,16 @@ def _sparse(call: Call, stage: Stage) -> Any:
         ruling = _sized(replace(call, args=(*shape, *call.args[2:])), shape)
         ruling.ratio = math.prod(at_full_size(n) / n for n in shape)
         return ruling
-    shape = call.kwargs.get("shape") or ()
-    if not any(type(length) in SCALED for length in shape):
+    given, size = call.argument(0, "arg1"), call.argument(1, "shape")
+    if size is None or type(given) is not tuple or len(given) != 2 or len(given[1]) != 2:
         return PASS
-    # The entries' positions are real ones, which the real shape has room for.
-    return Ruling(call.with_argument(None, "shape", tuple(map(at_full_size, shape))).run)
+    # Small enough to be made dense, with each entry brought within it.
+    shape = scale_shape(size, 4, stage)
+    places = tuple(np.asarray(axis) % max(n, 1) for axis, n in zip(given[1], shape, strict=True))
+    smaller = call.with_argument(0, "arg1", (given[0], places)).with_argument(1, "shape", shape)
+    ruling = _sized(smaller, shape)
+    ruling.ratio = stage.extents.row_ratio(given[0])
+    return ruling
 
 
 RULES: Rules = [

@@ -115,6 +115,7 @@ def _many(call: Call, stage: Stage) -> Any:
     stage.forget_releases()
     cause = f"{count(rows)} rows, filled in place"
     stage.use_briefly(extra, cause, "file metadata and a sample of rows", stage.full_bytes(result))
+    log.forget_sighting(call)
     log.sight(call, result, {"rows": rows})
     return result
 
