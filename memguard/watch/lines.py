@@ -63,14 +63,20 @@ def account(board: Board, own: Status, *, guarded: bool) -> None:
 def data_limit(board: Board, own: Status, *, guarded: bool) -> int:
     """The soft RLIMIT_DATA for this moment."""
     at, used = current_lines(board), own.used + board.children
+    promised = max(0, board.pending - board.spare) - board.untouched
+
+    def left_under(level: int) -> int:
+        """What is promised may be filled alongside, as a list is with its items."""
+        return level - used - max(0, min(promised, (level - used) // 2))
+
     if used < at.stop:
-        promised = max(0, board.pending - board.spare) - board.untouched
         least = _BUFFERS[0] + board.unstarted_threads * board.stack
+        least = max(least, min(left_under(at.limit), _BUFFERS[1]))
         # Passing a limit that is only the user's own is better than crashing a library.
-        least = min(max(least, min(at.limit - used, _BUFFERS[1])), board.ceiling - used)
+        least = min(least, left_under(board.ceiling - (at.limit - at.wall)))
         soft = own.data + max(at.wall - used - promised, least, _GRACE)
     else:
-        soft = own.data + max(at.wall - used, _GRACE // 2)
+        soft = own.data + max(left_under(at.wall), _GRACE // 2)
         if guarded:
             # Room that was granted afresh at every reading would let the process creep on.
             soft = min(soft, board.soft)

@@ -2,7 +2,9 @@
 
 import pytest
 
+from memguard.host.proc import Status
 from memguard.watch import lines
+from memguard.watch.board import Board
 
 
 def test_the_tighter_of_nested_guards_wins(script):
@@ -180,7 +182,9 @@ def test_pandas_and_arrow_are_not_refused_what_would_crash_them(script, call):
         import numpy as np, pandas as pd, pyarrow as pa
         keys = np.random.default_rng(0).permutation(3_000_000)
         frame, texts = pd.DataFrame({{"key": keys}}), pa.array(keys).cast(pa.string())
-        with stops(), guard("+60MB"):
+        from memguard.host import native
+        native.release_unused()
+        with stops(), guard("+45MB"):
             {call}
     """)
 
@@ -215,6 +219,15 @@ def test_an_arena_that_arrow_maps_in_the_block_is_not_charged(script):
             time.sleep(0.3)
             untouched = bytes(900 * MB)
     """)
+
+
+@pytest.mark.parametrize("used", range(0, 180, 10))
+def test_under_a_real_limit_a_late_watcher_costs_nothing(used):
+    """A list of 160 MB is reserved, and fills by 1 byte for each 4 that its items take."""
+    limit, used = 200 * 10**6, used * 10**6
+    board = Board(limit=limit, ceiling=limit, own_soft=-1, pending=160 * 10**6 - used // 5)
+    allowed = lines.data_limit(board, Status(used, 0, 0, 0, 0, 1), guarded=False)
+    assert used + allowed * 1.25 < limit - 10 * 10**6
 
 
 def test_the_reserve_is_small():

@@ -74,7 +74,8 @@ RUNAWAYS = {
     "awaits tasks": (
         "x = []",
         "async def y():\n    while len(x) < 120:\n        x.append(np.ones(10**6))\n"
-        "        await asyncio.sleep(0.002)\nawait asyncio.gather(y(), y(), return_exceptions=True)",
+        "        await asyncio.sleep(0.002)\n"
+        "await asyncio.gather(y(), y(), return_exceptions=True)",
     ),
     "process pool": ("", "with mp.get_context('fork').Pool(2) as x:\n    x.map(hoard, range(2))"),
     "process pool's results": (
