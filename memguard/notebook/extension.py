@@ -42,6 +42,8 @@ def unload_ipython_extension(shell: Any) -> None:
     """Called by ``%unload_ext memguard``."""
     if shell in _undo_by_shell:
         _undo_by_shell.pop(shell).close()
+        if watch := sys.modules.get("memguard.watch"):
+            watch.retire()
 
 
 def _choose_arrow_pool(shell: Any, undo: ExitStack) -> None:

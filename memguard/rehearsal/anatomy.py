@@ -139,6 +139,17 @@ def _deep_bytes(item: Any, seen: set[int], depth: int) -> int:
     return size
 
 
+def shares_items(items: Any, other: Any) -> bool:
+    """Whether a container or column holds all the very objects of a list, as a copy does."""
+    if type(items) is not list or len(items) <= 8 or shape_of(other) != (len(items),):
+        return False
+    if isinstance(other, pd.Series | np.ndarray) and other.dtype != object:
+        return False
+    return isinstance(other, (*CONTAINERS, pd.Series, np.ndarray)) and any(
+        item is items[0] for item in other
+    )
+
+
 def tables_in(value: Any, depth: int = 0) -> Iterator[Any]:
     """The value if it is a table, or the tables in a list, tuple or dict of them."""
     if is_table(value):

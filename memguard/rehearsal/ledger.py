@@ -177,6 +177,11 @@ class Ledger:
         with contextlib.suppress(TypeError):
             self._references[key] = weakref.ref(holder, lambda _: self.drop_unseen(key))
 
+    def hand_on_unseen(self, giver: object, taker: object) -> None:
+        """``taker`` holds the same objects, and may outlive ``giver``."""
+        if id(giver) in self._unseen and giver is not taker:
+            self.add_unseen(self.drop_unseen(id(giver)), taker)
+
     def drop_unseen(self, key: int) -> Amount:
         self._references.pop(key, None)
         amount = self._unseen.pop(key, Amount())

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from memguard.rehearsal.anatomy import is_table, shallow_bytes
+from memguard.rehearsal.anatomy import is_table, shallow_bytes, shares_items
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extents
@@ -84,6 +84,8 @@ class Stage:
         result = measured.result
         peak = measured.before.at_least(measured.after) + measured.working
         peak -= self._reused_temporary(call, result)
+        if call.args and shares_items(call.args[0], result):
+            self.ledger.hand_on_unseen(call.args[0], result)
         self._heap.held(measured.heap_before)
         self.log.reach(peak + self._heap.held(measured.heap_peak))
         added = peak.best - measured.before.best

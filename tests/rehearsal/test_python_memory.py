@@ -11,6 +11,8 @@ CELLS = [
     ("a = bytearray(10**9)", 1000),
     ("a = list(range(20_000_000))", 800),
     ("a = [i * 0.5 for i in range(20_000_000)]", 800),
+    ("a = sorted(i * 0.5 for i in range(10**7))\nb = np.ones(10**8)", 1200),
+    ("a = {str(i): i for i in range(5_000_000)}", 600),
     ("a = [[0] * 1000 for _ in range(100_000)]", 806),
     ("a = [i * j * 0.5 for i in range(5000) for j in range(4000)]", 800),
     ("a = []\nfor i in range(1000):\n    a.append(np.ones(100_000))", 800),
