@@ -189,7 +189,8 @@ class Flow:
             case ast.With(items, body):
                 heads, blocks = [item.context_expr for item in items], [body]
             case ast.Try(body, handlers, orelse, final):
-                heads, blocks = [], [body + orelse, final, *(part.body for part in handlers)]
+                caught = [part.body for part in handlers if part.name != name]
+                heads, blocks = [], [body + orelse, final, *caught]
             case _:
                 return self.may_read(statement, name)
         return any(self.may_read(head, name) for head in heads) or any(

@@ -11,6 +11,7 @@ from memguard.fixes.loads import load_at, reader_named
 from memguard.fixes.script import Script
 from memguard.fixes.text import Edit, argument
 from memguard.fixes.variables import assigned_name, without_statement
+from memguard.rehearsal.cell import names_bound
 from memguard.rehearsal.words import names
 
 # Calls that only build a path or an option, so it doesn't matter when or how often they run.
@@ -226,7 +227,13 @@ def _returning(
         start, end = script.in_place_of(adding).start, script.in_place_of(block[-1]).end
         return [Edit(start, end, script.before(adding, result).text)]
     plain = all(isinstance(statement, ast.Expr | ast.AugAssign) for statement in later)
-    if isinstance(item, ast.Name) and plain and item.id not in binds(*later):
+    changed = any(getattr(n, "arg", "") == "inplace" for s in later for n in ast.walk(s))
+    if (
+        isinstance(item, ast.Name)
+        and plain
+        and not changed
+        and not any(item.id in names_bound(s) for s in later)
+    ):
         return [without_statement(script, adding), script.after(block[-1], result)]
     return None
 

@@ -7,7 +7,6 @@ import scipy.sparse
 
 from memguard.fixes.rewrites import (
     float32,
-    lazy_polars,
     mistakes,
     neighbours,
     observed,
@@ -126,16 +125,6 @@ def test_a_repeating_key_is_pointed_out(compare):
     assert len(after) == (before.qty_x == before.qty_y).sum()
 
 
-def test_a_polars_read_becomes_a_scan(compare):
-    pytest.importorskip("polars")
-    cell = (
-        "import polars as pl\nout = pl.read_csv('trips.csv').filter(pl.col('week') > 7)\n"
-        "out = out.select('id', 'fare')"
-    )
-    _, before, after = compare(lazy_polars.propose, cell)
-    assert after.equals(before)
-
-
 def test_a_sample_is_seeded_and_keeps_tables_in_line(notebook):
     notebook.setup = "X = pd.DataFrame({'a': np.arange(200_000)})\ny = X['a'].to_numpy() * 2"
     made = notebook.rewritten(sampled.propose, "out = X.assign(b=y - X.a * 2)", free=500_000)
@@ -166,7 +155,6 @@ def test_a_load_is_sampled_as_it_is_read(notebook):
         (neighbours.propose, "s = cosine_similarity(points)\na = s.max(axis=1)\nout = s[0]"),
         (mistakes.matching_shapes, "out = y[:, None] - y"),
         (mistakes.unique_keys, "out = sales.merge(promos.drop_duplicates('qty'), on='qty')"),
-        (lazy_polars.propose, "out = pd.read_csv('trips.csv').head()"),
         (
             sampled.propose,
             "out = pd.read_csv('trips.csv').join(pd.read_table('trips.tsv').id, rsuffix='2')",

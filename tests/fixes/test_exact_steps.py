@@ -94,6 +94,7 @@ def test_a_list_that_stays_is_named(notebook):
     "cell",
     [
         "X = np.stack([image(n) for n in ids], axis=1)",
+        "X = []\nfor n in ids:\n    a = image(n)\n    X.append(a)\n    a //= 2\nX = np.array(X)",
         "images = [image(n) for n in ids]\nX = np.array(images)\nfirst = images[0]",
     ],
 )

@@ -50,6 +50,10 @@ def test_other_reads_are_left_alone(notebook, cell):
         "    part = pd.read_csv(f)\n    part['n'] = n\n    parts.append(part)\n"
         "    rows += len(part)\ndf = pd.concat(parts)\ndel parts, part",
         "df = pd.DataFrame()\nfor f in files:\n    df = pd.concat([df, pd.read_csv(f)])",
+        "df = pd.DataFrame()\nfor f in files:\n    df = pd.concat([df, pd.read_csv(f)])\n"
+        "df = df.reset_index(drop=True)",
+        "df = []\nfor f in files:\n    try:\n        df.append(pd.read_csv(f))\n"
+        "    except OSError as error:\n        print(f)\ndf = pd.concat(df)",
         "df = None\nfor f in files:\n    part = pd.read_csv(f)\n"
         "    df = part if df is None else pd.concat([df, part], ignore_index=True)",
         "df = pd.read_csv(files[0])\nfor f in files[1:]:\n    part = pd.read_csv(f)\n"

@@ -79,7 +79,8 @@ def propose(script: Script) -> Iterator[Proposal]:
             edits += found
             left = script.flow.fate(listed, statement) is Fate.LEFT
             lost += [listed] * (left and listed not in binds(statement))
-    yield Proposal("Fill one array as it goes", edits, no_longer_made(lost))
+    warning = "an item of another shape or a wider type than the first few raises an error"
+    yield Proposal("Fill one array as it goes", edits, no_longer_made(lost), warning)
 
 
 def _from_comprehension(stack: _Stack, items: ast.expr | None, place: ast.stmt) -> list[Edit]:
@@ -115,6 +116,10 @@ def _from_list(stack: _Stack, name: str) -> list[Edit]:
     if not start or not is_empty_list(script, value_given(start, name)):
         return []
     if len(adds) != count_mentions(script, source, name) or not script.stands_alone(source):
+        return []
+    # The list would see a change that is made to an item after it was added.
+    held = [(add, item.id) for add, item in adds if isinstance(item, ast.Name)]
+    if any(script.flow.fate(item, add) is Fate.USED for add, item in held):
         return []
     # A handler would swallow the check of an item's shape, and the item with it.
     handled = (isinstance(n, ast.Try) for add, _ in adds for n in script.flow.ancestors(add))

@@ -55,7 +55,11 @@ def propose(script: Script) -> Iterator[Proposal]:
     for node in script.nodes():
         if concat := _concat_at(script, node):
             forms = (_inline, _of_variables, _of_list, _growing)
-            changes += [next(filter(None, (form(script, concat) for form in forms)), _Change([]))]
+            reset = _reset_after(script, concat)
+            concat.ignore_index |= reset is not None
+            if change := next(filter(None, (form(script, concat) for form in forms)), None):
+                change.edits += [without_statement(script, reset)] if reset else []
+                changes.append(change)
     yield Proposal(
         AS_READ,
         list(dict.fromkeys(edit for change in changes for edit in change.edits)),
@@ -83,6 +87,19 @@ def _concat_at(script: Script, node: ast.AST) -> _Concat | None:
             if owner is node and script.constant(drop) is True:
                 return _Concat(reset, frames, True, statement)
     return _Concat(node, frames, bool(ignore_index), statement)
+
+
+def _reset_after(script: Script, concat: _Concat) -> ast.stmt | None:
+    """A ``df = df.reset_index(drop=True)`` that comes next, which on pandas 2 copies it all."""
+    last, name = concat.statement, assigned_name(concat.statement)
+    if not name or value_given(last, name) is not concat.whole:
+        return None
+    parent = script.parents[last]
+    if isinstance(parent, ast.For) and name in free_names(concat.frames):
+        last = parent
+    following = script.flow.neighbours(last)[1][:1]
+    resets = following and ast.unparse(following[0]) == f"{name} = {name}.reset_index(drop=True)"
+    return following[0] if resets else None
 
 
 def _call(script: Script, parts: Parts, concat: _Concat) -> str:
