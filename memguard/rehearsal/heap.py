@@ -54,10 +54,6 @@ class Heap:
             guess.move_to(in_use)
         return Amount(*(guess.held for guess in self._guesses))
 
-    def skip_to(self, in_use: float) -> None:
-        for guess in self._guesses:
-            guess.in_use = in_use
-
     def read(self, working: Amount, retained: float, *, reusable: bool) -> Amount:
         """What is held but not in use while a reader works. It leaves ``retained`` behind."""
         held = []

@@ -91,7 +91,8 @@ class Ledger:
     @property
     def most_untouched(self) -> float:
         """Address space that was reserved and has not been written to."""
-        return self._released_untouched + sum(buffer.untouched for buffer in self._buffers.values())
+        new = (buffer.untouched for buffer in self._buffers.values() if buffer.traced)
+        return self._released_untouched + sum(new)
 
     def add(self, table: Any, extent: Extent, *, untouched: bool = False) -> None:
         """Follow the buffers of a table that are new."""

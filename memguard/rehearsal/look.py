@@ -111,6 +111,8 @@ def _is_from_polars(value: object) -> bool:
 def _word(node: ast.AST) -> str | None:
     if isinstance(node, ast.Name):
         return node.id
+    if isinstance(node, ast.keyword):
+        return node.arg if node.arg == "nrows" else None
     if isinstance(node, ast.Attribute):
         # `", ".join` and `os.path.join` are no table join.
         harmless = isinstance(node.value, ast.Constant) or getattr(node.value, "attr", "") == "path"

@@ -17,6 +17,7 @@ from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.filling import Building, fill_out, slowing, table_bytes
 from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.paths import as_paths, size_ratio
 from memguard.rehearsal.rounds import Rounds, file_positions, lengths_of, share_read
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count as shown
@@ -62,6 +63,8 @@ class Loop:
         self._produces = produces
         self._feeds: Building | None = None
         self._marks: list[_Mark] = []
+        self._paths: list[Any] | None = None
+        self._weight = 1.0
 
     def run(self, iterable: Any) -> Iterator[Any]:
         stage = self._stage
@@ -70,7 +73,8 @@ class Loop:
         count, total = lengths_of(iterable, stage.extents)
         files = file_positions(stage.open_files) if total is None else {}
         source = Building(keeps_items=False)
-        items = self._items(iterable, source)
+        self._paths = stage.tracing.run(False, as_paths, iterable)
+        items = self._items(self._paths or iterable, source)
         if total is not None and total == count and total <= _FEWEST_ROUNDS:
             yield from items
             self._report(total, total, total)
@@ -102,7 +106,7 @@ class Loop:
                 raise Halt("it is a loop with no known end")
             if total > rounds > 1:
                 stage.tracing.run(False, self._extend, rounds, count, total, source)
-            self._report(rounds, count or rounds, total)
+            self._report(rounds, count or rounds, total * self._weight)
         finally:
             stage.loop_lengths.pop()
             stage.loop_deadlines.pop()
@@ -214,6 +218,11 @@ class Loop:
             for value, a, b in grown
         ]
         more = (rate.best - sum(now - then for then, now, _ in tables)) * scale
+        if paths := self._paths:
+            larger = size_ratio(paths[middle.rounds : rounds], paths[rounds:], stage.words)
+            more *= larger
+            # What is joined from these parts later is that much longer too.
+            self._weight = (rounds + (total - rounds) * larger) / total
         ends = sorted((more * slower.low / doubt, more * slower.high * doubt))
         rest = Amount(more * slower.best, 0 if stage.sites[self._site].breaks else ends[0], ends[1])
         rest += Amount(
@@ -230,6 +239,7 @@ class Loop:
             full = tuple(
                 b + (b - a) * scale * slower.best for a, b in zip(before, after, strict=True)
             )
+            full = (full[0] * self._weight, *full[1:])
             if type(value) is list and after[0] - before[0] == rounds - middle.rounds:
                 fill_out(stage, value, rounds, count, total, rate.best / (rounds - middle.rounds))
             stage.extents.remember(value, Extent(shape_of(value) or (), full, doubt))

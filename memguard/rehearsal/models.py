@@ -14,10 +14,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_object_dtype
 
+from memguard.host.pages import resident_share
 from memguard.rehearsal import anatomy
 from memguard.rehearsal.anatomy import is_table, shape_of, take_rows
 from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.functions import own_functions_of
+from memguard.rehearsal.heap import LARGEST_IN_HEAP
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.look import Look
 from memguard.rehearsal.scale import ALWAYS_WHOLE
@@ -116,7 +119,7 @@ class Modeller:
         shape = shape_of(value)
         if shape is None:
             return value
-        sample = value
+        sample, written = value, _written_share(value)
         for axis, length in enumerate(shape if isinstance(value, np.ndarray) else shape[:1]):
             if length == _sampled_length(value) or (axis == 0 and length > ALWAYS_WHOLE / 8):
                 rows = stage.scale.known_rows(length) or length
@@ -126,7 +129,8 @@ class Modeller:
             return value
         extent = Extent(shape_of(sample) or (), shape)
         stage.extents.remember(sample, extent)
-        stage.ledger.add(sample, extent)
+        stage.ledger.add(sample, extent, untouched=written < 1)
+        stage.ledger.touch(sample, Amount.within(written))
         stage.ledger.close_pool(extent.row_ratio)
         if anatomy.is_mapped(value):
             self.pinned.append(sample)
@@ -195,6 +199,12 @@ def _rows_of_some_groups(frame: pd.DataFrame, labels: tuple[str, ...], share: fl
     found = np.concatenate(places)
     enough = len(np.unique(found)) >= _FEWEST_GROUPS * 4
     return (np.concatenate(positions), found) if enough else None
+
+
+def _written_share(value: Any) -> float:
+    """An `np.zeros` from an earlier cell takes its memory only when it is filled."""
+    plain = type(value) is np.ndarray and value.flags.owndata and value.nbytes > LARGEST_IN_HEAP
+    return resident_share(value.ctypes.data, value.nbytes) if plain else 1
 
 
 def _is_long_sequence(value: Any) -> bool:

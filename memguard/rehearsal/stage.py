@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from memguard.rehearsal.anatomy import is_table, shallow_bytes, shares_items
 from memguard.rehearsal.calls import Call, Ruling
@@ -114,9 +118,14 @@ class Stage:
         self.log.reach(in_use + working + held)
         self.log.explain(working.best + added, cost.cause, basis)
 
-    def forget_releases(self) -> None:
-        """What has just been freed was the rehearsal's own, and leaves nothing in the real heap."""
-        self._heap.skip_to(self.ledger.in_heap())
+    @contextlib.contextmanager
+    def off_the_record(self) -> Iterator[None]:
+        """What is made and freed in here is the rehearsal's own, not the real cell's."""
+        saved = self.log.sizing().peak, self.log.recent_peak, copy.deepcopy(self._heap)
+        try:
+            yield
+        finally:
+            self.log.sizing().peak, self.log.recent_peak, self._heap = saved
 
     def full_bytes(self, table: Any) -> float:
         extent = self.extents.of(table)
@@ -137,6 +146,8 @@ class Stage:
         commutes = call.name in ("__add__", "__mul__", "__and__", "__or__", "__xor__")
         for operand, temporary in list(zip(call.args, temporaries, strict=False))[: 1 + commutes]:
             alike = type(operand) is type(result) and operand.dtype == result.dtype
-            if temporary and alike and operand.flags.owndata and operand is not result:
+            reusable = temporary and alike and operand.flags.owndata and operand is not result
+            # NumPy takes a Python float for a float64 here, which a float32 can't hold.
+            if reusable and all(np.can_cast(np.asarray(a).dtype, result.dtype) for a in call.args):
                 return self.ledger.full_bytes(result)
         return Amount()

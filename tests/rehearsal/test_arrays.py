@@ -35,6 +35,7 @@ CELLS = [
     ("a = np.repeat(y, 100)", 800),
     ("a, b = np.meshgrid(np.arange(5000), np.arange(10_000))", 800),
     ("a = X.astype('float32')", 400),
+    ("a = X.astype('float32') / 255.0", 800),
     ("a = X[y > 0.5]", 400),
     ("a = X[:250_000].copy()", 200),
     ("a = X[-250_000:, :50] + 1", 100),
@@ -69,6 +70,12 @@ def test_a_slice_pins_its_parent(arrays):
 
 def test_untouched_zeros_are_passed_on_to_the_guard():
     assert forecast("a = np.zeros((100_000, 1000))")._untouched == pytest.approx(800 * MB, rel=0.01)
+
+
+def test_filling_zeros_from_an_earlier_cell_takes_their_memory():
+    namespace = notebook("a = np.zeros((100_000, 1000))")
+    assert_peak(forecast("total = a[:, 0].sum()", namespace), 0)
+    assert_peak(forecast("a[:] = 1", namespace), 800)
 
 
 def test_a_rebound_variable_is_freed_unless_history_holds_it():

@@ -55,12 +55,10 @@ def _one(call: Call, stage: Stage, cost: Cost | None) -> Any:
     source = loads.describe(plain, stage)
     if not dtypes:
         return loads.read(plain, stage, source, cost)
-    # The wide frame never exists, so its peak is taken back.
-    peak, recent = stage.log.sizing().peak, stage.log.recent_peak
-    wide = loads.read(plain, stage, source, _FREE)
-    narrow = _copy_of(call, stage, wide.astype(dtypes), stage.extents.rows_of(wide))
-    del wide
-    stage.log.sizing().peak, stage.log.recent_peak = peak, recent
+    with stage.off_the_record():
+        wide = loads.read(plain, stage, source, _FREE)
+        narrow = _copy_of(call, stage, wide.astype(dtypes), stage.extents.rows_of(wide))
+        del wide
     stage.read(cost or _FREE, source.basis, stage.full_bytes(narrow))
     return narrow
 
@@ -91,33 +89,38 @@ def _many(call: Call, stage: Stage) -> Any:
     working = lean.working_memory(call.function, (paths, reader), options)
     by_part = working is None or lean.reads_part_by_part(reader, options)
     tried, ratio = _some_of(paths)
-    log, parts, extra = stage.log, [], Amount.within(working or 0, 1.5)
-    peak, recent = log.sizing().peak, log.recent_peak
-    stage.loop_lengths.append(len(tried))
+    # The parts are never all there beside the result, as they would be with `concat`.
+    with stage.off_the_record():
+        calls = [Call.of(call.site, reader, (path,), options) for path in tried]
+        parts, one_part = _parts(calls, stage, by_part=by_part)
+        rows = ratio * sum(stage.extents.rows_of(part) for part in parts if part is not None)
+        joined = pd.concat(parts, ignore_index=call.kwargs.get("ignore_index", False))
+        result = _copy_of(call, stage, joined, rows)
+        del joined, parts
+    size = stage.full_bytes(result)
+    extra = one_part.at_least(Amount.within(size if working is None else working, 1.3))
+    cause = f"{count(rows)} rows, filled in place"
+    stage.use_briefly(extra, cause, "file metadata and a sample of rows", size)
+    stage.log.forget_sighting(call)
+    stage.log.sight(call, result, {"rows": rows})
+    return result
+
+
+def _parts(calls: list[Call], stage: Stage, *, by_part: bool) -> tuple[list[Any], Amount]:
+    """A sample from each call, and the most that one takes if it is really made."""
+    parts, most = [], Amount()
+    stage.loop_lengths.append(len(calls))
     try:
-        for path in tried:
-            before, log.recent_peak = stage.growth(), Amount()
+        for call in calls:
+            before, stage.log.recent_peak = stage.growth(), Amount()
             if by_part:
-                parts.append(stage.call(call.site, reader, path, **options))
-                extra = extra.at_least(log.recent_peak - before)
+                parts.append(stage.call(call.site, call.function, *call.args, **call.kwargs))
+                most = most.at_least(stage.log.recent_peak - before)
             else:
-                parts.append(_one(Call.of(call.site, reader, (path,), options), stage, _FREE))
+                parts.append(_one(call, stage, _FREE))
     finally:
         stage.loop_lengths.pop()
-    rows = ratio * sum(stage.extents.rows_of(part) for part in parts)
-    if working is None:
-        extra = extra.at_least(Amount.within(ratio * sum(map(stage.full_bytes, parts))))
-    # The parts are never all there beside the result, as they would be with `concat`.
-    joined = pd.concat(parts, ignore_index=call.kwargs.get("ignore_index", False))
-    result = _copy_of(call, stage, joined, rows)
-    del joined, parts
-    log.sizing().peak, log.recent_peak = peak, recent
-    stage.forget_releases()
-    cause = f"{count(rows)} rows, filled in place"
-    stage.use_briefly(extra, cause, "file metadata and a sample of rows", stage.full_bytes(result))
-    log.forget_sighting(call)
-    log.sight(call, result, {"rows": rows})
-    return result
+    return parts, most
 
 
 def _chunks(call: Call, stage: Stage) -> Any:

@@ -1,0 +1,46 @@
+"""Loops over files, whose first few need not be like the rest."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from memguard.rehearsal.words import names
+
+_IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+# With these in the cell, what is kept of a file doesn't depend on its size.
+_CUT_TO_SIZE = names("resize thumbnail crop head nrows load_img")
+_MOST_SIZES = 500
+_MANY = 32
+
+
+def as_paths(iterable: Any) -> list[Any] | None:
+    """A list of files, in an order whose every beginning is spread over all of a long one."""
+    if type(iterable) not in (list, tuple) or len(iterable) < 4:
+        return None
+    if not all(isinstance(end, str | os.PathLike) for end in (iterable[0], iterable[-1])):
+        return None
+    if not (os.path.isfile(iterable[0]) and os.path.isfile(iterable[-1])):
+        return None
+    if len(iterable) <= _MANY:
+        return list(iterable)
+    order = sorted(range(len(iterable)), key=lambda place: place * 0.6180339887 % 1)
+    return [iterable[place] for place in order]
+
+
+def size_ratio(seen: list[Any], rest: list[Any], words: set[str]) -> float:
+    """How many times larger the files that are left are than those that were read, on average."""
+    if words & _CUT_TO_SIZE or not rest:
+        return 1
+    if str(seen[0]).lower().endswith(_IMAGES):
+        from memguard.sources.images import pixel_ratio
+
+        return pixel_ratio(seen, rest) or 1
+    try:
+        read, left = (
+            sum(map(os.path.getsize, paths)) / len(paths)
+            for paths in (seen[:_MOST_SIZES], rest[:_MOST_SIZES])
+        )
+    except (OSError, TypeError):
+        return 1
+    return left / read if read else 1

@@ -1,0 +1,108 @@
+"""Loads as people write them. Each should come to the same frame."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecasts import MB, assert_kept, forecast, notebook, unknown_steps
+
+ROWS, COLUMNS, PARTS = 50_000, 20, 6
+SETUP = """
+import glob, os, sqlite3
+from pathlib import Path
+import pyarrow.parquet as pq
+from pandas import read_parquet as load
+import memguard
+
+options = {"engine": "pyarrow"}
+
+def read_all(pattern):
+    return pd.concat([pd.read_parquet(path) for path in sorted(glob.glob(pattern))])
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("loads")
+    part = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (ROWS, COLUMNS))).add_prefix("c")
+    (folder / "parts").mkdir()
+    for number in range(PARTS):
+        part.to_parquet(folder / "parts" / f"{number}.parquet")
+    whole = pd.concat([part] * PARTS, ignore_index=True)
+    whole.to_csv(
+        folder / "all.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1}
+    )
+    whole.to_feather(folder / "all.feather")
+    whole.to_pickle(folder / "all.pkl")
+    np.savez(folder / "all.npz", table=whole.to_numpy())
+    with closing(sqlite3.connect(folder / "all.db")) as database:
+        whole.to_sql("t", database, index=False)
+    (folder / "uneven").mkdir()
+    for number in range(40):
+        np.save(
+            folder / "uneven" / f"{number:02d}.npy", np.ones((50 if number < 20 else 25_000, 20))
+        )
+    return folder
+
+
+@pytest.fixture
+def namespace(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return notebook(SETUP)
+
+
+LOADS = [
+    "df = pd.read_parquet('parts')",
+    "name = 'parts'\ndf = load(Path('.') / f'{name}', **options)",
+    "df = pq.read_table('parts').to_pandas()",
+    "df = read_all('parts/*.parquet')",
+    "df = pd.concat(map(load, Path('parts').glob('*.parquet')))",
+    "df = pd.concat(load(f'parts/{name}') for name in os.listdir('parts'))",
+    "df = pd.DataFrame()\nfor path in glob.glob('parts/*'):\n    df = pd.concat([df, load(path)])",
+    "df = pd.read_csv('all.csv.gz')",
+    "df = pd.concat(pd.read_csv('all.csv.gz', chunksize=10_000))",
+    "with pd.read_csv('all.csv.gz', chunksize=7_000) as reader:\n"
+    "    df = pd.concat([chunk for chunk in reader])",
+    "df = pd.read_feather('all.feather')",
+    "df = pd.DataFrame(np.load('all.npz')['table'])",
+    "df = pd.read_sql('select * from t', sqlite3.connect('all.db'))",
+    "df = memguard.read_parquet('parts')",
+    "df = memguard.read_many(glob.glob('parts/*'), pd.read_parquet)",
+    "df = memguard.read_many(glob.glob('parts/*'), lambda path: load(path).abs())",
+]
+
+
+@pytest.mark.parametrize(
+    ("code", "contained"),
+    [*((code, True) for code in LOADS), *((code, False) for code in LOADS[:8])],
+)
+def test_every_way_of_loading_gives_the_frames_size(namespace, code, contained):
+    result = forecast(f"{code}\nlarge = np.tile(df.to_numpy(), 50)", namespace, contained=contained)
+    assert result.verdict == "fits", result
+    assert result.kept == pytest.approx(51 * PARTS * ROWS * COLUMNS * 8, rel=0.1), result
+
+
+def test_narrow_dtypes_at_read_time_make_a_smaller_frame(namespace):
+    code = "df = memguard.read_parquet('parts', dtype={f'c{k}': 'int32' for k in range(20)})"
+    assert forecast(code, namespace).kept / MB == pytest.approx(24, abs=4)
+
+
+def test_a_pickle_is_sized_and_glanced_at_but_never_opened(namespace):
+    assert_kept(forecast("df = pd.read_pickle('all.pkl')\ndf.head()", namespace), 48)
+    result = forecast("df = pd.read_pickle('all.pkl')\nmore = df.copy()", namespace)
+    assert [step.line for step in unknown_steps(result)] == [2]
+
+
+def test_a_loop_over_files_is_not_judged_by_its_small_first_ones(namespace):
+    code = "parts = [np.load(path) for path in sorted(glob.glob('uneven/*'))]\n"
+    result = forecast(code + "large = np.tile(np.vstack(parts), 20)", namespace)
+    assert_kept(result, 21 * 80, within=0.2)
+
+
+def test_a_csv_that_lacks_an_option_is_pointed_out(tmp_path):
+    path = tmp_path / "german.csv"
+    path.write_text("a;b;c\n" + "1;2;3\n" * 100)
+    (note,) = forecast("df = pd.read_csv(path)", notebook(path=path)).notes
+    assert "sep=" in note
