@@ -19,6 +19,7 @@ _LONGEST_INLINE_MAP = 50
 _OBJECT_BYTES = 50
 # A loop holds one chunk while it reads the next, and makes temporaries from it.
 _CHUNK_SHARE_OF_FREE = 1 / 12
+_PEAK_SHARE = 0.75
 _LARGEST_CHUNK = 128_000_000
 _FEWEST_CHUNK_ROWS = 100
 # pandas' readers that memguard can stream, and the name of each one's first parameter.
@@ -155,7 +156,9 @@ def in_chunks(script: Script, load: Load) -> str | None:
         called = script.function(load.source.func) if isinstance(load.source, ast.Call) else ""
         text = text if called in ("builtins.sorted", "glob.glob") else f"list({text})"
     room = min(script.forecast.budget.free * _CHUNK_SHARE_OF_FREE, _LARGEST_CHUNK)
-    rows = min(room * load.frame.shape[0] / max(size_of(load.frame), 1), load.frame.shape[0] / 8)
+    # The cell's peak counts long text and the steps' temporaries, which the frame's size doesn't.
+    whole = max(size_of(load.frame), script.forecast.peak * _PEAK_SHARE, 1)
+    rows = load.frame.shape[0] * min(room / whole, 1 / 8)
     rows = max(int(float(f"{rows:.0e}")), _FEWEST_CHUNK_ROWS)
     arguments = [text, f"reader={load.pandas_reader(script)}", f"rows={rows:_}"]
     arguments += load.options(script, without=("ignore_index",))

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memguard import watch
-from memguard.fixes.proposal import AS_READ, IN_PLACE, Proposal, Rewrite, joined
+from memguard.fixes.proposal import AS_READ, IN_PLACE, Proposal, Rewrite, joined, listed
 from memguard.fixes.script import Script
-from memguard.records import Fix, Forecast
+from memguard.records import Fix, Forecast, Step
 from memguard.rehearsal.findings import Findings
 
 Forecaster = Callable[[str], tuple[Forecast, Findings]]
@@ -24,6 +24,7 @@ _TRIES_ONCE_ONE_FITS = 5
 _SECONDS_ONCE_ONE_FITS = 4
 _PROOF_SECONDS = 20
 _PROOF_SECONDS_ONCE_ONE_FITS = 1
+_CODE_SHOWN = 40
 _LEAST_SAVING = 0.1
 _LEAST_PROGRESS = 0.03
 _ONLY_JUST = "it needs nearly all that is free, so the guard may stop it"
@@ -71,6 +72,8 @@ class Attempt:
         later = [title[0].lower() + title[1:] for title in later]
         warnings = [proposal.warning for proposal in proposals]
         warnings += [_ONLY_JUST] * (self.is_within_free and not self.fits)
+        if unsized := [step.code[:_CODE_SHOWN] for step in _unsized(self.forecast)]:
+            warnings.append(f"the figure leaves out {listed(unsized)}, which can't be sized")
         return Fix(
             title=", and ".join([", ".join([first, *later[:-1]]), *later[-1:]]),
             code=self.forecast._code,
@@ -79,6 +82,10 @@ class Attempt:
             caveat=joined(*(p.changes for p in proposals), *warnings),
             _fits=self.fits,
         )
+
+
+def _unsized(forecast: Forecast) -> list[Step]:
+    return [step for step in forecast.steps if step.kept is None]
 
 
 def _titles(proposals: Sequence[Proposal]) -> list[str]:
@@ -178,8 +185,12 @@ class Search:
             text = base.script.rewritten(proposal.edits)
         except (SyntaxError, ValueError):
             return None
+        if any(attempt.forecast._code == text for attempt in self._made()):
+            return None
         forecast, findings = self._forecaster(text)
-        sized = all(step.kept is not None for step in forecast.steps)
+        # Only steps that the rewrite left alone, and that were unsized before, may be so now.
+        before = {step.code for step in self._original.forecast.steps if step.peak is None}
+        sized = all(step.peak is None and step.code in before for step in _unsized(forecast))
         applied = (*base.applied, (rewrite, proposal))
         self._tried[key] = Attempt(forecast, findings, applied) if sized else None
         return self._tried[key]
@@ -197,6 +208,8 @@ class Search:
 
         chosen: list[Attempt] = []
         for attempt in sorted(self._worthwhile(), key=rank):
+            if attempt.applied[-1][0] is preferred[-1] and not attempt.fits:
+                continue
             # A step on the way to a better fix is no alternative to it.
             if not any(attempt.titles < o.titles and o.exact >= attempt.exact for o in chosen):
                 chosen.append(attempt)

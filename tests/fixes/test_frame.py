@@ -101,6 +101,13 @@ def test_a_rewrite_that_saves_little_is_not_offered(notebook):
     assert not notebook.fixes(cell, free=300 * MB)
 
 
+def test_a_step_that_cannot_be_sized_is_named_beside_the_figure(notebook):
+    notebook.setup = "pred, y = np.ones((12_000, 1)), np.ones(12_000)"
+    (fix,) = notebook.fixes("!ls\nerror = (pred - y).mean()", free=300 * MB)
+    assert fix.code == "!ls\nerror = (pred.ravel() - y).mean()"
+    assert fix.caveat.endswith("the figure leaves out `!ls`, which can't be sized")
+
+
 def test_a_rewrite_that_fails_does_not_cost_the_forecast(notebook):
     def broken(script):
         raise KeyError("odd cell")

@@ -17,6 +17,8 @@ from memguard.rehearsal.words import names
 _AS_FLOATS = names("mean median std var")
 _AS_STORED = names("min max first last")
 _COUNTING = names("sum count size nunique")
+# These are there to fill the empty bins, or count on even steps.
+_ON_EVERY_BIN = names("interpolate ffill bfill fillna rolling ewm shift diff pct_change")
 # In a zone with summer time, pandas' bins aren't the floors of the clock times.
 _STEADY_CLOCK = re.compile(r"datetime64\[\w+(, UTC)?\]")
 
@@ -28,7 +30,8 @@ def propose(script: Script) -> Iterator[Proposal]:
         reduction, functions = _reduction(script, call)
         if reduction is None or not _floors(call, sighting, script.seen(reduction)):
             continue
-        if not set(functions) <= _AS_FLOATS | _AS_STORED | _COUNTING:
+        following = getattr(script.parents[reduction], "attr", "")
+        if following in _ON_EVERY_BIN or not set(functions) <= _AS_FLOATS | _AS_STORED | _COUNTING:
             continue
         ordered = bool({"first", "last"} & set(functions))
         edits.append(script.replace(call, _grouping(script, call, ordered=ordered)))
