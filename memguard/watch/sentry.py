@@ -52,7 +52,7 @@ class Sentry:
         self._pid, self._board, self._lock, self._emit = pid, board, lock, emit
         self._portable = portable
         self._meter: ProcMeter | PortableMeter | None = None
-        self._outermost = 0
+        self._outermost = self._last_anon = 0
         self._sampled = self._alarmed = self._had_room = 0.0
         self._highest = (0, 0.0)
 
@@ -110,7 +110,11 @@ class Sentry:
     def _relieve(self, own: proc.Status, used: int) -> None:
         """A process that sits at the limit may be retrying for ever, for want of a little more."""
         board, now = self._board, time.monotonic()
-        if not board.clamped or own.data < board.soft - lines.MB or used > board.ceiling - lines.MB:
+        at = lines.current_lines(board)
+        # One that is only slow must not be fed, and a real limit must stay out of reach.
+        moving, self._last_anon = own.anon != self._last_anon, own.anon
+        at_limit = board.clamped and own.data > board.soft - lines.MB
+        if moving or not at_limit or used > board.ceiling - (at.limit - at.wall) * 2 // 3:
             self._had_room = now
         elif now > self._had_room + _STALLED_SECONDS:
             board.granted, self._had_room = own.data + 2 * lines.MB, now

@@ -1,10 +1,14 @@
 """guard() in threads, tasks and workers, nested, and where the platform offers less."""
 
+import itertools
+import time
+
 import pytest
 
 from memguard.host.proc import Status
 from memguard.watch import lines
-from memguard.watch.board import Board
+from memguard.watch.board import Board, FileLock
+from memguard.watch.sentry import Sentry
 
 
 def test_the_tighter_of_nested_guards_wins(script):
@@ -228,6 +232,18 @@ def test_under_a_real_limit_a_late_watcher_costs_nothing(used):
     board = Board(limit=limit, ceiling=limit, own_soft=-1, pending=160 * 10**6 - used // 5)
     allowed = lines.data_limit(board, Status(used, 0, 0, 0, 0, 1), guarded=False)
     assert used + allowed * 1.25 < limit - 10 * 10**6
+
+
+def test_a_slow_grower_at_the_limit_is_not_given_more(monkeypatch):
+    board = Board(limit=10**9, ceiling=10**9, clamped=1, soft=10**8)
+    sentry, clock = Sentry(0, board, FileLock(None), print), itertools.count()
+    monkeypatch.setattr(time, "monotonic", lambda: next(clock))
+    for pages in range(1, 9):
+        sentry._relieve(Status(pages * 4096, 0, 0, 10**8, 0, 1), 10**8)
+    assert not board.granted
+    for _ in range(4):
+        sentry._relieve(Status(0, 0, 0, 10**8, 0, 1), 10**8)
+    assert board.granted > board.soft
 
 
 def test_the_reserve_is_small():
