@@ -35,6 +35,8 @@ class Callees:
         if type(function) is types.MethodType:
             inner = self.hooked(function.__func__)
             return inner and functools.partial(inner, function.__self__)
+        if type(function).__name__ == "_lru_cache_wrapper":
+            return self.hooked(function.__wrapped__)
         if isinstance(function, type):
             return self._constructor(function)
         if type(function) is not types.FunctionType:

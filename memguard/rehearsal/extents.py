@@ -169,7 +169,7 @@ class Extents:
                     self._matching_axis(length, before, operands) if scaled[0].scaled else length
                 )
             if matched is None:
-                self.guessed |= length >= _TELLING_LENGTH and axis == 0
+                self.guessed |= length >= max(_TELLING_LENGTH, axis * scaled[0].sample[0] / 8)
                 matched, axis_doubt = _grown_axis(axis, length, before, scaled, runs_ratio)
                 doubt *= axis_doubt
             full.append(matched)
@@ -195,7 +195,7 @@ def _grown_axis(
         return length, 1
     ratio = ratios[0]
     if before is None:
-        if length < _TELLING_LENGTH or (axis and length < scaled[0].sample[0]):
+        if length < _TELLING_LENGTH or axis:
             return length, 1
         quadratic = length >= max(scaled[0].sample) ** 2 / 4 > 1000
         # An axis far longer than any operand's may just be a constant.

@@ -35,6 +35,8 @@ def own_functions_of(value: object) -> Iterator[types.FunctionType]:
     """The user's functions that a function, class or instance brings with it."""
     if isinstance(value, functools.partial):
         value = value.func
+    if type(value).__name__ == "_lru_cache_wrapper":
+        value = vars(value)["__wrapped__"]
     if isinstance(value, types.MethodType):
         value = value.__self__
     if isinstance(value, types.FunctionType):

@@ -16,6 +16,10 @@ from memguard.rehearsal.words import names
 TRACER = "_memguard_tracer"
 # These look at their caller's frame.
 _FRAME_BOUND = names("super locals globals vars dir eval exec")
+_MULTIPLYING = names(
+    "concat concatenate crosstab explode get_dummies hstack merge ones outer pivot pivot_table "
+    "read_csv read_parquet reindex repeat resample stack tile toarray todense unstack vstack"
+)
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod",
     ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and",
@@ -40,6 +44,8 @@ class Site:
     produces: bool = False
     # For a loop: it sets columns or entries that are named by its variable.
     stores: bool = False
+    # For a loop: now and then it empties what it collects.
+    drains: bool = False
 
 
 class Hook(ast.NodeTransformer):
@@ -134,12 +140,20 @@ class Hook(ast.NodeTransformer):
         watched = [_thunk_of(ast.Name(name, ast.Load())) for name in _changed_names(inside)]
         facts = {
             "breaks": any(isinstance(inner, ast.Break | ast.Return) for inner in inside),
+            "drains": bool(_emptied_names(inside) & set(_changed_names(inside))),
             "stores": any(_is_stored_by_name(inner) for inner in inside),
             "produces": any(isinstance(inner, ast.Yield) for inner in inside),
         }
         place = node.iter
         self.generic_visit(node)
         node.iter = self._hooked("loop", place, node.iter, *watched, **facts)
+        return node
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        weighty = [ast.Constant(_may_be_large(branch)) for branch in (node.body, node.orelse)]
+        self.generic_visit(node)
+        if any(branch.value for branch in weighty):
+            node.test = _tracer("branch", _tracer("conditions"), node.test, *weighty)
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
@@ -231,9 +245,29 @@ def _thunk_of(node: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
 
 
+def _may_be_large(branch: list[ast.stmt]) -> bool:
+    called = (node.func for part in branch for node in ast.walk(part) if isinstance(node, ast.Call))
+    return any(getattr(function, "attr", None) in _MULTIPLYING for function in called)
+
+
 def _is_stored_by_name(node: ast.AST) -> bool:
     stored = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
     return stored or any(word.arg == "inplace" for word in getattr(node, "keywords", ()))
+
+
+def _emptied_names(nodes: list[ast.AST]) -> set[str | None]:
+    """Names that are cleared or bound afresh, under a condition."""
+    found = set()
+    for branch in (node for node in nodes if isinstance(node, ast.If)):
+        for node in ast.walk(branch):
+            match node:
+                case ast.Call(ast.Attribute(changed, "clear" | "pop" | "popleft")):
+                    found.add(root_name(changed))
+                case ast.Delete([changed]):
+                    found.add(root_name(changed))
+                case ast.Assign([ast.Name(name)], ast.List([]) | ast.Dict([]) | ast.Subscript()):
+                    found.add(name)
+    return found
 
 
 def _changed_names(nodes: list[ast.AST]) -> list[str]:

@@ -98,6 +98,8 @@ class Keys:
         found: Tally | None = self.scan(whole, "tally", _tally_batches(whole.origin.rows))
         if found is None or whole.exact:
             return found or in_sample
+        if tuple(column.name for column in columns) in self.whole_groups:
+            return found.with_keys_left(len(in_sample.counts) * rows / len(columns[0]), rows)
         return found.as_ancestor_of(in_sample, rows)
 
     def deadline(self) -> Callable[[], bool]:

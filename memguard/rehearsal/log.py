@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
@@ -27,12 +28,15 @@ class Log:
         self.current = 0
         # The highest growth since a loop last reset it.
         self.recent_peak = Amount()
+        # Growth beyond this is in a branch that the real cell may not take.
+        self.certain = math.inf
         self._explained: dict[int, float] = {}
 
     def sizing(self, index: int | None = None) -> Sizing:
         return self.findings.sizings.setdefault(self.current if index is None else index, Sizing())
 
     def reach(self, peak: Amount, index: int | None = None) -> None:
+        peak = Amount(peak.best, min(peak.low, self.certain), peak.high)
         sizing = self.sizing(index)
         sizing.peak = sizing.peak.at_least(peak)
         self.recent_peak = self.recent_peak.at_least(peak)

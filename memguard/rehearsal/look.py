@@ -199,7 +199,9 @@ def _largest_product(nodes: list[ast.AST], variables: set[str], namespace: dict[
     builds = (ast.Call, ast.Mult, ast.Attribute, ast.JoinedStr)
     if not any(isinstance(node, builds) for node in nodes):
         return 0
-    return math.prod(sorted(sizes)[-4:])
+    # A library may make a square of any one of them.
+    squared = any(isinstance(node, ast.Attribute) for node in nodes)
+    return max(math.prod(sorted(sizes)[-4:]), max(sizes, default=0) ** (1 + squared))
 
 
 def _magnitude(value: Any, *, lengths: bool) -> float:

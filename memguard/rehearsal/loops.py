@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import gc
 import math
 import sys
@@ -193,6 +194,9 @@ class Loop:
             for value, before, after in zip(self._values(), middle.shapes, end.shapes, strict=True)
             if before and after and len(before) == len(after) and after > before
         ]
+        for value, before, after in grown:
+            if (most := getattr(value, "maxlen", None)) and type(value) is collections.deque:
+                scale = min(scale, (most - after[0]) / (after[0] - before[0]))
         rate = end.growth - middle.growth
         if self._speeds_up():
             raise Halt("it grows faster with every round")
@@ -218,6 +222,8 @@ class Loop:
             for value, a, b in grown
         ]
         more = (rate.best - sum(now - then for then, now, _ in tables)) * scale
+        if stage.sites[self._site].drains and more > 50e6:
+            raise Halt("it empties what it collects, at a point that the rehearsal didn't reach")
         if paths := self._paths:
             larger = size_ratio(paths[middle.rounds : rounds], paths[rounds:], stage.words)
             more *= larger

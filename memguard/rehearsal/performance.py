@@ -120,8 +120,8 @@ class Performance:
         return True
 
     def _as_halt(self, error: BaseException) -> Halt:
-        if isinstance(error, Halt):
-            return error
+        if isinstance(halt := getattr(error, "halt", error), Halt):
+            return halt
         if isinstance(error, MemoryError):
             return Halt("the rehearsal ran out of memory")
         if not isinstance(error, Exception):

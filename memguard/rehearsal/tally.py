@@ -125,6 +125,12 @@ class Tally:
             doubt=1.05 if kept > 0.8 else 1.3,
         )  # fmt: skip
 
+    def with_keys_left(self, keys: float, rows: float) -> Tally:
+        """This tally for a column that now has about that many keys and rows."""
+        chosen = (self.hashes * _MIX).astype(np.float64) / 2**64 < keys / self.weights().sum()
+        counts = self.counts[chosen] * rows / max((self.counts * self.weights())[chosen].sum(), 1)
+        return Tally(self.hashes[chosen], counts, round(rows), rows, self.listed, doubt=1.2)
+
     def count_of(self, hashes: Array) -> Array:
         if not len(self.hashes):
             return np.zeros(len(hashes))

@@ -12,6 +12,8 @@ import types
 from collections.abc import Callable, Iterator, Sized
 from typing import Any, NoReturn
 
+import numpy as np
+
 from memguard.rehearsal import rules, vetting
 from memguard.rehearsal.anatomy import CONTAINERS, is_table
 from memguard.rehearsal.callees import Callees
@@ -97,6 +99,7 @@ class Tracer:
     def reset(self) -> None:
         """Before each top-level statement."""
         self.halted = None
+        self._stage.log.certain = math.inf
         self._buildings.clear()
         self._whiles.clear()
 
@@ -246,7 +249,7 @@ class Tracer:
     def operate(self, site: int, name: str, *operands: Any) -> Any:
         function = getattr(operator, f"__{name}__")
         left, right = type(operands[0]), type(operands[-1])
-        if name in _COMPARISONS and (left is float or left.__module__ == "numpy"):
+        if name in _COMPARISONS and (left is float or issubclass(left, np.generic)):
             self._conditions_on_data += 1
         if left in _NUMBERS and right in _NUMBERS:
             if name in ("pow", "lshift", "ipow") and right is int and operands[1] > 10**6:
@@ -310,6 +313,19 @@ class Tracer:
         iterable = rules.iterate(iterable, self._stage)
         produces = self._stage.sites[site].produces
         return Loop(self._stage, self._buildings, site, watched, produces=produces).run(iterable)
+
+    def conditions(self) -> int:
+        return self._conditions_on_data
+
+    def branch(self, conditions_before: int, test: Any, *weighty: bool) -> bool:
+        """An `if` that guards a large step. The sample's values may take it the wrong way."""
+        taken, stage = bool(test), self._stage
+        if self._conditions_on_data > conditions_before and stage.extents.any_scaled:
+            if weighty[taken]:
+                stage.log.sizing().unknown = "it goes by values that a sample may not have"
+            if weighty[not taken]:
+                stage.log.certain = stage.growth().low
+        return taken
 
     def again(self, site: int) -> None:
         """One more round of a `while` loop."""

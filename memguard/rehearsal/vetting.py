@@ -36,6 +36,7 @@ _OUT_OF_REACH = {
     "mmap": "it maps memory itself",
     "ctypes": "it calls native code",
 }
+_SQLITE_READS = names("connect cursor close fetchone fetchmany")
 _MODEL_SUFFIXES = ("Classifier", "Regressor", "Ranker")
 
 # Without containment, only these are called.
@@ -95,10 +96,14 @@ def vet(call: Call) -> None:
         raise Halt(_NETWORK)
     elif library == "joblib" and call.name == "Parallel":
         raise Halt(_PARALLEL)
-    elif library == "sqlite3" and call.name not in ("connect", "cursor", "close"):
+    elif library == "sqlite3" and call.name not in _SQLITE_READS and not _is_select(call):
         raise Halt("it runs a database statement")
     elif _has_hidden_memory(library) and not call.name.endswith(_MODEL_SUFFIXES):
         raise Halt(f"`{call.name}` allocates inside {library}, where a rehearsal can't see")
+
+
+def _is_select(call: Call) -> bool:
+    return call.name == "execute" and str(call.args[0]).lstrip().lower().startswith("select")
 
 
 @functools.cache

@@ -188,7 +188,8 @@ def _separator(text: str, cut: bool, options: Mapping[str, Any]) -> tuple[str, s
     for sep, rows in tables.items():
         width, agreeing = _width(rows)
         if width > 1 and agreeing * 2 >= sum(map(any, rows)):
-            scores[sep] = agreeing
+            # A share, since fewer rows are read with a mark that makes more cells.
+            scores[sep] = agreeing / sum(map(any, rows))
     best = [sep for sep, score in scores.items() if score == max(scores.values())]
     if not best:
         return ",", None

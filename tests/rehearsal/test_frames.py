@@ -59,6 +59,11 @@ LENGTHS = [
     ("sales.sample(50_000)", 50_000),
     ("sales.head(300_000)", 300_000),
     ("sales[sales.groupby('user')['value'].transform('size') >= 10]", ROWS),
+    (
+        "sales[sales.groupby('user').id.transform('count') > 5].pipe(lambda f: f.merge(f, on='user'))",
+        ROWS * 21,
+    ),
+    ("pd.concat([sales[sales.user == user] for user in sales.user.unique()])", ROWS),
     ("sales.groupby('store')['value'].shift(400).dropna()", ROWS * 0.9),
     ("sales.melt(id_vars='id', value_vars=['user', 'item'], value_name='v')", ROWS * 2),
     ("pd.concat([sales, wide])", ROWS * 1.5),

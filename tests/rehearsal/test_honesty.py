@@ -27,6 +27,12 @@ def namespace(tmp_path, monkeypatch):
         ("frame.to_csv('out.csv')\npd.read_csv('out.csv')", "a file that the cell writes"),
         ("pd.read_parquet('missing.parquet')", "can't be read"),
         ("import multiprocessing\nmultiprocessing.Pool(2)", "other threads or processes"),
+        ("if frame.x.max() > 499_998:\n    big = pd.concat([frame] * 500)", "a sample may not"),
+        (
+            "a = []\nfor i in range(10**5):\n    a.append(np.ones(10**5))\n"
+            "    if len(a) > 9000: a = []",
+            "empties what it collects",
+        ),
         ("await frame.fetch()", "awaits"),
         ("def deep(n):\n    return deep(n + 1)\ndeep(0)", "nested too deeply"),
         ("x = (", "valid Python"),

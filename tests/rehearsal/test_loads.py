@@ -10,7 +10,7 @@ from forecasts import MB, assert_kept, forecast, notebook, unknown_steps
 
 ROWS, COLUMNS, PARTS = 50_000, 20, 6
 SETUP = """
-import glob, os, sqlite3
+import glob, io, os, sqlite3
 from pathlib import Path
 import pyarrow.parquet as pq
 from pandas import read_parquet as load
@@ -34,6 +34,7 @@ def folder(tmp_path_factory):
     whole.to_csv(
         folder / "all.csv.gz", index=False, compression={"method": "gzip", "compresslevel": 1}
     )
+    whole.to_csv(folder / "all.csv", index=False)
     whole.to_feather(folder / "all.feather")
     whole.to_pickle(folder / "all.pkl")
     np.savez(folder / "all.npz", table=whole.to_numpy())
@@ -65,6 +66,9 @@ LOADS = [
     "df = pd.concat(pd.read_csv('all.csv.gz', chunksize=10_000))",
     "with pd.read_csv('all.csv.gz', chunksize=7_000) as reader:\n"
     "    df = pd.concat([chunk for chunk in reader])",
+    "try:\n    df = load('cache.parquet')\nexcept FileNotFoundError:\n    df = load('parts')",
+    "df = pd.read_csv(io.BytesIO(Path('all.csv').read_bytes()))",
+    "df = pd.DataFrame(sqlite3.connect('all.db').execute('select * from t').fetchall())",
     "df = pd.read_feather('all.feather')",
     "df = pd.DataFrame(np.load('all.npz')['table'])",
     "df = pd.read_sql('select * from t', sqlite3.connect('all.db'))",
@@ -99,6 +103,14 @@ def test_a_loop_over_files_is_not_judged_by_its_small_first_ones(namespace):
     code = "parts = [np.load(path) for path in sorted(glob.glob('uneven/*'))]\n"
     result = forecast(code + "large = np.tile(np.vstack(parts), 20)", namespace)
     assert_kept(result, 21 * 80, within=0.2)
+
+
+def test_large_photographs_are_sized_without_holding_them(tmp_path):
+    image = pytest.importorskip("PIL.Image")
+    for number in range(40):
+        image.new("RGB", (2000, 1500)).save(tmp_path / f"{number}.jpg")
+    code = "X = np.stack([np.asarray(Image.open(p)) / 255.0 for p in sorted(folder.iterdir())])"
+    assert_kept(forecast(code, notebook(Image=image, folder=tmp_path)), 40 * 72)
 
 
 def test_a_csv_that_lacks_an_option_is_pointed_out(tmp_path):

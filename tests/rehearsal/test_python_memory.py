@@ -20,6 +20,9 @@ CELLS = [
     ("a = []\nfor i in range(10**5):\n    a.append(np.ones(1000))\na = np.array(a)", 1612),
     ("a = {}\nfor i in range(10**6):\n    a[i] = bytes(700) + b'x'", 815),
     ("a = {}\nfor i in range(10**8):\n    a[i % 500] = i", 0),
+    ("import collections\na = collections.deque(maxlen=500)\n"
+     "for i in range(10**5):\n    a.append(np.ones(200_000))", 800),
+    ("a = []\nfor i in range(10**5):\n    a.append(np.ones(10**7))\n    if i == 4: break", 400),
     ("total = 0\nfor i in range(10**9):\n    total += i", 0),
     ("total = sum(i * 0.5 for i in range(10**9))", 0),
     ("def f():\n    for i in range(10**5):\n        yield np.ones(1000)\na = list(f())", 812),

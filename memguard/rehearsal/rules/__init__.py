@@ -9,7 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from memguard.rehearsal import vetting
+from memguard.rehearsal.anatomy import tables_in
 from memguard.rehearsal.calls import PASS, Call, Rule, Ruling
+from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.rules import (
     constructors,
     distinct,
@@ -26,6 +28,7 @@ from memguard.rehearsal.rules import (
     polars_frames,
     positions,
     reshaping,
+    stacking,
     text,
     times,
     vocabulary,
@@ -37,8 +40,8 @@ from memguard.rehearsal.standins import Unopened
 __all__ = ["aside", "iterate", "perform"]
 
 _MODULES = (
-    lengths, iteration, loads, files, constructors, positions, times, joins, groups, reshaping,
-    distinct, text, vocabulary, learning, natives,
+    lengths, iteration, loads, files, constructors, positions, text, stacking, times, joins,
+    groups, reshaping, distinct, vocabulary, learning, natives,
 )  # fmt: skip
 _BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}
 for _module in _MODULES:
@@ -56,6 +59,8 @@ def perform(call: Call, stage: Stage) -> Any:
         if isinstance(operand, Unopened):
             operand.refuse()
     _vet(call, stage)
+    for written in tables_in(call.kwargs.get("out")):
+        stage.ledger.touch(written, Amount.within(1))
     call = constructors.with_short_ranges(call, stage)
     if (outcome := polars_frames.perform(call, stage)) is not PASS:
         return outcome

@@ -87,7 +87,14 @@ def _with_lengths(call: Call, stage: Stage) -> Any:
         return PASS
     square = call.name in ("eye", "identity", "tri") and len(lengths) == 1
     shape = scale_shape(lengths * (2 if square else 1), 8, stage)
-    return _sized(replace(call, args=(*shape[: len(lengths)], *call.args[len(lengths) :])), shape)
+    smaller = replace(call, args=(*shape[: len(lengths)], *call.args[len(lengths) :]))
+    return _sized(smaller, shape)
+
+
+def _triangle(call: Call, stage: Stage) -> Any:
+    side, _ = scale_shape((call.args[0],) * 2, 8, stage)
+    pairs = at_full_size(side) * (at_full_size(side) + 1) / 2
+    return Ruling(call.with_argument(0, "n", side).run, (pairs,), by_result=True)
 
 
 def _arange(call: Call, stage: Stage) -> Any:
@@ -299,7 +306,8 @@ RULES: Rules = [
         " ".join(name for listed in _SIZE_POSITIONS.values() for name in listed),
         _with_shape,
     ),
-    ("numpy", "rand randn eye identity tri permutation triu_indices tril_indices", _with_lengths),
+    ("numpy", "rand randn eye identity tri permutation", _with_lengths),
+    ("numpy", "triu_indices tril_indices", _triangle),
     ("numpy", "arange", _arange),
     ("numpy", "linspace logspace geomspace", _counted(2, "num")),
     ("numpy", "empty_like", _like),

@@ -94,6 +94,26 @@ def _to_category(call: Call, stage: Stage) -> Any:
     return Ruling(hashing=(len(column), real_hash_table(len(column) * ratio, found)))
 
 
+def _picks_keys(call: Call, stage: Stage) -> Any:
+    """A key that was found in the sample has fewer real rows than its rows there suggest."""
+    column, wanted = call.receiver, call.args[-1]
+    ratio = stage.extents.row_ratio(column)
+    if not isinstance(column, pd.Series) or ratio == 1 or stage.extents.row_ratio(wanted) > 1:
+        return PASS
+    if call.name == "isin":
+        from_sample = (column.name,) in stage.keys.whole_groups and stage.counted_groups
+    else:
+        from_sample = (
+            bool(stage.loop_lengths) and stage.loop_lengths[-1] > 64 and np.isscalar(wanted)
+        )
+    if not from_sample:
+        return PASS
+    mask = stage.measure(call)
+    found, _ = stage.keys.distinct([column], len(column) * ratio, 0)
+    vars(mask)["_memguard_share"] = min(1, column.nunique() / max(found, 1))
+    return mask
+
+
 def _bincount(call: Call, stage: Stage) -> Any:
     values = call.args[0]
     if stage.extents.row_ratio(values) == 1 or not isinstance(values, np.ndarray | pd.Series):
@@ -109,5 +129,6 @@ RULES: Rules = [
     ),
     ("builtins collections", "set frozenset Counter", _distinct_values),
     ("pandas", "astype", _to_category),
+    ("pandas", "__eq__ isin", _picks_keys),
     ("numpy", "bincount", _bincount),
 ]

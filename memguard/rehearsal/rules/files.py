@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from typing import Any
 
@@ -14,6 +15,7 @@ from memguard.rehearsal.stage import Stage
 
 _OPENERS = "io builtins pathlib gzip bz2 lzma codecs"
 _HEAD_BYTES = 1_000_000
+_LARGEST_SIDE = 512
 
 
 def opens_for_reading(call: Call) -> bool:
@@ -91,7 +93,22 @@ def _image(call: Call, stage: Stage) -> Any:
     return result
 
 
+def _pixels(call: Call, stage: Stage) -> Any:
+    """A large photograph stands as a smaller one, with every so many pixels of it."""
+    image = call.args[0] if call.args else None
+    if call.name != "imread" and not type(image).__module__.startswith("PIL."):
+        return PASS
+    if call.name == "imread" or min(image.size) > _LARGEST_SIDE:  # type: ignore[union-attr]
+        whole = call.run()
+        step = math.ceil(min(whole.shape[:2]) / _LARGEST_SIDE * 2)
+        # Pillow's own copy, and the bytes that it hands over.
+        working = Amount.within(whole.nbytes * (call.name != "imread") * 2, 1.5)
+        return Ruling(lambda: whole[::step, ::step].copy(), whole.shape, working=working)
+    return PASS
+
+
 RULES: Rules = [
+    ("numpy matplotlib skimage", "array asarray imread", _pixels),
     (_OPENERS, "open", _open),
     (_OPENERS, "read readlines read_text read_bytes", _read_all),
     (

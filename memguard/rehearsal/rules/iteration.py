@@ -55,12 +55,9 @@ def _range(call: Call, stage: Stage) -> Any:
         # Batches: as many as at full size, each starting at its share of the sample.
         starts = (scaled(round(start * share), start) for start in full)
         return Rounds(starts, len(full), len(full))
-    sample = range(
-        *(
-            plain(b) if type(b) in SCALED or abs(b) <= FEW_ROWS else round(b * share)
-            for b in call.args
-        )
-    )
+    # The first of the real positions, as many as the sample has rows.
+    few = all(type(bound) in SCALED or abs(bound) <= FEW_ROWS for bound in call.args)
+    sample = range(*map(plain, call.args)) if few else full[: max(2, round(len(full) * share))]
     stage.extents.remember(sample, Extent((len(sample),), (len(full),)))
     return sample
 

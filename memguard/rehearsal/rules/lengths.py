@@ -64,6 +64,10 @@ def _count(call: Call, stage: Stage) -> Any:
     return result
 
 
+def _memory_usage(call: Call, stage: Stage) -> Any:
+    return call.run() * round(stage.extents.row_ratio(call.receiver))
+
+
 def _arithmetic(call: Call, stage: Stage) -> Any:
     values = call.args
     if (
@@ -87,6 +91,7 @@ def _arithmetic(call: Call, stage: Stage) -> Any:
 RULES: Rules = [
     ("builtins", "len", _length),
     ("*", "__getattr__", _attribute),
+    ("pandas", "memory_usage", _memory_usage),
     ("numpy pandas", "sum count count_nonzero", _count),
     (
         "builtins math numpy",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -52,6 +53,12 @@ def describe(call: Call, stage: Stage) -> Load:
     before = stage.meter.settle()
     try:
         source: Load = replace(call, function=functools.partial(_source_of, call.function)).run()
+        # A buffer that holds only the head of a file.
+        buffers = (operand for operand in call.operands() if isinstance(operand, io.IOBase))
+        ratio = max(map(stage.extents.row_ratio, buffers), default=1)
+        if ratio > 1:
+            source.prepare(source.rows)
+            source.rows, source.rows_error = round(source.rows * ratio), 0.1
         if source.has_sample:
             source.prepare(_sample_rows(source, stage))
     except Unsized as reason:
@@ -61,7 +68,9 @@ def describe(call: Call, stage: Stage) -> Load:
     except Exception as error:
         _note_missing_options(call, stage)
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:160]}"
-        raise Halt(f"the file can't be read ({cause})", final=not stage.written) from None
+        # The cell may have a handler for it.
+        vars(error)["halt"] = Halt(f"the file can't be read ({cause})", final=not stage.written)
+        raise
     # What the source keeps for its samples is no part of the cell.
     stage.ledger.add_unseen(before - stage.meter.settle(), source)
     for note in source.notes:

@@ -24,10 +24,9 @@ _KEPT_OF_NONE = 4
 _PAGE = 4096
 _LAGGING = {"shift", "rolling", "diff", "pct_change", "merge", "join", "map", "reindex", "concat"}
 _SHARES_UNFILTERED = int(pd.__version__.partition(".")[0]) >= 3
-_KEYED = {"merge", "join", "groupby", "get_dummies", "pivot", "pivot_table", "crosstab", "resample"}
 
 
-def _scale_slice(key: slice, sample: int, full: float) -> tuple[slice, float]:
+def scale_slice(key: slice, sample: int, full: float) -> tuple[slice, float]:
     """The slice of the sample, and the length of the real one."""
     bounds = (key.start, key.stop, key.step)
     real = range(round(full))[
@@ -49,9 +48,15 @@ def _scale_slice(key: slice, sample: int, full: float) -> tuple[slice, float]:
             else round(bound * share) or bound // abs(bound)
         )
 
-    if real.step == 1 and len(real) <= min(_SHORT_PIECE, sample):
-        start = min(round(real.start * share), sample - len(real))
-        return slice(start, start + len(real)), len(real)
+    short = len(real) <= min(_SHORT_PIECE, sample)
+    window = type(key.start) is int and type(key.stop) is int and key.start >= 0 < key.stop
+    if real.step == 1 and (
+        short or (window and key.start > FEW_ROWS) or (window and len(real) < full / 2)
+    ):
+        # Every window of one length has the same length in the sample, wherever it starts.
+        length = len(real) if short else max(1, round(len(real) * share))
+        start = min(round(real.start * share), sample - length)
+        return slice(start, start + length), len(real)
     picked = slice(
         place(key.start), place(key.stop), None if key.step is None else int(at_full_size(key.step))
     )
@@ -101,7 +106,7 @@ def _subscript(call: Call, stage: Stage) -> Any:
                 axis == 0 and isinstance(table.index, pd.RangeIndex)
             )
             if type(part) is slice and sample != full and positional and _is_positional(part):
-                keys[place], length = _scale_slice(part, sample, full)
+                keys[place], length = scale_slice(part, sample, full)
                 lengths[len(range(sample)[keys[place]])] = length
             elif sample != full and not by_label:
                 keys[place] = _wrapped(part, sample)
@@ -150,7 +155,7 @@ def _filter(call: Call, keys: list[Any], extent: Extent, stage: Stage) -> Ruling
     mask = keys[0]
     kept = int(mask.sum())
     rows, doubt = (
-        kept * extent.row_ratio,
+        kept * extent.row_ratio * getattr(mask, "__dict__", {}).get("_memguard_share", 1),
         1 + 0.7 * math.sqrt((1 - kept / max(len(mask), 1)) / max(kept, 1)),
     )
     if kept or len(mask) < 4 * _KEPT_OF_NONE:
@@ -200,7 +205,7 @@ def _touch(table: Any, key: Any, stage: Stage) -> None:
         if isinstance(first, int | np.integer):
             rows = 1.0
         elif type(first) is slice and _is_positional(first):
-            rows = _scale_slice(first, extent.sample[0], extent.full[0])[1]
+            rows = scale_slice(first, extent.sample[0], extent.full[0])[1]
         if rows is not None:
             share = min(1, rows / max(extent.full[0], 1))
     # Without huge pages, scattered writes reach only the small pages that they fall on.
@@ -214,7 +219,7 @@ def _touch(table: Any, key: Any, stage: Stage) -> None:
 
 
 def _write_in_place(call: Call, stage: Stage) -> Any:
-    written = call.kwargs.get("out") if "out" in call.kwargs else next(call.operands(), None)
+    written = next(call.operands(), None)
     for table in tables_in(written):
         stage.ledger.touch(table, Amount.within(1))
     return PASS
@@ -230,7 +235,7 @@ def first_rows(call: Call, stage: Stage) -> Any:
     if call.kwargs.get("replace"):
         rows = stage.scale.rows(wanted, 8 * extent.cells / max(extent.sample[0], 1))
         return Ruling(call.with_argument(0, "n", rows).run, (wanted,))
-    picked, length = _scale_slice(slice(None, number), extent.sample[0], extent.full[0])
+    picked, length = scale_slice(slice(None, number), extent.sample[0], extent.full[0])
     return Ruling(call.with_argument(0, "n", picked.stop).run, (length,))
 
 
@@ -266,103 +271,6 @@ def _drop_rows(call: Call, stage: Stage) -> Any:
     return stage.measure(again, _filter(again, [nothing], extent, stage))
 
 
-def _reshape(call: Call, stage: Stage) -> Any:
-    method = call.receiver is not None
-    values = call.receiver if method else call.args[0]
-    extent = stage.extents.of(values)
-    given = call.args if method else (call.argument(1, "shape", call.kwargs.get("newshape")),)
-    shape = list(given[0]) if isinstance(given[0], tuple | list) else list(given)
-    if extent is None or not extent.scaled:
-        return PASS
-    known = math.prod(at_full_size(length) for length in shape if length != -1)
-    full = tuple(
-        extent.full_cells / known if length == -1 else at_full_size(length) for length in shape
-    )
-    for place, length in enumerate(shape):
-        if type(length) not in SCALED and length != -1:
-            shape[place] = next((n for n, real in extent.axes() if real == length), length)
-    rest = math.prod(length for length in shape if length != -1)
-    if (extent.cells % rest if -1 in shape else extent.cells != rest) or not rest:
-        # The lengths don't divide the sample. The longest gives way, and the values are cut to fit.
-        shape = [round(length) for length in full]
-        for axis in sorted(range(len(shape)), key=lambda axis: -shape[axis]):
-            shape[axis] = max(
-                1, min(shape[axis], int(extent.cells * shape[axis] // math.prod(shape)))
-            )
-        return Ruling(lambda: values.reshape(-1)[: math.prod(shape)].reshape(shape), full)
-    order = call.kwargs.get("order", "C")
-    return Ruling(lambda: np.reshape(values, [int(length) for length in shape], order=order), full)
-
-
-def _split(call: Call, stage: Stage) -> Any:
-    extent = stage.extents.of(call.args[0])
-    places = call.argument(1, "indices_or_sections")
-    if extent is None or not extent.scaled or call.argument(2, "axis", 0) != 0:
-        return PASS
-    if isinstance(places, list):
-        places = [
-            _scale_slice(slice(None, place), extent.sample[0], extent.full[0])[0].stop
-            for place in places
-        ]
-    elif at_full_size(places) > extent.sample[0]:
-        return PASS
-    places = at_full_size(places)
-    return Ruling(
-        lambda: np.array_split(call.args[0], places), lambda part: (len(part) * extent.row_ratio,)
-    )
-
-
-def _join_rows(call: Call, stage: Stage) -> Any:
-    """Along the axis that is joined, the lengths add up."""
-    parts = call.argument(0, "objs", call.kwargs.get("arrays"))
-    if call.name == "append" and call.library == "numpy":
-        parts = call.args[:2]
-    tables = (
-        [part for part in (parts.values() if isinstance(parts, dict) else parts) if shape_of(part)]
-        if isinstance(parts, list | tuple | dict)
-        else []
-    )
-    extents = [extent for table in tables if (extent := stage.extents.of(table))]
-    listed = stage.extents.row_ratio(parts)
-    if not extents or (listed == 1 and not any(extent.scaled for extent in extents)):
-        return PASS
-    flat = all(len(extent.sample) == 1 for extent in extents)
-    default = {"hstack": 0 if flat else 1, "column_stack": 1, "append": None}.get(call.name, 0)
-    axis = call.kwargs.get(
-        "axis", call.args[1] if call.name == "concatenate" and len(call.args) > 1 else default
-    )
-    axis = int(axis == "columns") if isinstance(axis, str) else axis
-    if axis is None:
-        return Ruling(shape=(sum(extent.full_cells for extent in extents) * listed,))
-
-    def shape(result: Any) -> tuple[float | None, ...]:
-        lengths: list[float | None] = [None] * len(shape_of(result) or ())
-        along = axis % len(lengths)
-        lengths[along] = listed * sum(
-            e.full[along]
-            if len(e.full) == len(lengths) or (call.library == "pandas" and along == 0)
-            else 1
-            for e in extents
-        )
-        if along and (rows := len(result) if hasattr(result, "iloc") else 0) > max(
-            e.sample[0] for e in extents
-        ):
-            # Aligned on an index: samples share fewer labels than the real tables do.
-            lengths[0] = max(extent.full[0] for extent in extents) * min(1.0, rows)
-        return tuple(lengths)
-
-    rows = sum(extent.full[0] for extent in extents) * listed
-    cause = (
-        f"copies {round(len(tables) * listed):,} pieces, {round(rows):,} rows in all, while they "
-        "are still held"
-    )
-    ruling = Ruling(shape=shape, cause=cause if axis == 0 else "")
-    result = stage.measure(call, ruling)
-    if axis == 0 and isinstance(result, pd.DataFrame) and listed == 1 and stage.words & _KEYED:
-        stage.keys.stack(tables, result, round(rows))
-    return result
-
-
 RULES: Rules = [
     ("*", "__getitem__ __setitem__", _subscript),
     (
@@ -374,11 +282,4 @@ RULES: Rules = [
     ("pandas", "head tail sample nlargest nsmallest limit", first_rows),
     ("numpy pandas pyarrow", "take", _take),
     ("pandas pyarrow", "dropna query filter drop_nulls drop_null", _drop_rows),
-    ("numpy", "reshape", _reshape),
-    ("numpy", "split array_split", _split),
-    (
-        "numpy pandas pyarrow scipy",
-        "concat concatenate vstack hstack column_stack append concat_tables",
-        _join_rows,
-    ),
 ]
