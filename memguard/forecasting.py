@@ -15,7 +15,7 @@ from memguard.rehearsal.findings import Amount, Findings, Sizing
 from memguard.watch import reserve
 
 # What no step accounts for: where the allocators place things, and first-use caches.
-_UNACCOUNTED = 0.1
+_UNACCOUNTED_BELOW, _UNACCOUNTED_ABOVE = 0.09, 0.15
 _SLACK = 12_000_000
 _MAGIC_LINE = re.compile(r"\A\s*%%memguard\b.*\n?")
 
@@ -99,9 +99,12 @@ def _summarise(cell: Cell, findings: Findings, budget: Budget, first_line: int) 
     slack = min(_SLACK, 1_000_000 + peak.best * 4)
     # The doubts are independent, so they add as squares.
     low = max(
-        0, round(peak.best - math.hypot(peak.best - peak.low, peak.best * _UNACCOUNTED, slack))
+        0,
+        round(peak.best - math.hypot(peak.best - peak.low, peak.best * _UNACCOUNTED_BELOW, slack)),
     )
-    high = round(peak.best + math.hypot(peak.high - peak.best, peak.best * _UNACCOUNTED, slack))
+    high = round(
+        peak.best + math.hypot(peak.high - peak.best, peak.best * _UNACCOUNTED_ABOVE, slack)
+    )
     kept = next((s.kept for _, s in reversed(sizings) if not s.unknown), 0)
     return Forecast(
         peak=round(peak.best),

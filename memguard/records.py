@@ -66,7 +66,7 @@ class Step(_Record):
 
 @dataclass(frozen=True, repr=False)
 class Fix(_Record):
-    """A whole cell, rewritten to need less memory. Unless ``exact``, ``caveat`` says what changes."""
+    """A whole cell, rewritten to need less. Unless ``exact``, ``caveat`` says what changes."""
 
     title: str
     code: str
@@ -78,7 +78,7 @@ class Fix(_Record):
 
 @dataclass(frozen=True, repr=False)
 class Forecast(_Record):
-    """What a cell is expected to need. Where the verdict is ``unknown``, ``peak`` is a lower bound."""
+    """What a cell is expected to need. With the verdict ``unknown``, ``peak`` is a lower bound."""
 
     peak: int
     low: int

@@ -100,11 +100,15 @@ def _import_for(cell: Cell, look: Look, send: Callable[[object], None]) -> dict[
             if len(sys.modules) > modules:
                 imported[index] = max(0, _anonymous() - before)
     send(0)
+    importlib.import_module("memguard.rehearsal.director")
     for word, modules_needed in _PRELOADS.items():
-        if any(word in used.lower() for used in look.words):
-            for module in modules_needed:
-                with contextlib.suppress(ImportError):
-                    importlib.import_module(module)
+        for module in modules_needed if any(word in used.lower() for used in look.words) else ():
+            before = _anonymous()
+            with contextlib.suppress(ImportError):
+                importlib.import_module(module)
+            if not module.startswith("memguard.sources"):
+                # The real cell will import it too.
+                imported[-1] = imported.get(-1, 0) + max(0, _anonymous() - before)
     return imported
 
 

@@ -198,6 +198,11 @@ class Loop:
             if (most := getattr(value, "maxlen", None)) and type(value) is collections.deque:
                 scale = min(scale, (most - after[0]) / (after[0] - before[0]))
         rate = end.growth - middle.growth
+        usual = self._pace_before(middle) * (rounds - middle.rounds)
+        hashed = any(isinstance(value, dict | set) for value, _, _ in grown)
+        if rounds >= 64 and 0 < usual < rate.best / 2.5 < 4e6 and not hashed:
+            # One of the interpreter's own tables has doubled, which it won't in every round.
+            rate = Amount.within(usual)
         if self._speeds_up():
             raise Halt("it grows faster with every round")
         collecting = bool(self._feeds and self._feeds.keeps_items)

@@ -217,7 +217,8 @@ class Meter:
 def _may_make_objects(call: Call) -> bool:
     """scikit-learn keeps plain numbers in arrays, and runs many times faster untraced."""
     if call.library != "sklearn":
-        return True
+        # `melt` only repeats objects that exist, but makes several passing ones for each column.
+        return call.name != "melt"
     tables = [operand for operand in call.args if operand is not None]
     return not tables or not all(is_table(table) and is_numeric(table) for table in tables)
 

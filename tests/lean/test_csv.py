@@ -232,4 +232,4 @@ def test_semicolons_are_told_from_decimal_commas_in_a_long_file(tmp_path):
     path = tmp_path / "german.csv"
     path.write_text("a;b;c;d;e;f;g\n" + "1;2;3;4;1,5;2,5;x\n" * 20_000)
     with pytest.warns(pd.errors.ParserWarning, match="sep=';', decimal=','"):
-        memguard.read_csv(path)
+        read_csv(path)

@@ -60,7 +60,7 @@ LENGTHS = [
     ("sales.head(300_000)", 300_000),
     ("sales[sales.groupby('user')['value'].transform('size') >= 10]", ROWS),
     (
-        "sales[sales.groupby('user').id.transform('count') > 5].pipe(lambda f: f.merge(f, on='user'))",
+        "(f := sales[sales.groupby('user').id.transform('count') > 5]).merge(f, on='user')",
         ROWS * 21,
     ),
     ("pd.concat([sales[sales.user == user] for user in sales.user.unique()])", ROWS),

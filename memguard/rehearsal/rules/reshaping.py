@@ -12,6 +12,7 @@ from memguard.rehearsal.anatomy import take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rules.folding import fold, index_columns, key_columns, with_columns
+from memguard.rehearsal.scale import spread_positions
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.tally import hash_rows
 from memguard.rehearsal.words import count, quoted
@@ -219,6 +220,18 @@ def _product(call: Call, stage: Stage) -> Any:
     )
 
 
+def _melt(call: Call, stage: Stage) -> Any:
+    """Each column becomes as many rows as the table has, so the sample may need fewer."""
+    table = call.receiver if call.receiver is not None else call.argument(0, "frame")
+    rows = stage.extents.rows_of(table)
+    most = max(8, stage.scale.derived_rows(rows * table.shape[1], 48) * 2 // table.shape[1])
+    if len(table) <= most:
+        return PASS
+    fewer = take_rows(table, spread_positions(len(table), most))
+    smaller = call.on(fewer) if call.receiver is not None else call.with_argument(0, "frame", fewer)
+    return Ruling(smaller.run, lambda long: (len(long) / most * rows,), by_result=True)
+
+
 def _explode(call: Call, stage: Stage) -> Any:
     table = call.receiver
     label = call.argument(0, "column") if table.ndim == 2 else None
@@ -253,5 +266,6 @@ RULES: Rules = [
     ("pandas", "crosstab", _crosstab),
     ("pandas", "get_dummies", _dummies),
     ("pandas", "from_product", _product),
+    ("pandas", "melt", _melt),
     ("pandas", "explode", _explode),
 ]
