@@ -145,8 +145,8 @@ class Loop:
         elif total == count and total <= _SHORT and stage.sites[self._site].stores:
             # Later lines may use any of the columns or entries that it sets.
             seconds, room = left * 0.5, 40e6
-        elif total == count and total <= 32:
-            seconds, room = left * 0.4, 40e6
+        elif total == count and (total <= 32 or (total <= _SHORT and self._produces)):
+            seconds, room = left * (0.4 if total <= 32 else 0.2), 40e6 if total <= 32 else 10e6
         elif total == count and total > _SHORT:
             most = min(most, stage.scale.known_rows(round(total)) or 16_384 * factor)
         if stage.loop_deadlines:

@@ -48,6 +48,11 @@ def _grouping_of(grouped: Any) -> _Grouping | None:
     return getattr(getattr(grouped, "_grouper", None), "_memguard_grouping", None)
 
 
+def _sampled_grouping(grouped: Any, stage: Stage) -> _Grouping | None:
+    sampled = isinstance(grouped, GroupBy) and stage.extents.knows(grouped)
+    return _grouping_of(grouped) if sampled else None
+
+
 def count_groups(grouped: Any, stage: Stage, group_bytes: float = 0) -> tuple[float, float]:
     """The real number of groups, and its doubt. The step makes ``group_bytes`` for each."""
     grouping = _grouping_of(grouped)
@@ -198,11 +203,7 @@ def with_thinned_window(call: Call, thinning: float) -> Call:
 
 def _per_row(call: Call, stage: Stage) -> Any:
     grouped = call.receiver
-    if (
-        not isinstance(grouped, GroupBy)
-        or not stage.extents.knows(grouped)
-        or (grouping := _grouping_of(grouped)) is None
-    ):
+    if (grouping := _sampled_grouping(grouped, stage)) is None:
         return PASS
     hashing = _hashing(grouped, grouping)
     if call.name in _WINDOWS:
@@ -340,11 +341,7 @@ def _long_window(call: Call, stage: Stage) -> Any:
 
 def _first_rows(call: Call, stage: Stage) -> Any:
     grouped = call.receiver
-    if (
-        not isinstance(grouped, GroupBy)
-        or not stage.extents.knows(grouped)
-        or (grouping := _grouping_of(grouped)) is None
-    ):
+    if (grouping := _sampled_grouping(grouped, stage)) is None:
         return PASS
     number = call.argument(0, "n", 1 if call.name == "sample" else 5)
     if not isinstance(number, int) or "frac" in call.kwargs:

@@ -17,7 +17,7 @@ from memguard.rehearsal.words import count, names
 
 _VIEWS = names("head tail slice limit")
 # Bytes for each row going in: row numbers, hashes and group lists.
-_WORKING = {"join": 16, "sort": 16, "agg": 14, "unique": 24, "pivot": 24, "filter": 1}
+_WORKING = {"join": 8, "sort": 16, "agg": 14, "unique": 24, "pivot": 24, "filter": 1}
 # jemalloc gives freed memory back only after some seconds.
 _LINGERS = 0.7
 
@@ -33,6 +33,8 @@ def perform(call: Call, stage: Stage) -> Any:
         raise Halt("polars works this out lazily, where a rehearsal can't see")
     if call.name in ("__getattr__", "__len__"):
         return PASS
+    if type(call.receiver).__name__ in ("Expr", "Col"):
+        return call.run()
     for table in (table for operand in call.operands() for table in tables_in(operand)):
         _adopt(table, stage, counted=False)
     ruling = _ruling(call, stage)
@@ -43,7 +45,7 @@ def perform(call: Call, stage: Stage) -> Any:
     rows = max((extent.full[0] for extent in stage.meter.extents_of(call)), default=0)
     if is_polars(result):
         rows = max(rows, stage.extents.rows_of(result)) if call.name == "join" else rows
-        working = _WORKING.get(call.name, 0) * rows + new * 0.15
+        working = _WORKING.get(call.name, 0) * rows + new * 0.05
         cause = ruling.cause or stage.log.describe(result)
         stage.use_briefly(Amount.within(working, 1.8), cause, "its new buffers in a sample", new)
     return result

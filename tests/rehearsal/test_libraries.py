@@ -1,0 +1,86 @@
+"""scikit-learn, scipy and polars."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from forecasts import assert_kept, forecast, notebook, unknown_steps
+
+pytest.importorskip("sklearn")
+
+SETUP = """
+import scipy.sparse as sp
+from scipy.spatial.distance import pdist
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.model_selection import KFold, train_test_split
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.svm import SVC
+"""
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(2)
+    words = np.array([f"word{number}" for number in range(10_000)])
+    return notebook(
+        SETUP,
+        X=np.broadcast_to(rng.random(50), (1_000_000, 50)),
+        y=rng.integers(0, 2, 1_000_000),
+        points=rng.random((20_000, 8)),
+        codes=pd.DataFrame({"code": rng.integers(0, 2_000, 50_000)}),
+        texts=pd.Series([" ".join(rng.choice(words, 20)) for _ in range(10_000)], name="text"),
+        ends=rng.integers(0, 10_000, (2, 100_000)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "megabytes"),
+    [
+        ("parts = train_test_split(X, y, test_size=100_000, stratify=y)", 408),
+        ("scaled = StandardScaler().fit_transform(X)", 400),
+        ("wide = PolynomialFeatures(4).fit_transform(X[:100_000, :20])", 8_500),
+        ("folds = [X[train] for train, _ in KFold(5).split(X)]", 1_600),
+        ("model = Ridge().fit(X, y)\nout = np.tile(model.predict(X), 100)", 800),
+        ("similar = cosine_similarity(points)", 3_200),
+        ("apart = pdist(points)", 1_600),
+        ("hot = OneHotEncoder(sparse_output=False).fit_transform(codes)", 800),
+        ("hot = OneHotEncoder().fit_transform(codes)", 0),
+        ("counts = CountVectorizer().fit_transform(texts).toarray()", 800),
+        (
+            "links = sp.coo_matrix((np.ones(100_000), tuple(ends)), shape=(10_000, 10_000))\n"
+            "dense = links.toarray()",
+            800,
+        ),
+    ],
+)
+def test_what_a_step_keeps(data, code, megabytes):
+    assert_kept(forecast(code, data), megabytes)
+
+
+def test_a_model_with_memory_of_its_own_is_unknown(data):
+    (step,) = unknown_steps(forecast("model = SVC().fit(X, y)", data))
+    assert "`SVC`" in step.basis
+
+
+@pytest.mark.parametrize(
+    ("code", "megabytes"),
+    [
+        ("pairs = left.join(right, on='key')", 40_000_000 * 24 / 1e6),
+        ("more = left.with_columns([(pl.col('a') * k).alias(f'a{k}') for k in range(200)])", 640),
+    ],
+)
+def test_eager_polars(code, megabytes):
+    pl = pytest.importorskip("polars")
+    left = pl.DataFrame({"key": np.arange(400_000) * 7 % 101, "a": np.arange(400_000) + 0.5})
+    right = pl.DataFrame({"key": np.arange(10_100) % 101, "b": 1.5})
+    result = forecast(code, notebook(pl=pl, left=left, right=right))
+    assert_kept(result, megabytes)
+
+
+def test_a_lazy_polars_query_is_never_collected():
+    pl = pytest.importorskip("polars")
+    calls = []
+    lazy = pl.LazyFrame({"a": [1]}).map_batches(lambda frame: calls.append(1) or frame)
+    assert forecast("frame = lazy.collect()", notebook(pl=pl, lazy=lazy)).verdict == "unknown"
+    assert not calls
