@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -112,13 +114,19 @@ def _summarise(cell: Cell, findings: Findings, budget: Budget, first_line: int) 
         high=high,
         kept=round(min(kept, peak.best)),
         verdict=_verdict(low, high, budget, any(sizing.unknown for _, sizing in sizings)),
-        steps=tuple(_step(cell, index, sizing, first_line) for index, sizing in sizings),
+        steps=_by_line(_step(cell, index, sizing, first_line) for index, sizing in sizings),
         fixes=(),
         budget=budget,
         notes=tuple(findings.notes),
         _code=cell.text,
         _untouched=findings.untouched,
     )
+
+
+def _by_line(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Of the statements on one line, the one that is unknown or else peaks highest."""
+    lines = (list(alike) for _, alike in itertools.groupby(steps, lambda step: step.line))
+    return tuple(max(reversed(line), key=lambda s: (s.kept is None, s.peak or 0)) for line in lines)
 
 
 def _verdict(low: int, high: int, budget: Budget, unknown: bool) -> Verdict:

@@ -8,7 +8,8 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
-from memguard.rehearsal.cell import root_name, why_not_python
+from memguard.rehearsal import bodies
+from memguard.rehearsal.cell import why_not_python
 from memguard.rehearsal.findings import Span
 from memguard.rehearsal.functions import REHEARSED_FILE, definition_of
 from memguard.rehearsal.words import names
@@ -16,10 +17,6 @@ from memguard.rehearsal.words import names
 TRACER = "_memguard_tracer"
 # These look at their caller's frame.
 _FRAME_BOUND = names("super locals globals vars dir eval exec")
-_MULTIPLYING = names(
-    "concat concatenate crosstab explode get_dummies hstack merge ones outer pivot pivot_table "
-    "read_csv read_parquet reindex repeat resample stack tile toarray todense unstack vstack"
-)
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod",
     ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and",
@@ -46,6 +43,8 @@ class Site:
     stores: bool = False
     # For a loop: now and then it empties what it collects.
     drains: bool = False
+    # For a loop of the cell: the statements in it that add to a container.
+    collects: tuple[int, ...] = ()
 
 
 class Hook(ast.NodeTransformer):
@@ -59,6 +58,7 @@ class Hook(ast.NodeTransformer):
         # From the id of a statement of the cell to its index.
         self._statements = statements or {}
         self._in_function = False
+        self._loops = 0
 
     def visit(self, node: ast.AST) -> Any:
         index = self._statements.get(id(node))
@@ -137,27 +137,44 @@ class Hook(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For) -> ast.AST:
         inside = [inner for part in node.body for inner in ast.walk(part)]
-        watched = [_thunk_of(ast.Name(name, ast.Load())) for name in _changed_names(inside)]
+        watched = [_thunk_of(ast.Name(name, ast.Load())) for name in bodies.changed_names(inside)]
         facts = {
             "breaks": any(isinstance(inner, ast.Break | ast.Return) for inner in inside),
-            "drains": bool(_emptied_names(inside) & set(_changed_names(inside))),
-            "stores": any(_is_stored_by_name(inner) for inner in inside),
+            "collects": tuple(
+                self._statements[id(inner)]
+                for inner in inside
+                if id(inner) in self._statements and bodies.is_an_append(inner)
+            ),
+            "drains": bool(bodies.emptied_names(inside) & set(bodies.changed_names(inside))),
+            "stores": any(bodies.is_stored_by_name(inner) for inner in inside),
             "produces": any(isinstance(inner, ast.Yield) for inner in inside),
         }
         place = node.iter
-        self.generic_visit(node)
+        self._visit_loop(node)
         node.iter = self._hooked("loop", place, node.iter, *watched, **facts)
         return node
 
+    def _visit_loop(self, node: ast.For | ast.While) -> None:
+        self._loops += 1
+        self.generic_visit(node)
+        self._loops -= 1
+
+    def _jump(self, node: ast.stmt) -> ast.stmt:
+        """A guarded block may be the body of a loop, and jump out of itself."""
+        leave = ast.Expr(_tracer("leave", ast.Constant(None)))
+        return node if self._loops else ast.copy_location(leave, node)
+
+    visit_Break = visit_Continue = _jump
+
     def visit_If(self, node: ast.If) -> ast.AST:
-        weighty = [ast.Constant(_may_be_large(branch)) for branch in (node.body, node.orelse)]
+        weighty = [ast.Constant(bodies.may_be_large(branch)) for branch in (node.body, node.orelse)]
         self.generic_visit(node)
         if any(branch.value for branch in weighty):
             node.test = _tracer("branch", _tracer("conditions"), node.test, *weighty)
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
-        self.generic_visit(node)
+        self._visit_loop(node)
         node.body.insert(0, ast.Expr(self._hooked("again", node)))
         return node
 
@@ -243,46 +260,6 @@ def _halt(reason: str) -> ast.Call:
 
 def _thunk_of(node: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
-
-
-def _may_be_large(branch: list[ast.stmt]) -> bool:
-    called = (node.func for part in branch for node in ast.walk(part) if isinstance(node, ast.Call))
-    return any(getattr(function, "attr", None) in _MULTIPLYING for function in called)
-
-
-def _is_stored_by_name(node: ast.AST) -> bool:
-    stored = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
-    return stored or any(word.arg == "inplace" for word in getattr(node, "keywords", ()))
-
-
-def _emptied_names(nodes: list[ast.AST]) -> set[str | None]:
-    """Names that are cleared or bound afresh, under a condition."""
-    found = set()
-    for branch in (node for node in nodes if isinstance(node, ast.If)):
-        for node in ast.walk(branch):
-            match node:
-                case ast.Call(ast.Attribute(changed, "clear" | "pop" | "popleft")):
-                    found.add(root_name(changed))
-                case ast.Delete([changed]):
-                    found.add(root_name(changed))
-                case ast.Assign([ast.Name(name)], ast.List([]) | ast.Dict([]) | ast.Subscript()):
-                    found.add(name)
-    return found
-
-
-def _changed_names(nodes: list[ast.AST]) -> list[str]:
-    """Names whose values a loop may grow: receivers, targets, and names that feed themselves."""
-    found = []
-    for node in nodes:
-        match node:
-            case ast.Expr(ast.Call(ast.Attribute() as changed)) | ast.AugAssign(changed):
-                found.append(root_name(changed))
-            case ast.Subscript(ctx=ast.Store()):
-                found.append(root_name(node))
-            case ast.Assign([ast.Name(name)], value):
-                reused = any(getattr(inner, "id", None) == name for inner in ast.walk(value))
-                found.append(name if reused else None)
-    return [name for name in dict.fromkeys(found) if name]
 
 
 def hooked_function(

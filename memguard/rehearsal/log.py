@@ -29,7 +29,8 @@ class Log:
         # The highest growth since a loop last reset it.
         self.recent_peak = Amount()
         # Growth beyond this is in a branch that the real cell may not take.
-        self.certain = math.inf
+        self.certain = self.certain_in_cell = math.inf
+        self.statements_run: set[int] = set()
         self._explained: dict[int, float] = {}
 
     def sizing(self, index: int | None = None) -> Sizing:
@@ -101,7 +102,8 @@ class Log:
             return ""
         lengths = [count(length) for length in extent.full]
         if isinstance(result, pd.DataFrame):
-            return f"makes a frame of {lengths[0]} rows x {lengths[1]} columns"
+            columns = "column" if extent.full[1] == 1 else "columns"
+            return f"makes a frame of {lengths[0]} rows x {lengths[1]} {columns}"
         if isinstance(result, pd.Series):
             return f"makes a column of {lengths[0]} rows"
         kind = f"{result.dtype} array" if hasattr(result, "dtype") else "table"

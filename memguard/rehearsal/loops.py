@@ -203,6 +203,9 @@ class Loop:
         if rounds >= 64 and 0 < usual < rate.best / 2.5 < 4e6 and not hashed:
             # One of the interpreter's own tables has doubled, which it won't in every round.
             rate = Amount.within(usual)
+        if not set(stage.sites[self._site].collects) <= stage.log.statements_run and total > _SHORT:
+            reason = "its first rounds didn't reach a line that collects something"
+            stage.log.sizing(self._statement).unknown = reason
         if self._speeds_up():
             raise Halt("it grows faster with every round")
         collecting = bool(self._feeds and self._feeds.keeps_items)
@@ -312,7 +315,7 @@ class WhileLoop:
 
 
 def _bytes(size: float) -> str:
-    for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "KB")):
+    for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
         if size >= unit:
             return f"{size / unit:.3g} {name}"
     return f"{size:.0f} bytes"

@@ -127,6 +127,10 @@ class Stage:
         finally:
             self.log.sizing().peak, self.log.recent_peak, self._heap = saved
 
+    def doubt_what_follows(self) -> None:
+        """From here on the figures rest on a guess, which must not refuse the cell by itself."""
+        self.log.certain = self.log.certain_in_cell = min(self.log.certain, self.growth().low)
+
     def full_bytes(self, table: Any) -> float:
         extent = self.extents.of(table)
         return shallow_bytes(table) * (extent.ratio if extent else 1)

@@ -99,7 +99,7 @@ class Tracer:
     def reset(self) -> None:
         """Before each top-level statement."""
         self.halted = None
-        self._stage.log.certain = math.inf
+        self._stage.log.certain = self._stage.log.certain_in_cell
         self._buildings.clear()
         self._whiles.clear()
 
@@ -107,6 +107,7 @@ class Tracer:
         log = self._stage.log
         if self.halted:
             raise self.halted
+        log.statements_run.add(index)
         if index != log.current:
             sizing = log.findings.sizings.get(index)
             # In a loop, a look at memory after every statement would cost more than the rounds.
@@ -324,7 +325,7 @@ class Tracer:
             if weighty[taken]:
                 stage.log.sizing().unknown = "it goes by values that a sample may not have"
             if weighty[not taken]:
-                stage.log.certain = stage.growth().low
+                stage.log.certain = min(stage.log.certain, stage.growth().low)
         return taken
 
     def again(self, site: int) -> None:

@@ -13,7 +13,7 @@ class SmallLoad(Load):
     """A read that costs next to nothing, so its sample is the real result."""
 
     rows = row_bytes = 1
-    basis = "read whole, since it is small"
+    basis = "tried in the rehearsal"
 
     def __init__(self, read: Callable[[], Any]) -> None:
         self._read = read

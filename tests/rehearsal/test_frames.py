@@ -64,6 +64,7 @@ LENGTHS = [
         ROWS * 21,
     ),
     ("pd.concat([sales[sales.user == user] for user in sales.user.unique()])", ROWS),
+    ("sales.groupby('user').filter(lambda group: len(group) > 5)['user'].unique()", 20_000),
     ("sales.groupby('store')['value'].shift(400).dropna()", ROWS * 0.9),
     ("sales.melt(id_vars='id', value_vars=['user', 'item'], value_name='v')", ROWS * 2),
     ("pd.concat([sales, wide])", ROWS * 1.5),

@@ -33,6 +33,7 @@ def namespace(tmp_path, monkeypatch):
             "    if len(a) > 9000: a = []",
             "empties what it collects",
         ),
+        ("a = []\nfor i in range(10**7):\n    if i > 10**6:\n        a.append(i)", "didn't reach"),
         ("await frame.fetch()", "awaits"),
         ("def deep(n):\n    return deep(n + 1)\ndeep(0)", "nested too deeply"),
         ("x = (", "valid Python"),
@@ -91,6 +92,15 @@ def test_slow_native_code_is_cut_off_and_the_earlier_lines_are_kept():
     assert result.verdict == "unknown"
     assert result.steps[0].peak == pytest.approx(800 * MB, rel=0.05)
     assert "ran out" in result.steps[1].basis
+
+
+def test_a_guarded_block_that_jumps_out_of_its_loop_ends_there():
+    assert_peak(forecast("if True: continue\na = np.ones(10**8)"), 0)
+
+
+def test_statements_on_one_line_are_one_step():
+    (step,) = forecast("a = np.ones(10**8); b = a[:5]").steps
+    assert step.peak == pytest.approx(800 * MB, rel=0.05)
 
 
 def test_with_no_time_there_is_only_the_static_look(namespace):

@@ -88,6 +88,18 @@ def test_every_way_of_loading_gives_the_frames_size(namespace, code, contained):
     assert result.kept == pytest.approx(51 * PARTS * ROWS * COLUMNS * 8, rel=0.1), result
 
 
+def test_a_filter_on_the_size_of_groups_goes_by_their_real_size(tmp_path):
+    path = tmp_path / "visits.parquet"
+    users = np.random.default_rng(0).integers(0, 10_000, 500_000)
+    pd.DataFrame({"user": users, "x": 1.0}).to_parquet(path)
+    code = """
+    visits = pd.read_parquet(path)
+    regular = visits[visits.groupby("user").x.transform("count") > 20]
+    wide = pd.get_dummies(regular.user)
+    """
+    assert_kept(forecast(code, notebook(path=path)), 5_000)
+
+
 def test_narrow_dtypes_at_read_time_make_a_smaller_frame(namespace):
     code = "df = memguard.read_parquet('parts', dtype={f'c{k}': 'int32' for k in range(20)})"
     assert forecast(code, namespace).kept / MB == pytest.approx(24, abs=4)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memguard.rehearsal.anatomy import shallow_bytes, shape_of
+from memguard.rehearsal.anatomy import arrays_in, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.meter import hash_table_bytes
@@ -26,6 +26,13 @@ def real_hash_table(rows: float, distinct: float) -> float:
     """The resident part of a hash table: few keys touch few of its pages."""
     presized = hash_table_bytes(min(rows, _MOST_PRESIZED))
     return max(min(presized, distinct * 2 * _PAGE), hash_table_bytes(distinct))
+
+
+def as_real_counts(counts: Any, thinning: float) -> Any:
+    """A test such as `counts >= 20` should go by the real groups' sizes, not by thin ones."""
+    if thinning >= 1.5 and isinstance(counts, pd.Series) and counts.dtype == np.int64:
+        next(arrays_in(counts))[...] *= round(thinning)
+    return counts
 
 
 def _subject(call: Call) -> tuple[Any, list[pd.Series] | None]:
@@ -75,6 +82,9 @@ def _distinct_values(call: Call, stage: Stage) -> Any:
     ruling.shape = lambda part: (
         () if parts > 1 and len(part) == len(table) and found < rows * 0.9 else (found,)
     )
+    if call.name == "value_counts":
+        counts = stage.measure(call, ruling)
+        return as_real_counts(counts, ratio * len(counts) / max(found, 1))
     if call.name == "drop_duplicates" and not call.kwargs.get("inplace"):
         ruling.run = as_a_copy(call, len(table))
     if call.name == "drop_duplicates" and call.kwargs.get("keep") is False:

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from pandas.core.groupby import GroupBy
 
-from memguard.rehearsal.anatomy import arrays_in, shallow_bytes, take_rows
+from memguard.rehearsal.anatomy import arrays_in, shallow_bytes
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.findings import Amount
-from memguard.rehearsal.rules.distinct import real_hash_table
+from memguard.rehearsal.rules.distinct import as_real_counts, real_hash_table
 from memguard.rehearsal.rules.folding import fold, index_columns, key_columns, with_columns
+from memguard.rehearsal.rules.group_functions import GROUPS_TRIED, PIECE_BYTES, on_some_groups
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, names, quoted, rough_count
 
@@ -25,10 +25,6 @@ _REDUCTIONS = (
 _WINDOWS = {"shift": "periods", "diff": "periods", "pct_change": "periods", "rolling": "window"}
 _PER_ROW = "transform rank cumsum cumcount cummax cummin cumprod ngroup ffill bfill"
 _UNOBSERVED_BY_DEFAULT = int(pd.__version__.partition(".")[0]) < 3
-# A Python function is tried on this many groups.
-_GROUPS_TRIED = 24
-# What pandas keeps for each group that a Python function has returned.
-_PIECE_BYTES = 1400
 _PANDAS_OWN = names("builtins numpy pandas")
 
 
@@ -143,8 +139,8 @@ def _reduce(call: Call, stage: Stage) -> Any:
     width = grouped._obj_with_exclusions.size / max(len(grouped.obj), 1) + len(grouping.columns)
     groups, doubt = count_groups(grouped, stage, 8 * width * (6 if call.args or call.kwargs else 1))
     hashing = _hashing(grouped, grouping)
-    if _calls_python(call) and grouped.ngroups > 2 * _GROUPS_TRIED:
-        return _on_some_groups(call, stage, groups, doubt)
+    if _calls_python(call) and grouped.ngroups > 2 * GROUPS_TRIED:
+        return on_some_groups(call, stage, grouping.columns, (groups, doubt))
 
     def shape(result: Any) -> tuple[float]:
         per_group = (
@@ -158,6 +154,8 @@ def _reduce(call: Call, stage: Stage) -> Any:
     ruling.cause = f"makes a row for each of {count(groups)} groups"
     if grouping.combinations and grouping.combinations > grouping.rows:
         ruling.cause, ruling.by_result, ruling.facts = grouping.cause, True, {"unobserved": True}
+    elif call.name in ("size", "count"):
+        return as_real_counts(stage.measure(call, ruling), _thinning(grouped, stage))
     return ruling
 
 
@@ -208,12 +206,14 @@ def _per_row(call: Call, stage: Stage) -> Any:
     hashing = _hashing(grouped, grouping)
     if call.name in _WINDOWS:
         return _window(call, stage, grouping, hashing)
-    stage.counted_groups |= any(
-        arg in ("size", "count", "nunique") for arg in call.args if isinstance(arg, str)
-    )
+    counts = any(arg in ("size", "count") for arg in call.args if isinstance(arg, str))
+    stage.counted_groups |= counts
     if _calls_python(call):
-        return _on_some_groups(call, stage, *count_groups(grouped, stage, _PIECE_BYTES))
-    return Ruling(hashing=hashing)
+        return on_some_groups(
+            call, stage, grouping.columns, count_groups(grouped, stage, PIECE_BYTES)
+        )
+    result = stage.measure(call, Ruling(hashing=hashing))
+    return as_real_counts(result, _thinning(grouped, stage)) if counts else result
 
 
 def _window(call: Call, stage: Stage, grouping: _Grouping, hashing: Any) -> Any:
@@ -239,95 +239,6 @@ def _window(call: Call, stage: Stage, grouping: _Grouping, hashing: Any) -> Any:
             part[np.isnan(part) & filled] = 1
             part[..., ~filled] = np.nan
     return result
-
-
-def _on_some_groups(call: Call, stage: Stage, groups: float, doubt: float) -> Any:
-    """A Python function runs for each group, which takes too long to do for all of a sample's."""
-    grouped, table = call.receiver, call.receiver.obj
-    rows, thinning = stage.extents.rows_of(table), _thinning(grouped, stage)
-    numbers = grouped.ngroup().to_numpy()
-    step = max(1, grouped.ngroups // _GROUPS_TRIED)
-    (chosen,) = np.nonzero(numbers % step == 0)
-    tried = len(np.unique(numbers[chosen]))
-    keys = grouped.keys
-    labelled = keys is None or all(
-        isinstance(key, str) for key in (keys if isinstance(keys, list) else [keys])
-    )
-    source = table if labelled and (table.ndim == 2 or keys is None) else None
-    grouping = _grouping_of(grouped)
-    assert grouping is not None
-    by = (
-        keys
-        if source is not None
-        else [pd.Index(column.iloc[chosen]) for column in grouping.columns]
-    )
-    options = {
-        name: getattr(grouped, name) for name in ("as_index", "sort", "group_keys", "dropna")
-    }
-    if (
-        source is not None
-        and keys is not None
-        and not all(key in table for key in (keys if isinstance(keys, list) else [keys]))
-    ):
-        by = [pd.Index(column.iloc[chosen]) for column in grouping.columns]
-    fewer = table.iloc[chosen].groupby(
-        by, level=grouped.level if by is None else None, observed=True, **options
-    )
-    if table.ndim == 2 and grouped._selection is not None:
-        fewer = fewer[grouped._selection]
-    stage.thinning = thinning
-    try:
-        piece = stage.meter.unhooked(call.on(fewer).run)
-    finally:
-        stage.thinning = 1
-    per_group = len(piece) % tried == 0 and len(piece) != len(chosen) and call.name != "filter"
-    stage.counted_groups |= call.name == "filter"
-    wanted = (
-        grouped.ngroups * len(piece) // tried
-        if per_group
-        else round(len(table) * len(piece) / len(chosen))
-    )
-    full = groups * len(piece) / tried if per_group else rows * len(piece) / len(chosen)
-    if call.name == "filter" and thinning > 1.5:
-        # Thin groups fail a test of their size that the real ones may pass.
-        piece, wanted, full, doubt = table, len(table), rows * 0.7, 1.5
-
-    def spread() -> Any:
-        result = take_rows(piece, np.arange(wanted) % max(len(piece), 1))
-        if wanted == len(table) and not per_group and result.index.nlevels == table.index.nlevels:
-            result.index = table.index
-        elif per_group and wanted == grouped.ngroups and grouped.as_index:
-            result.index = grouped._grouper.result_index
-        return result
-
-    made = shallow_bytes(piece) / max(len(piece), 1) * full
-    # A sorted copy of the input, the pieces, and their concatenation before it is put in order.
-    sorted_copy = stage.full_bytes(grouped._obj_with_exclusions if table.ndim == 2 else table)
-    pieces = groups * (60 if per_group and piece.ndim == 1 else _PIECE_BYTES)
-    working = max(sorted_copy + made, 2 * made) + 24 * rows + pieces
-    if (
-        per_group
-        and piece.ndim == 1
-        and piece.dtype == object
-        and len(piece)
-        and isinstance(piece.iloc[0], list | tuple | set | str | np.ndarray)
-    ):
-        from memguard.rehearsal.anatomy import object_bytes
-
-        held = Amount.within(object_bytes(piece) * rows / len(chosen), 1.4)
-        result = stage.measure(
-            call, Ruling(spread, (full,), doubt, Amount.within(working, 1.4), extra_working=held)
-        )
-        stage.ledger.add_unseen(held, result)
-        return result
-    return Ruling(
-        spread,
-        (full,),
-        doubt,
-        Amount.within(working, 1.4),
-        basis="tried on some of the groups",
-        cause=f"a Python function runs on each of {count(groups)} groups",
-    )
 
 
 def _long_window(call: Call, stage: Stage) -> Any:

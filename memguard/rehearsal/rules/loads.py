@@ -170,7 +170,7 @@ def sample_of(call: Call, stage: Stage, source: Load, cost: Cost | None, rows: i
     else:
         size = grown.best + objects * (rows / max(wanted, 1) - 1)
     rest = Amount.within(size - grown.best, doubt * 1.05)
-    if objects and rest.best > 0:
+    if objects and rest.best > 0 and rows == source.rows:
         stage.ledger.scale_loose(objects, rest + Amount.within(objects), rounded=True)
     else:
         _hold(rest, sample, stage)

@@ -22,6 +22,7 @@ from memguard.rehearsal.stage import Stage
 _SHORT_PIECE = 200
 _KEPT_OF_NONE = 4
 _PAGE = 4096
+_GROUP_TESTS = {"transform", "isin", "map"}
 _LAGGING = {"shift", "rolling", "diff", "pct_change", "merge", "join", "map", "reindex", "concat"}
 _SHARES_UNFILTERED = int(pd.__version__.partition(".")[0]) >= 3
 
@@ -164,10 +165,12 @@ def _filter(call: Call, keys: list[Any], extent: Extent, stage: Stage) -> Ruling
     # No row of the sample passes. A few are let through, so that later lines have something to do.
     few = np.zeros(len(mask), bool)
     few[:: len(mask) // _KEPT_OF_NONE] = True
+    rows, doubt = extent.row_ratio / 2, 16
+    if stage.counted_groups and stage.words & _GROUP_TESTS:
+        # A condition on its group can pass most of the real rows and none of a sample's.
+        few, rows, doubt = np.arange(len(mask)) % 2 == 0, extent.full[0] / 2, 2
+        stage.doubt_what_follows()
     keys[0] = few
-    rows = extent.row_ratio / 2
-    # A condition on the size of a group can pass most of the real rows and none of a sample's.
-    doubt = extent.full[0] / rows if stage.counted_groups else 16
     key = tuple(keys) if type(call.args[1]) is tuple else few
     run = replace(call, args=(call.args[0], key)).run
     return Ruling(run, (rows,), doubt, basis="no row of the sample passes the filter")
