@@ -40,9 +40,14 @@ def listed(labels: Iterable[object]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def no_longer_made(names: Iterable[str]) -> str:
+def no_longer_made(script: Script, names: Iterable[str]) -> str:
     names = sorted(set(names))
-    return f"{listed(names)} {'is' if len(names) == 1 else 'are'} no longer made" if names else ""
+    if not names:
+        return ""
+    # Later cells would use an earlier value without any error.
+    stale = [name for name in names if name in script.namespace]
+    stays = f", so the old {listed(stale)} {'stays' if len(stale) == 1 else 'stay'}" * bool(stale)
+    return f"{listed(names)} {'is' if len(names) == 1 else 'are'} no longer made{stays}"
 
 
 def joined(*clauses: str) -> str:

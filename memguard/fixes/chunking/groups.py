@@ -119,7 +119,7 @@ def grouped_total(loop: Loop, table: ast.expr) -> Total | None:
         return None
     total = _single(grouping, outputs, chosen) if single else _several(grouping, outputs)
     if options.get("as_index", True) is False:
-        if None in labels:
+        if None in labels or any(output.label in labels for output in outputs):
             return None
         total.result += (
             '.reset_index(name="size")' if outputs[0].column is None else ".reset_index()"

@@ -7,7 +7,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from memguard.fixes.chunking import layout
+from memguard.fixes.chunking import effects, layout
 from memguard.fixes.chunking.groups import grouped_total
 from memguard.fixes.chunking.rowwise import Rows, is_steady
 from memguard.fixes.chunking.totals import Loop, Total, total_of
@@ -56,6 +56,7 @@ class Pipeline:
         self._read_inside: set[str] = set()
         self._used_after: set[str] = set()
         self._changed_after: set[str] = set()
+        self._files_touched = False
 
     def plan(self, chunks: str) -> Plan | None:
         """``chunks`` is the call that gives them."""
@@ -146,20 +147,13 @@ class Pipeline:
         reads = self._script.flow.reads(statement)
         self._used_after |= reads | binds(statement)
         self._changed_after |= names_bound(statement) | binds(statement)
-        for call in (n for n in ast.walk(statement) if isinstance(n, ast.Call)):
-            harmless = is_steady(call) or self._script.function(call.func) == "builtins.print"
-            if not harmless and not self._rows.touches(call):
-                self._changed_after |= {
-                    name for name in self._script.flow.reads(call) if not self._is_module(name)
-                }
-
-    def _is_module(self, name: str) -> bool:
-        return isinstance(self._script.lookup(ast.Name(name, ast.Load())), type(ast))
+        self._changed_after |= effects.changed_by_calls(self._rows, statement)
+        self._files_touched |= effects.may_touch_files(self._rows, statement)
 
     def _may_enter(self, node: ast.AST) -> bool:
         """Code moves up into the loop, past statements that must not have changed what it reads."""
         reads = self._script.flow.reads(node) - self._rows.names
-        if reads & self._changed_after:
+        if reads & self._changed_after or any(effects.is_used_up(self._script, n) for n in reads):
             return False
         self._read_inside |= reads
         return True
@@ -231,6 +225,9 @@ class Pipeline:
         if not all(total and self._may_enter(total.node) for total in totals):
             return False
         found = [total for total in totals if total]
+        files = [total.file for total in (*self._lines.totals, *found) if total.file]
+        if len(set(files)) < len(files) or (self._files_touched and any(t.file for t in found)):
+            return False
         shows_index = any(total.shows_index for total in found)
         if (shows_index and rows.renumbered) or not all(
             script.flow.runs_once(t.node) for t in found
@@ -345,7 +342,7 @@ class Pipeline:
         ]
         return Plan(
             [script.before(self._first, code), *lines.edits],
-            joined(no_longer_made(lost), self._doubt()),
+            joined(no_longer_made(script, lost), self._doubt()),
         )
 
     def _number_rows(self) -> None:

@@ -329,8 +329,8 @@ class Rows:
         if not isinstance(text, str):
             return False
         bare = _QUERY_LITERALS.sub("0", text)
-        # `a in b` asks whether a value is anywhere in another column.
-        if _QUERY_CALL.search(bare) or re.search(r"\bin\s+[^\s\[(@]", bare):
+        # `a in b` asks whether a value is anywhere in another column. `index` may start afresh.
+        if _QUERY_CALL.search(bare) or re.search(r"\bin\s+[^\s\[(@]|\b(index|ilevel_0)\b", bare):
             return False
         variables = re.findall(r"(\bin\s+)?@(\w+)", bare)
         known = {name: self.script.constant_named(name, call) for _, name in variables}

@@ -25,6 +25,8 @@ class Total:
     shows_dtypes: bool = False
     # Names that are only of use in the loop.
     scratch: list[str] = field(default_factory=list)
+    # The file that it writes.
+    file: str = ""
 
 
 @dataclass
@@ -150,7 +152,10 @@ def _by_arithmetic(
     if method in ("min", "max") and is_frame and "bool" not in dtypes:
         ends = loop.new_name("lowest" if method == "min" else "highest")
         step = [f"if len({part}):", f"{STEP}{ends}.append({part}.{method}())"]
-        return Total(call, [f"{ends} = []"], step, f"{loop.pandas}.DataFrame({ends}).{method}()")
+        # With no rows at all, the answer is a null for each column.
+        empty = loop.folded(call, "no_rows", f"{part}.head(0)", "")
+        rows = f"({loop.pandas}.DataFrame({ends}) if {ends} else {empty.result})"
+        return merged(call, [Total(call, [f"{ends} = []"], step, ""), empty], f"{rows}.{method}()")
     return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+from dataclasses import replace
 
 from memguard.fixes.chunking.totals import Loop, Total
 from memguard.fixes.loads import real_arguments
@@ -44,12 +45,13 @@ def written(loop: Loop, table: ast.expr) -> Total | None:
         return None
     if any(v is UNKNOWN for k, v in options.items() if k not in ("path", "path_or_buf")):
         return None
-    dtypes = _dtypes_written(loop, table)
+    dtypes, file = _dtypes_written(loop, table), os.path.realpath(os.path.expanduser(target))
     if method == "to_parquet":
         # A chunk in which a column of objects is all null doesn't tell its type.
         fixed = not loop.rows.wavering and not {"object", "category"} & dtypes
         known = set(options) <= {"path", "index", "compression"}
-        return _parquet(loop, table, call, path, options) if fixed and known else None
+        total = _parquet(loop, table, call, path, options) if fixed and known else None
+        return total and replace(total, file=file)
     # pandas leaves out the time of day where a chunk has only midnights.
     timed = any("time" in dtype for dtype in dtypes) and "date_format" not in options
     if timed or set(options) - _CSV_OPTIONS or not target.lower().endswith(_APPENDABLE):
@@ -62,7 +64,7 @@ def written(loop: Loop, table: ast.expr) -> Total | None:
     arguments = [script.of(path), *kept, f'mode="w" if {first} else "a"', f"header={header}"]
     step = [f"{loop.inside(table)}.to_csv({', '.join(arguments)})", f"{first} = False"]
     shows_index = options.get("index", True) is not False
-    return Total(call, [f"{first} = True"], step, "", shows_index, True, [first])
+    return Total(call, [f"{first} = True"], step, "", shows_index, True, [first], file)
 
 
 def _parquet(

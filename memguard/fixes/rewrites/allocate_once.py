@@ -29,8 +29,8 @@ class _Stack:
     script: Script
     call: ast.Call
     statement: ast.stmt
-    # The shape of one row of the result, and its dtype.
-    row: tuple[int, ...]
+    # The variable for the shape of one row. The rehearsal's own may be only an estimate.
+    row: str
     dtype: str
     buffer: str
     item: str
@@ -43,16 +43,19 @@ class _Stack:
         rows = "[1:]" * (function in ("numpy.vstack", "numpy.concatenate"))
         return [
             f'{self.item} = {array}.astype("{self.dtype}"{casting})',
+            f"{self.row} = {self.row} if {self.buffer} else {self.item}.shape{rows}",
             f"assert {self.item}.shape{rows} == {self.row}",
             f"{self.buffer} += {self.item}.tobytes()",
         ]
 
     def finishing(self) -> list[Edit]:
-        script, shape = self.script, ", ".join(map(str, (-1, *self.row)))
+        script, shape = self.script, f"-1, *{self.row}"
         array = (
             f'{script.module("numpy")}.frombuffer({self.buffer}, "{self.dtype}").reshape({shape})'
         )
-        tidy = [f"del {self.buffer}, {self.item}"] * isinstance(self.statement, ast.Assign)
+        tidy = [f"del {self.buffer}, {self.item}, {self.row}"] * isinstance(
+            self.statement, ast.Assign
+        )
         return [script.replace(self.call, array), script.after(self.statement, tidy)]
 
 
@@ -64,6 +67,8 @@ def propose(script: Script) -> Iterator[Proposal]:
         options = {o.arg: script.constant(o.value) for o in call.keywords if o.arg != "dtype"}
         if not result or len(call.args) != 1 or options not in ({}, {"axis": 0}):
             continue
+        if result.kind != "numpy.ndarray":  # A buffer has no room for a mask.
+            continue
         numeric = result.dtypes[0].startswith(("int", "uint", "float", "bool"))
         if len(result.shape) < 2 or not numeric or not script.is_notable(result.nbytes):
             continue
@@ -71,7 +76,8 @@ def propose(script: Script) -> Iterator[Proposal]:
             continue
         listed = getattr(call.args[0], "id", "")
         buffer = script.fresh(f"{listed or 'stacked'}_bytes")
-        row, item = result.shape[1:], script.fresh(f"{listed}_item".lstrip("_"))
+        row = script.fresh(f"{listed or 'item'}_shape")
+        item = script.fresh(f"{listed}_item".lstrip("_"))
         stack = _Stack(script, call, statement, row, result.dtypes[0], buffer, item)
         if not listed:
             edits += _from_comprehension(stack, call.args[0], statement)
@@ -80,7 +86,7 @@ def propose(script: Script) -> Iterator[Proposal]:
             left = script.flow.fate(listed, statement) is Fate.LEFT
             lost += [listed] * (left and listed not in binds(statement))
     warning = "an item of another shape or a wider type than the first few raises an error"
-    yield Proposal("Fill one array as it goes", edits, no_longer_made(lost), warning)
+    yield Proposal("Fill one array as it goes", edits, no_longer_made(script, lost), warning)
 
 
 def _from_comprehension(stack: _Stack, items: ast.expr | None, place: ast.stmt) -> list[Edit]:

@@ -38,6 +38,8 @@ def propose(script: Script) -> Iterator[Proposal]:
         result = script.result(reduction)
         if not _drops_empty_bins(script, reduction, functions) or result is None:
             changes.append("bins with no rows are left out")
+            if set(functions) & _AS_STORED and _as_resampled(script, reduction, sighting) != "":
+                changes.append("whole numbers don't turn into floats")
         elif (
             set(functions) & _AS_STORED
             and (cast := _as_resampled(script, reduction, sighting)) is not None

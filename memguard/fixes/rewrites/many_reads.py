@@ -63,7 +63,7 @@ def propose(script: Script) -> Iterator[Proposal]:
     yield Proposal(
         AS_READ,
         list(dict.fromkeys(edit for change in changes for edit in change.edits)),
-        no_longer_made(name for change in changes for name in change.lost),
+        no_longer_made(script, (name for change in changes for name in change.lost)),
     )
 
 

@@ -111,7 +111,7 @@ def _in_blocks(script: Script, pairs: _Pairs) -> Proposal | None:
         f"del {block}",
     ]
     edits += [script.before(first, lines), *without_deletions(script, [name or ""], last)]
-    lost = no_longer_made([name] if name and fate is Fate.LEFT else [])
+    lost = no_longer_made(script, [name] if name and fate is Fate.LEFT else [])
     changes = joined(lost, "rounding may differ, and so may the choice between near ties")
     return Proposal("Compare the rows in blocks", edits, changes)
 
