@@ -115,6 +115,12 @@ class Meter:
             self._extents.remember(value, extent)
             if is_table(value) and (extent.scaled or ruling.untouched):
                 ledger.add(value, extent, untouched=ruling.untouched)
+            elif isinstance(value, TEXT) and extent.scaled:
+                # One block, whose size follows from its length.
+                width = sys.getsizeof(value) // len(value) if isinstance(value, str) else 1
+                missing = (extent.full[0] - len(value)) * min(max(width, 1), 4)
+                ledger.drop_unseen(id(value))
+                ledger.add_unseen(Amount.within(missing, extent.doubt), value)
         made = [
             self._extents.of(value) or extent for value, extent in zip(outputs, made, strict=True)
         ]
@@ -137,7 +143,7 @@ class Meter:
 
         kept_ratio = next((extent.row_ratio for extent in made if extent.scaled), None)
         ledger.close_pool(kept_ratio or (1 if made else ratio), doubt)
-        if ratio != 1 and ruling.working != Amount():
+        if ratio != 1 and ruling.working != Amount() and not isinstance(result, TEXT):
             grown = _scaled_part(record, other, "loose")
             if grown > _LOOSE_NOISE:
                 loose_ratio = ruling.ratio or _loose_ratio(made, ratio)

@@ -212,7 +212,7 @@ def _stopped(report: Report, card: Card) -> Card:
     )
     forecast = report.forecast
     if forecast and forecast.verdict == "fits" and not report._applied:
-        notes.append(f"The forecast of {_growth(forecast.peak)} was too low.")
+        notes.append(f"It asked for more than the forecast of {_growth(forecast.peak)}.")
         card = replace(card, rows=(), rows_caption="", all_rows=())
     shown = card.rows
     if stop.line is not None or stop.code:

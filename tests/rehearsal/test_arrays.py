@@ -37,6 +37,7 @@ CELLS = [
     ("a = X.astype('float32')", 400),
     ("a = X.astype('float32') / 255.0", 800),
     ("a = X[y > 0.5]", 400),
+    ("a = bytearray()\nfor i in range(200):\n    a += (y[y > 0.5] * i).tobytes()", 800),
     ("a = np.zeros((10**4, 10**4))\nnp.add(a, 1, out=a)", 800),
     ("a = np.triu_indices(10_000)", 900),
     ("a = np.array([y[i - 100 : i] for i in range(100, len(y))])", 950),

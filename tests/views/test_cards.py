@@ -126,7 +126,7 @@ def test_a_loops_body_is_blamed_and_not_its_head():
 
 def test_a_stop_owns_up_to_a_forecast_that_was_too_low():
     stopped = replace(ran(FITS), outcome="stopped", _stop=Stop(4, "more()"))
-    assert "The forecast of 17 GB was too low." in as_text(stopped)
+    assert "It asked for more than the forecast of 17 GB." in as_text(stopped)
 
 
 def test_a_finished_cell_sets_the_forecast_against_what_happened():

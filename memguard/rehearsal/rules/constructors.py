@@ -237,6 +237,7 @@ def _by_formula(call: Call, stage: Stage, make: Any, length: float, item_bytes: 
     made = stage.measure(call, Ruling(make, (length,), ratio=1))
     stage.extents.remember(made, Extent((len(made),), (length,)))
     rest = (length - len(made)) * item_bytes
+    stage.ledger.drop_unseen(id(made))
     stage.ledger.add_unseen(Amount(rest, rest, max(rest, length)), made)
     stage.use_briefly(Amount(), f"makes {count(length)} items", "its stated size", rest)
     return made

@@ -11,6 +11,7 @@ import pandas as pd
 from memguard.rehearsal.anatomy import is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import FEW_ROWS, SCALED, at_full_size, plain, scaled
 from memguard.rehearsal.rounds import Rounds, lengths_of
 from memguard.rehearsal.rules.groups import count_groups
@@ -140,7 +141,8 @@ def _grow(call: Call, stage: Stage) -> Any:
     items, more = (call.receiver, *call.args)[-2:]
     if not isinstance(items, list | bytearray) or shape_of(more) is None:
         return PASS
-    return Ruling(shape=(stage.extents.rows_of(items) + stage.extents.rows_of(more),))
+    rows = stage.extents.rows_of(items) + stage.extents.rows_of(more)
+    return Ruling(shape=(rows,), working=Amount() if isinstance(items, bytearray) else None)
 
 
 RULES: Rules = [

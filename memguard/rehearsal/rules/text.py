@@ -64,4 +64,11 @@ def _longest(part: pd.Series) -> int:
     return int(lengths.max()) if lengths.notna().any() else 0
 
 
-RULES: Rules = [("numpy pandas", "array asarray astype to_numpy", _fixed_width)]
+def _raw_bytes(call: Call, stage: Stage) -> Any:
+    return Ruling(shape=(stage.full_bytes(call.receiver),))
+
+
+RULES: Rules = [
+    ("numpy pandas", "array asarray astype to_numpy", _fixed_width),
+    ("numpy", "tobytes", _raw_bytes),
+]
