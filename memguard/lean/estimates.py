@@ -25,6 +25,8 @@ from memguard.sizes import MB
 
 _PATHS_EXAMINED = 8
 _ARROW_START = 6 * MB
+# What the allocators keep as chunks come and go.
+_BETWEEN_CHUNKS = 15 * MB
 _FILTER_SCAN = 20 * MB
 # A column in pandas' own conversion is held as Arrow, with room to grow, beside its result.
 _CONVERSION = 1.5
@@ -120,6 +122,5 @@ def _for_chunks(source: Any, options: dict[str, Any]) -> int:
     rows, columns, reader = (options.pop(name, None) for name in ("rows", "columns", "reader"))
     if isinstance(source, list | tuple):
         source = source[:_PATHS_EXAMINED]
-    return max(
-        map(_for_stream, streams_of(source, columns, reader, options, rows)[:_PATHS_EXAMINED])
-    )
+    streams = streams_of(source, columns, reader, options, rows)[:_PATHS_EXAMINED]
+    return max(map(_for_stream, streams)) + _BETWEEN_CHUNKS

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from memguard.rehearsal.cell import Cell, names_bound, parse_cell, root_name
 from memguard.rehearsal.findings import Amount, Findings, Halt
 from memguard.rehearsal.functions import REHEARSED_FILE
@@ -60,6 +62,8 @@ class Performance:
         hook = Hook(self._sites, "", indexes)
         program = [self._compile(statement, hook) for statement in self._cell.tree.body]
         self._namespace[TRACER] = self._tracer
+        # NumPy's working buffers have a fixed size, which a small sample wouldn't reach.
+        buffer_size = np.setbufsize(128)
         stage.tracing.start()
         try:
             stage.ledger.open()
@@ -71,6 +75,7 @@ class Performance:
             stage.log.findings.untouched = round(stage.ledger.most_untouched)
         finally:
             stage.tracing.stop()
+            np.setbufsize(buffer_size)
         report(stage.log.findings, None)
         meter = stage.meter
         peak = max((sizing.peak.best for sizing in stage.log.findings.sizings.values()), default=0)

@@ -118,7 +118,7 @@ def test_a_rewrite_that_fails_does_not_cost_the_forecast(notebook):
 
 
 def test_a_groupby_over_ten_times_the_limit_finishes_under_fix(kernel, tmp_path):
-    room, rng = 60 * MB, np.random.default_rng(0)
+    room, rng = 100 * MB, np.random.default_rng(0)
     rows = pd.DataFrame({"shop": rng.integers(0, 50, 20_000), "sold": rng.integers(0, 99, 20_000)})
     rows["note"] = [f"{number:0200d}x" for number in range(len(rows))]
     header, _, body = rows.to_csv(index=False).partition("\n")

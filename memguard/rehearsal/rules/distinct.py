@@ -119,8 +119,12 @@ def _picks_keys(call: Call, stage: Stage) -> Any:
     if not from_sample:
         return PASS
     mask = stage.measure(call)
-    found, _ = stage.keys.distinct([column], len(column) * ratio, 0)
-    vars(mask)["_memguard_share"] = min(1, column.nunique() / max(found, 1))
+    found, _ = stage.keys.distinct([column], len(column) * ratio, 64)
+    share = column.nunique() / max(found, 1)
+    if call.name != "isin" and share < 0.5 and 0 < mask.sum() <= 4:
+        # So few rows say nothing of this key's size, and it is taken to be an average one.
+        share = len(column) / found / mask.sum()
+    vars(mask)["_memguard_share"] = min(1, share)
     return mask
 
 
