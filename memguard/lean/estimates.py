@@ -25,8 +25,9 @@ from memguard.sizes import MB
 
 _PATHS_EXAMINED = 8
 _ARROW_START = 6 * MB
-# What the allocators keep as chunks come and go.
-_BETWEEN_CHUNKS = 15 * MB
+# What the allocators keep as chunks come and go: a fixed part, and copies of a chunk's text.
+_BETWEEN_CHUNKS = 10 * MB
+_TEXT_LEFT_BEHIND = 2.5
 _FILTER_SCAN = 20 * MB
 # A column in pandas' own conversion is held as Arrow, with room to grow, beside its result.
 _CONVERSION = 1.5
@@ -123,4 +124,6 @@ def _for_chunks(source: Any, options: dict[str, Any]) -> int:
     if isinstance(source, list | tuple):
         source = source[:_PATHS_EXAMINED]
     streams = streams_of(source, columns, reader, options, rows)[:_PATHS_EXAMINED]
-    return max(map(_for_stream, streams)) + _BETWEEN_CHUNKS
+    texts = [stream.piece_size()[1] for stream in streams if isinstance(stream, CsvStream)]
+    left_behind = _BETWEEN_CHUNKS + round(_TEXT_LEFT_BEHIND * max(texts, default=0))
+    return max(map(_for_stream, streams)) + left_behind
