@@ -18,7 +18,8 @@ _HEAD_ROWS = 200
 _LONGEST_INLINE_MAP = 50
 _OBJECT_BYTES = 50
 # A loop holds one chunk while it reads the next, and makes temporaries from it.
-_CHUNK_SHARE_OF_FREE = 1 / 12
+# Parsing a chunk of text can take seven times its size.
+_CHUNK_SHARE_OF_FREE = 1 / 25
 _PEAK_SHARE = 0.75
 _LARGEST_CHUNK = 128_000_000
 _FEWEST_CHUNK_ROWS = 100

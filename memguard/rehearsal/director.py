@@ -78,4 +78,6 @@ def _widen(findings: Findings) -> None:
     """One sample size alone can't tell what grows with the data from what doesn't."""
     for sizing in findings.sizings.values():
         peak = sizing.peak
-        sizing.peak = replace(peak, low=peak.low * 0.8, high=peak.high * 1.2)
+        sizing.peak = replace(
+            peak, low=min(peak.low, peak.best * 0.8), high=max(peak.high, peak.best * 1.25)
+        )
