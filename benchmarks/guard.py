@@ -2,14 +2,15 @@
 
     python benchmarks/guard.py [--rounds N]
 
-Plain and guarded runs alternate in one process, and the fastest of each are compared. The
-forecast is left out: it has a benchmark of its own.
+Plain and guarded runs alternate in one process, and the median of each round's ratio is given. A
+second plain run shows the machine's noise. The forecast is left out: it has a benchmark of its own.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -85,11 +86,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     rounds = range(parser.parse_args().rounds)
-    print(f"| Guarded time over plain time | {' | '.join(LIMITS)} |\n|---|---|---|")
+    print(f"| Time over plain time | plain again | {' | '.join(LIMITS)} |\n|---|---|---|---|")
+    limits = (None, None, *LIMITS.values())
     for name, cell in CELLS.items():
-        times = [[seconds(cell, limit) for limit in (None, *LIMITS.values())] for _ in rounds]
-        plain, *others = map(min, zip(*times, strict=True))
-        print(f"| {name} | {' | '.join(f'{other / plain:.3f}' for other in others)} |")
+        times = [[seconds(cell, limit) for limit in limits] for _ in rounds]
+        ratios = [statistics.median(row[k] / row[0] for row in times) for k in (1, 2, 3)]
+        print(f"| {name} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |")
 
     [watcher] = proc.descendants(os.getpid())
     print("\n| The guard | |\n|---|---|")
