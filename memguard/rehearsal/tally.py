@@ -67,10 +67,6 @@ class Tally:
         return self.seen >= self.rows * 0.97
 
     @property
-    def has_null(self) -> bool:
-        return bool(len(self.hashes)) and self.hashes[0] == _NULL
-
-    @property
     def unique(self) -> bool:
         return bool(np.all(self.counts == 1))
 

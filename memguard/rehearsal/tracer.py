@@ -28,7 +28,6 @@ from memguard.rehearsal.standins import Shown, Unopened
 from memguard.rehearsal.words import names
 
 _NUMBERS = frozenset({int, float, bool, complex})
-_SIMPLE = _NUMBERS | {str, type(None)}
 _QUICK_RECEIVERS = frozenset({str, bytes, list, dict, set, tuple, re.Pattern, re.Match, float, int})
 _QUICK_FUNCTIONS = frozenset({int, float, str, bool, abs, round, ord, chr, len, isinstance, hash})
 # These hold all the items of an iterator at once; the others take them one by one.

@@ -26,7 +26,6 @@ _PARALLEL_PIECE = 4 * 2**20
 _PARALLEL_COLUMN_PIECES = 1800
 # glibc keeps the first heap of each thread, which is half used on average.
 _THREAD_HEAP = 2**25
-_LARGEST_FROM_HEAP = 2**25
 # A Python int and its slot in a set.
 _SKIPPED_LINE = 32 + 45
 _ARROW_BLOCK = 2**20

@@ -118,10 +118,6 @@ class Shape:
         self.share = max(kept, 0.5) / max(len(tried), 1)
         self.share_error = min(1.0, 2 * float(np.sqrt(max(0, 1 - self.share) / max(kept, 1))))
 
-    @property
-    def keeps_every_row(self) -> bool:
-        return not (self.skip or self.footer or len(self._scattered)) and self.share == 1
-
     def rows_to_cover(self, nrows: int | None) -> int | None:
         """How many rows of the text, at most, hold the first ``nrows`` that are kept."""
         return None if nrows is None else int(np.ceil(nrows / self.share)) + len(self._scattered)

@@ -12,6 +12,7 @@ from memguard.rehearsal.anatomy import TEXT, is_table, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import SCALED, at_full_size, scaled
 from memguard.rehearsal.scale import ALWAYS_WHOLE
 from memguard.rehearsal.stage import Stage
@@ -192,8 +193,6 @@ def _repeat(call: Call, stage: Stage) -> Any:
 
 def _repeat_each(call: Call, times: Any, position: int, stage: Stage) -> Any:
     """A count for each row."""
-    from memguard.rehearsal.keys import as_column
-
     column = as_column(times)
     if column is None or call.name == "tile":
         return PASS

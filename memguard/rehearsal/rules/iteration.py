@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -131,8 +132,6 @@ def _rows(call: Call, stage: Stage) -> Any:
 
 
 def _started(rows: Iterator[Any]) -> Rounds:
-    import itertools
-
     return Rounds(itertools.chain(list(itertools.islice(rows, 1)), rows), None, None)
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from memguard.rehearsal.anatomy import shallow_bytes, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rules.distinct import real_hash_table
 from memguard.rehearsal.rules.folding import index_columns, key_columns
 from memguard.rehearsal.scale import spread_positions
@@ -221,8 +222,6 @@ def _lookup(call: Call, stage: Stage) -> Any:
 
 def _membership(call: Call, stage: Stage) -> Any:
     """`column.isin(values)`: two independent samples share too few values."""
-    from memguard.rehearsal.keys import as_column
-
     column = as_column(call.receiver if call.receiver is not None else call.args[0])
     values = call.args[-1] if call.args else None
     wanted = as_column(list(values) if isinstance(values, set) else values)

@@ -13,6 +13,7 @@ from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.rules.constructors import scale_shape
 from memguard.rehearsal.rules.folding import with_columns
+from memguard.rehearsal.rules.groups import count_groups
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, rough_count
 
@@ -98,8 +99,6 @@ def _resample(call: Call, stage: Stage) -> Any:
 
 
 def _resample_groups(call: Call, stage: Stage, step: pd.Timedelta, on: Any) -> Any:
-    from memguard.rehearsal.rules.groups import count_groups
-
     grouped = call.receiver
     table = grouped.obj
     times = (table[on] if on is not None else pd.Series(table.index)).groupby(
