@@ -1,0 +1,59 @@
+"""Telling the processes of a Ray or Dask cluster from others. Standard library only."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from contextlib import suppress
+
+from memguard.host import proc
+
+# Arguments are parted by NUL in /proc, and by a space elsewhere.
+_RAY = re.compile(
+    rb"\Aray::|[/\\]ray[/\\](?:core[/\\]src[/\\]ray[/\\]|(?:_private|autoscaler|dashboard)[/\\])"
+    rb"|ray\.util\.client\.server"
+)
+_DASK = re.compile(rb"\b(?:dask[-\0 ](?:worker|scheduler|spec)|distributed\.cli\.dask_\w+)[\0 ]")
+
+
+def belongs_to_cluster(pid: int, command: bytes) -> bool:
+    """Whether a process, whose command line is given, is one that a cluster needs."""
+    if _RAY.search(command) or _DASK.search(command):
+        return True
+    if b"multiprocessing" not in command:
+        return False
+    # Dask's nannies start workers through multiprocessing. The variable that they set reaches any
+    # pool started later too, but a pool's worker runs no event loop.
+    return pid in _nannied() or bool(proc.variable(pid, "__DASK_PARENT_PID") and _has_loop(pid))
+
+
+def ray_workers(socket: str) -> list[int] | None:
+    """The private memory of each worker of the Ray node with this socket; None if not here.
+
+    Pages of the object store, which every worker maps, are left out.
+    """
+    with suppress(OSError):
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            program, _, arguments = proc.command(pid).partition(b"\0")
+            if program.endswith(b"/raylet") and os.fsencode(socket) in arguments:
+                found = (p for p in proc.descendants(pid) if proc.command(p).startswith(b"ray::"))
+                return [status.anon for worker in found if (status := proc.status(worker))]
+    return None
+
+
+def _nannied() -> set[int]:
+    """The workers that this process looks after. The watcher, a process apart, knows of none."""
+    nanny = getattr(sys.modules.get("distributed.nanny"), "Nanny", None)
+    with suppress(AttributeError, RuntimeError):
+        return {each.pid for each in list(nanny._instances)} if nanny else set()
+    return set()
+
+
+def _has_loop(pid: int) -> bool:
+    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+        for descriptor in descriptors:
+            with suppress(OSError):
+                if os.readlink(descriptor) == "anon_inode:[eventpoll]":
+                    return True
+    return False
