@@ -123,3 +123,31 @@ class Stop:
     # Names that the cell had bound or grown, with their sizes, largest first.
     partial_results: tuple[tuple[str, int], ...] = ()
     ended_processes: int = 0
+
+
+@dataclass(frozen=True, repr=False)
+class Stage(_Record):
+    """One operator of a Ray Data pipeline, as Ray fuses them. A size is ``None`` if unknown.
+
+    ``heap`` is the peak of one task's process, ``output`` one block, and ``store`` what the stage
+    holds in the object store while the consumer is slow. ``tasks`` run at once, and together they
+    put out ``total``. ``basis`` says how it was sized, or why it wasn't.
+    """
+
+    name: str
+    heap: int | None
+    output: int | None
+    store: int | None
+    tasks: int = 0
+    total: int | None = None
+    basis: str = ""
+
+
+class Stages(list[Stage]):
+    """A pipeline's stages, with the cluster's ``memory`` for tasks and its ``object_store``."""
+
+    memory = object_store = 0
+    notes: tuple[str, ...] = ()
+
+    __repr__ = _Record.__repr__
+    _repr_html_ = _Record._repr_html_

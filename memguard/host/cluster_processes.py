@@ -42,6 +42,17 @@ def ray_workers(socket: str) -> list[int] | None:
     return None
 
 
+def dask_worker_limit() -> int:
+    """What the Dask worker that runs this thread may hold before its nanny kills it; else 0."""
+    state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
+    worker = getattr(state, "execution_state", {}).get("worker")
+    # Without a nanny the worker may be a thread of the user's own process, and nothing kills it.
+    if worker is None or not worker.nanny:
+        return 0
+    share = sys.modules["dask.config"].get("distributed.worker.memory.terminate", None)
+    return int((worker.memory_manager.memory_limit or 0) * (share or 0))
+
+
 def _nannied() -> set[int]:
     """The workers that this process looks after. The watcher, a process apart, knows of none."""
     nanny = getattr(sys.modules.get("distributed.nanny"), "Nanny", None)

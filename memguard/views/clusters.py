@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from memguard.clusters import Meter
+from memguard.clusters import SPILLS_AT, Meter
+from memguard.records import Stage, Stages
+from memguard.sizes import format_size
+from memguard.views.model import Card, Row, Tone
 from memguard.views.style import GREY, MUTED, TONES, block, div, span, tint
 
 _NEARLY_FULL = 0.85
@@ -25,3 +28,40 @@ def _meter(meter: Meter) -> str:
         block(0, share, f"top:0;height:6px;background-color:{tint(colour)}"),
     )
     return div("margin-top:6px;font-size:12px", bar, span(MUTED, escape(str(meter))))
+
+
+def stages_card(record: Stage | Stages) -> Card:
+    if isinstance(record, Stage):
+        return Card("", "", rows=(_row(record, record.store or 0),))
+    heap = sum((stage.heap or 0) * stage.tasks for stage in record)
+    store = sum(stage.store or 0 for stage in record)
+    unsized = any(None in (stage.heap, stage.output, stage.store) for stage in record)
+    amount = "at least" if unsized else "about"
+    summary = (
+        f"with a slow consumer this holds {amount} {format_size(store)} of the object store's "
+        f"{format_size(record.object_store)}, and its tasks take {amount} {format_size(heap)} of "
+        f"the cluster's {format_size(record.memory)}."
+    )
+    verdicts: list[tuple[bool, str, Tone]] = [
+        (heap > record.memory, "Won't fit", "danger"),
+        (store > record.object_store, "Will spill", "warning"),
+        (unsized, "Unknown", "calm"),
+        (store > record.object_store * SPILLS_AT, "May spill", "warning"),
+        (True, "Fits", "good"),
+    ]
+    title, tone = next((title, tone) for holds, title, tone in verdicts if holds)
+    rows = tuple(_row(stage, max(store, record.object_store)) for stage in record)
+    return Card(title, summary, tone, rows=rows, notes=record.notes)
+
+
+def _row(stage: Stage, full: int) -> Row:
+    def size(amount: int | None) -> str:
+        return "unknown" if amount is None else format_size(amount)
+
+    times = f" x {stage.tasks}" if stage.heap and stage.tasks > 1 else ""
+    figures = (
+        f"heap {size(stage.heap)}{times}, block {size(stage.output)}, store {size(stage.store)}"
+    )
+    total = "" if stage.total is None else f"puts out {format_size(stage.total)} in all"
+    share = None if stage.store is None else stage.store / max(full, 1)
+    return Row(None, stage.name, figures, total, stage.basis, share, share or 0.0)
