@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from memguard.errors import MemoryLimitError
     from memguard.forecasting import forecast
     from memguard.host import budget
-    from memguard.lean import chunks, read_csv, read_many, read_parquet, shrink
+    from memguard.lean import batches, chunks, read_csv, read_many, read_parquet, shrink
     from memguard.notebook import load_ipython_extension, unload_ipython_extension
     from memguard.records import Budget, Fix, Forecast, Report, Step
     from memguard.run import guard, last_report
@@ -25,6 +25,7 @@ __all__ = [
     "MemoryLimitError",
     "Report",
     "Step",
+    "batches",
     "budget",
     "chunks",
     "forecast",
@@ -42,7 +43,7 @@ _HOMES = {
     "errors": ("MemoryLimitError",),
     "forecasting": ("forecast",),
     "host": ("budget",),
-    "lean": ("chunks", "read_csv", "read_many", "read_parquet", "shrink"),
+    "lean": ("batches", "chunks", "read_csv", "read_many", "read_parquet", "shrink"),
     "notebook": ("load_ipython_extension", "unload_ipython_extension"),
     "records": ("Budget", "Fix", "Forecast", "Report", "Step"),
     "run": ("guard", "last_report"),

@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from memguard.lean.batching import batches
     from memguard.lean.chunking import chunks
     from memguard.lean.estimates import reads_part_by_part, working_memory
     from memguard.lean.narrowing import narrow_dtypes
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from memguard.lean.shrinking import shrink
 
 _MODULES = {
+    "batches": "batching",
     "chunks": "chunking",
     "narrow_dtypes": "narrowing",
     "read_csv": "readers",
@@ -26,6 +28,7 @@ _MODULES = {
     "working_memory": "estimates",
 }
 __all__ = [
+    "batches",
     "chunks",
     "narrow_dtypes",
     "read_csv",

@@ -1,0 +1,163 @@
+"""``batches``: shuffled training batches from files that don't fit in memory together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import pandas as pd
+
+from memguard import host
+from memguard.lean.batch_forms import Frames, Pairs, row_bytes
+from memguard.lean.calls import quiet
+from memguard.lean.chunking import chunks, streams_of
+from memguard.lean.discovery import naming
+from memguard.lean.epochs import Batches
+from memguard.lean.parts import NotLean
+from memguard.lean.progress import Progress
+from memguard.lean.spool import Spool
+from memguard.lean.streams import Stream
+from memguard.sizes import MB, parse_size
+
+DEFAULT_BUFFER = 64 * MB
+_SHARE_OF_FREE = 1 / 4
+_LEAST_BUFFER = 4 * MB
+_LEAST_BLOCKS_IN_BUFFER = 512
+# Parsing a piece of text takes several times the memory of its rows.
+_PIECES_IN_BUFFER = 8
+_PIECE_BYTES = (MB // 4, 8 * MB)
+_HEAD_ROWS = 200
+
+
+def batches(
+    source: Any,
+    *,
+    target: Hashable | list[Hashable] | None = None,
+    columns: Sequence[Hashable] | None = None,
+    batch_size: int = 256,
+    shuffle: bool = True,
+    seed: int = 0,
+    buffer: str | int | None = None,
+    reader: Callable[..., Any] | None = None,
+    **options: Any,
+) -> Batches:
+    """Training batches from CSV, Parquet or JSON-lines files. Each loop over them is one epoch.
+
+    An epoch has every row once, in a new order that ``seed`` decides, and ``len()`` batches.
+    With ``target``, a column or a list of them, a batch is ``(X, y)``: NumPy arrays, with
+    ``columns`` (by default all the others) as float32. Without it a batch is a DataFrame.
+
+    The files are parsed now, once, into a temporary file on disk. An epoch draws small blocks from
+    all over that, and mixes them in ``buffer`` of memory: a size such as ``"200MB"``, by default
+    64 MB or a quarter of what is free if that is less. ``source``, ``reader`` and ``options`` are
+    as for ``chunks``.
+    """
+    check_arguments(target, columns, batch_size, seed, options)
+    size = buffer_bytes(buffer)
+    features = None if columns is None else list(columns)
+    wanted = columns_to_read(target, features)
+    if isinstance(source, Iterator) and not hasattr(source, "read"):
+        # As from `Path.glob`, whose order is the file system's.
+        source = sorted(source)
+    name = str(source)[:200]
+
+    def spooled(frames: Iterable[pd.DataFrame]) -> Batches:
+        spool = Spool(size // _LEAST_BLOCKS_IN_BUFFER)
+        form: Frames | Pairs | None = None
+        with Progress(name, None, " rows") as bar:
+            done = 0
+            for frame in frames:
+                if len(frame):
+                    form = form or form_for(frame, target, features, name)
+                    spool.append(*form.pack(frame))
+                    bar.reach(done := done + len(frame))
+                del frame
+        if form is None:
+            raise ValueError(f"{name} has no rows.")
+        return Batches(spool, form, int(batch_size), int(seed) if shuffle else None, size)
+
+    try:
+        rows = piece_rows(size, _row_bytes(streams_of(source, wanted, reader, options, _HEAD_ROWS)))
+        if target is not None:
+            try:
+                return spooled(_numbers(streams_of(source, wanted, reader, options, rows), wanted))
+            except _NeedsSurvey:
+                pass
+        return spooled(chunks(source, rows=rows, columns=wanted, reader=reader, **options))
+    except NotLean as reason:
+        raise ValueError(f"{name} can't be read in batches: {reason}.") from None
+    except (TypeError, ValueError) as error:
+        if str(error).startswith("chunks "):
+            error.args = (str(error).replace("chunks", "batches", 1),)
+        raise
+
+
+def check_arguments(
+    target: Any, columns: Any, batch_size: Any, seed: Any, options: dict[str, Any]
+) -> None:
+    if not (pd.api.types.is_integer(batch_size) and batch_size > 0):
+        raise ValueError(f"batch_size= takes a positive whole number, not {batch_size!r}.")
+    if not (pd.api.types.is_integer(seed) and seed >= 0):
+        raise ValueError(f"seed= takes a whole number, 0 or more, not {seed!r}.")
+    if isinstance(columns, str):
+        raise TypeError(f"columns= takes a list, such as [{columns!r}].")
+    if not isinstance(target, Hashable) and not (isinstance(target, list) and target):
+        raise TypeError("target= takes the name of a column, or a list of names.")
+    for name in {"chunksize", "iterator", "rows"} & options.keys():
+        raise TypeError(f"batches takes batch_size= instead of {name}=.")
+
+
+def buffer_bytes(buffer: str | int | None) -> int:
+    if buffer is None:
+        return max(min(DEFAULT_BUFFER, int(host.budget().free * _SHARE_OF_FREE)), _LEAST_BUFFER)
+    size = parse_size(buffer)
+    return max(size.resolve(detected=host.budget().limit if size.kind == "share" else 0, used=0), 1)
+
+
+def columns_to_read(target: Any, features: list[Hashable] | None) -> list[Hashable] | None:
+    if features is None or target is None:
+        return features
+    return list(dict.fromkeys([*features, *(target if isinstance(target, list) else [target])]))
+
+
+def form_for(
+    model: pd.DataFrame, target: Any, features: list[Hashable] | None, source: str
+) -> Frames | Pairs:
+    return Frames(model) if target is None else Pairs(model, target, features, source)
+
+
+def piece_rows(buffer: int, bytes_a_row: float) -> int:
+    """How many rows are parsed at a time."""
+    least, most = _PIECE_BYTES
+    return max(int(min(max(buffer / _PIECES_IN_BUFFER, least), most) / bytes_a_row), 1)
+
+
+def _row_bytes(streams: list[Stream]) -> float:
+    for stream in streams:
+        with quiet(), naming(stream.name), closing(stream.frames()) as frames:
+            head = next(frames)
+        stream.rewind()
+        if len(head):
+            return row_bytes(head)
+    return 1
+
+
+class _NeedsSurvey(Exception):
+    """The files aren't all alike and all numbers, so `chunks` has to settle their dtypes first."""
+
+
+def _numbers(streams: list[Stream], wanted: list[Hashable] | None) -> Iterator[pd.DataFrame]:
+    """Pieces with their own dtypes, which saves a pass over text files."""
+    labels = None
+    for stream in streams:
+        with naming(stream.name), closing(stream.frames()) as frames:
+            for frame in frames:
+                labels = set(wanted or frame.columns) if labels is None else labels
+                chosen = frame if wanted is None else frame.loc[:, frame.columns.isin(labels)]
+                numeric = not len(frame) or all(dtype.kind in "biuf" for dtype in chosen.dtypes)
+                if stream.stale or not numeric or set(chosen.columns) != labels:
+                    stream.rewind()
+                    raise _NeedsSurvey
+                yield chosen
+                del frame, chosen
