@@ -1,0 +1,182 @@
+"""What LightGBM and XGBoost allocate, as plain functions of a table's shape and the parameters.
+
+The terms follow the libraries' data structures; ``benchmarks/training.py`` checks their sums.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Parameters = Mapping[str, Any]
+
+_ALIASES = {
+    "max_bin": ("max_bin", "max_bins"),
+    "bin_sample": ("bin_construct_sample_cnt", "subsample_for_bin"),
+    "leaves": ("num_leaves", "num_leaf", "max_leaves", "max_leaf", "max_leaf_nodes"),
+    "pool": ("histogram_pool_size", "hist_pool_size"),
+    "classes": ("num_class", "num_classes"),
+    "bagging": ("bagging_fraction", "sub_row", "subsample", "bagging"),
+    "bagging_every": ("bagging_freq", "subsample_freq"),
+}
+# A gradient and a hessian, as doubles.
+_HISTOGRAM_BIN = 16
+# A double and a row number, in vectors that double as they grow.
+_SAMPLED_VALUE = 14
+_SPARSE_COLUMN_BELOW = 0.3
+_SPARSE_ROWS_BELOW = 0.75
+
+
+@dataclass(frozen=True)
+class Table:
+    """The training data. Only the first three fields are needed for a rough figure."""
+
+    rows: float
+    columns: float
+    # The dtypes that occur, or one for each column.
+    dtypes: Sequence[str] = ("float64",)
+    # "frame", "array" or "sparse". A frame that is one block of floats counts as an array.
+    layout: str = "frame"
+    # The distinct values of some or all of the columns. By default they have very many.
+    distinct: Sequence[float] = ()
+    # The shares of the cells that aren't zero, and that aren't missing.
+    nonzero: float = 1
+    present: float = 1
+
+    @property
+    def cells(self) -> float:
+        return self.rows * self.columns
+
+    def bins(self, most: int) -> list[float]:
+        return [min(values, most, self.rows) for values in self.distinct or [most]]
+
+    def total_bins(self, most: int) -> float:
+        return self.columns * float(np.mean(self.bins(most)))
+
+
+@dataclass(frozen=True)
+class Need:
+    """Bytes, beyond the table itself."""
+
+    # While the data set is built: the table as floats, and what choosing the bins takes.
+    copy: float
+    binning: float
+    # The data set, for as long as it lives.
+    data_set: float
+    # While training: what grows with the rows, and the histograms.
+    training: float
+    histograms: float
+
+    @property
+    def building(self) -> float:
+        return self.copy + self.binning + self.data_set
+
+    @property
+    def peak(self) -> float:
+        return max(self.building, self.data_set + self.training + self.histograms)
+
+
+def setting(parameters: Parameters, name: str, default: Any) -> Any:
+    """A parameter under any of its names."""
+    given = (parameters.get(alias) for alias in _ALIASES.get(name, (name,)))
+    value = next((value for value in given if value is not None), default)
+    return float(value) if isinstance(value, str) and type(default) in (int, float) else value
+
+
+def lightgbm_float_bytes(table: Table) -> int:
+    """The width of the floats that LightGBM copies a table to; 0 if it needs no copy."""
+    dtypes = {np.dtype(dtype) for dtype in table.dtypes}
+    if table.layout == "frame":
+        return int(np.result_type(np.float32, *dtypes).itemsize)
+    return 0 if dtypes <= {np.dtype("float32"), np.dtype("float64")} else 4
+
+
+def lightgbm_need(table: Table, parameters: Parameters | None = None) -> Need:
+    parameters = parameters or {}
+    most = int(setting(parameters, "max_bin", 255))
+    bins, stored = table.bins(most), table.cells * table.nonzero
+    sampled = min(table.rows, setting(parameters, "bin_sample", 200_000))
+    binning = sampled * table.columns * table.nonzero * _SAMPLED_VALUE
+    index_bytes = (
+        1 if table.total_bins(most) <= 256 else 2 if table.total_bins(most) <= 65536 else 4
+    )
+    if table.nonzero < _SPARSE_COLUMN_BELOW:
+        data_set, by_row = 2 * stored, index_bytes * stored * 1.5
+        # Pairs of row and bin, until the columns are complete.
+        binning += 9 * stored
+    else:
+        width = float(np.mean([0.5 if n <= 16 else 1 if n <= 256 else 2 for n in bins]))
+        data_set = table.cells * width
+        binning += table.cells * 0.5 * float(np.mean([n <= 16 for n in bins]))
+        dense = table.nonzero >= _SPARSE_ROWS_BELOW
+        by_row = table.cells * math.ceil(width) if dense else index_bytes * stored * 1.5
+    # A second copy of the bins, row by row, is made to time it against the first.
+    training = 0 if setting(parameters, "force_col_wise", False) else by_row
+    training += table.rows * (20 + 16 * setting(parameters, "classes", 1))
+    if setting(parameters, "bagging_every", 0) > 0:
+        share = setting(parameters, "bagging", 1.0)
+        training += table.rows * 12 + data_set * share * (share <= 0.5)
+    if setting(parameters, "linear_tree", False):
+        data_set += 4 * table.cells
+    leaves, depth = setting(parameters, "leaves", 31), setting(parameters, "max_depth", -1)
+    leaves = min(leaves, 2 ** min(depth, 30)) if depth > 0 and leaves == 31 else leaves
+    one = table.total_bins(most) * _HISTOGRAM_BIN + 64 * table.columns
+    if (pool := setting(parameters, "pool", -1.0)) > 0:
+        leaves = min(leaves, max(2, pool * 2**20 // one))
+    copy = (stored if table.layout == "sparse" else table.cells) * lightgbm_float_bytes(table)
+    return Need(copy, binning, data_set + 4 * table.rows, training, one * (leaves + 2))
+
+
+def xgboost_copy_bytes(table: Table) -> float:
+    """XGBoost reads arrays and float columns where they are, and copies other columns."""
+    if table.layout != "frame":
+        return 0
+    others = [np.dtype(dtype) not in ("float32", "float64") for dtype in table.dtypes]
+    return 4 * table.cells * float(np.mean(others))
+
+
+def xgboost_need(
+    table: Table, parameters: Parameters | None = None, *, quantile: bool = True
+) -> Need:
+    """``quantile`` is for a QuantileDMatrix, which the scikit-learn classes make too."""
+    parameters = parameters or {}
+    most = int(setting(parameters, "max_bin", 256))
+    stored = table.cells * (table.nonzero if table.layout == "sparse" else table.present)
+    width = 1 if max(table.bins(most)) <= 256 else 2
+    by_row = stored * (width if stored >= table.cells else 4) + 8 * table.rows
+    by_column = table.cells * width if stored > 0.2 * table.cells else stored * (width + 8)
+    sketch = _sketch_bytes(table, most, stored)
+    classes = setting(parameters, "classes", 1)
+    training = table.rows * (28 + 16 * classes)
+    method = setting(parameters, "tree_method", "hist")
+    if quantile:
+        data_set, binning = by_row + by_column, max(0, sketch - by_row - by_column)
+    else:
+        data_set, binning = 8 * stored + 8 * table.rows, 0
+        training += 8 * stored if method in ("exact", "approx") else 0
+        training += max(by_row + by_column, sketch) if method != "exact" else 0
+    depth = min(setting(parameters, "max_depth", 6) or 30, 30)
+    # Only nodes that may be split have one, and a deep tree runs out of rows to split.
+    nodes = 1 / (1 / 2**depth + 50 / table.rows)
+    nodes = min(nodes, 2 * (setting(parameters, "leaves", 0) or math.inf))
+    nodes = min(nodes, setting(parameters, "max_cached_hist_node", 65536))
+    histograms = 0 if method == "exact" else nodes * table.total_bins(most) * _HISTOGRAM_BIN
+    return Need(xgboost_copy_bytes(table), binning, data_set + 4 * table.rows, training, histograms)
+
+
+def _sketch_bytes(table: Table, most: int, stored: float) -> float:
+    """Each column has a queue, and summaries of its values at several levels."""
+    values = max(stored / table.columns, 1)
+    levels = max(math.log2(max(values / (8 * most), 2)) - 2, 1)
+    entries = min(values, 8 * most * levels)
+    kept = float(np.mean([min(n, entries) for n in table.distinct or [entries]]))
+    return table.columns * 16 * (min(values / 2, entries) + kept * (levels + 1))
+
+
+def model_bytes(rounds: float, leaves: float, classes: float = 1) -> float:
+    """The trees, and the text that they pass through when training ends."""
+    return rounds * classes * (1_500 + 300 * leaves)
