@@ -1,0 +1,9 @@
+"""What holds memory: values as the blocks that they keep alive, each counted once.
+
+``survey`` walks the values, ``crowds`` samples long containers, and ``blocks`` finds the buffers of
+arrays. None of it runs a value's own Python code, or imports a library.
+"""
+
+from memguard.holdings.shares import Holding, Shares, shares_of, size_of
+
+__all__ = ["Holding", "Shares", "shares_of", "size_of"]

@@ -1,0 +1,191 @@
+"""Dividing a survey's bytes among the values that it began from."""
+
+from __future__ import annotations
+
+import bisect
+import time
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from memguard.holdings import crowds
+from memguard.holdings.blocks import Block
+from memguard.holdings.survey import Survey
+from memguard.host.mappings import mapped_files
+from memguard.host.pages import resident_share
+
+Key = TypeVar("Key", bound=Hashable)
+# Values by their place in the list of those surveyed.
+Holders = frozenset[int]
+
+_FULL_EFFORT, _LEAST_EFFORT = 1000, 24
+# After these many seconds samples are small, and then shared items are no longer looked for.
+_HURRY_SECONDS, _SEARCH_SECONDS = 0.3, 0.6
+_WORTH_A_SEARCH = 10**6
+_WORTH_PROBING = 4 * 10**6
+# An object that so many values reach is not followed for one more.
+_MOST_HOLDERS = 12
+_ELSEWHERE = -1
+
+
+@dataclass
+class Holding(Generic[Key]):
+    """What one value keeps alive."""
+
+    # What would be freed if it alone went.
+    own: int = 0
+    # What others hold too; `partners` says how much each of the surveyed values does.
+    shared: int = 0
+    partners: Counter[Key] = field(default_factory=Counter)
+    # Files that it maps, which are not part of used memory.
+    mapped: int = 0
+    # False where the figures are only a floor.
+    complete: bool = True
+
+
+@dataclass
+class Shares(Generic[Key]):
+    holdings: dict[Key, Holding[Key]]
+    # Bytes by the set of values that hold them. Each byte is in one entry.
+    by_holders: dict[frozenset[Key], int]
+
+    def only_in(self, keys: Iterable[Key]) -> int:
+        """What these values hold between them, and no other does."""
+        chosen = set(keys)
+        return sum(size for holders, size in self.by_holders.items() if holders <= chosen)
+
+
+def size_of(value: object) -> int:
+    """A quick estimate of all that one value keeps alive."""
+    survey = Survey(_LEAST_EFFORT)
+    survey.add(value)
+    nodes = survey.nodes.values()
+    spans = _merged([(block, frozenset()) for node in nodes for block in node.blocks])
+    objects = sum(node.size for node in nodes) + sum(claim.size for claim in survey.claims)
+    return round(objects + sum(block.size for block, _ in spans))
+
+
+def shares_of(values: Mapping[Key, object], walls: Iterable[int] = ()) -> Shares[Key]:
+    """Who holds what. Nothing is counted beyond the objects whose ids are in ``walls``."""
+    began, keys = time.monotonic(), list(values)
+    survey = Survey(_FULL_EFFORT, walls)
+    holdings: dict[Key, Holding[Key]] = {}
+    # The longest come first, while there is time for large samples.
+    for key in sorted(keys, key=lambda key: -_length(values[key])):
+        if time.monotonic() > began + _HURRY_SECONDS:
+            survey.effort = _LEAST_EFFORT * 4
+        holdings[key] = Holding(complete=survey.add(values[key]))
+    holders = _holders(survey, [id(values[key]) for key in keys])
+
+    sizes: dict[Holders, float] = defaultdict(float)
+    for address, node in survey.nodes.items():
+        sizes[holders[address]] += node.size
+    for owners, size in _claimed(survey, holders, began + _SEARCH_SECONDS):
+        sizes[owners] += size
+    files = mapped_files() or []
+    found = [(block, holders[key]) for key, node in survey.nodes.items() for block in node.blocks]
+    for block, owners in _merged(found):
+        if _is_within(block.address, files):
+            for index in owners:
+                holdings[keys[index]].mapped += block.size
+        else:
+            sizes[owners] += _resident(block)
+
+    by_holders: dict[frozenset[Key], int] = Counter()
+    for owners, size in sizes.items():
+        named = [keys[index] for index in owners if index != _ELSEWHERE]
+        by_holders[frozenset(named)] += round(size)
+        _credit({key: holdings[key] for key in named}, round(size), alone=len(owners) == 1)
+    return Shares(holdings, by_holders)
+
+
+def _credit(holdings: dict[Key, Holding[Key]], size: int, *, alone: bool) -> None:
+    some = list(holdings)[:_MOST_HOLDERS]
+    for key, holding in holdings.items():
+        if alone:
+            holding.own += size
+        else:
+            holding.shared += size
+            if size >= _WORTH_A_SEARCH:
+                holding.partners.update({other: size for other in some if other != key})
+
+
+def _length(value: object) -> int:
+    kind = crowds.container_kind(type(value))
+    # A frame's length is not asked for: its columns are as likely to be long as any list.
+    return crowds.length_of(value) if kind else 10**5
+
+
+def _holders(survey: Survey, roots: list[int]) -> dict[int, Holders]:
+    holders: dict[int, list[int]] = {key: [] for key in survey.nodes}
+    for index, root in enumerate(roots):
+        pending = [root] if root in holders else []
+        while pending:
+            reached = holders[key := pending.pop()]
+            if not reached or reached[-1] != index:
+                reached.append(index)
+                children = survey.nodes[key].children
+                if len(reached) <= _MOST_HOLDERS or len(children) <= 2:
+                    pending += children
+    return {key: frozenset(reached) for key, reached in holders.items()}
+
+
+def _claimed(
+    survey: Survey, holders: dict[int, Holders], deadline: float
+) -> Iterator[tuple[Holders, float]]:
+    """Look in every long container for the sampled items that have more than one reference."""
+    stakes: dict[int, float] = defaultdict(float)
+    places: dict[int, set[int]] = defaultdict(set)
+    for claim in survey.claims:
+        stakes[claim.crowd] += claim.size
+        places[claim.item].add(claim.crowd)
+    wanted = {claim.item for claim in survey.claims if stakes[claim.crowd] > _WORTH_A_SEARCH}
+    found: Counter[int] = Counter()
+    searched_all = True
+    # A container of a few values, each in very many rows, is slow to search and tells little.
+    suspects = sorted(survey.crowds, key=lambda key: -stakes[key]) if wanted else []
+    for key in suspects:
+        counts = crowds.occurrences(survey.crowds[key], wanted, deadline)
+        searched_all &= counts is not None
+        found.update(counts)
+        for item in counts or ():
+            places[item].add(key)
+    for claim in survey.claims:
+        owners = frozenset().union(*(holders[key] for key in places[claim.item]))
+        is_known = searched_all and claim.direct and claim.item in wanted
+        if is_known and found[claim.item] < claim.references:
+            owners |= {_ELSEWHERE}
+        yield owners, claim.size
+
+
+def _merged(found: list[tuple[Block, Holders]]) -> Iterator[tuple[Block, Holders]]:
+    """Blocks that overlap are one allocation, which any of their holders keeps whole."""
+    lumps: dict[Block, set[int]] = defaultdict(set)
+    start = end = 0
+    owners: set[int] = set()
+    for block, holders in sorted(found, key=lambda pair: pair[0]):
+        if block.lumped:
+            lumps[block] |= holders
+        elif block.size:
+            if block.address >= end:
+                if end:
+                    yield Block(start, end - start), frozenset(owners)
+                start, owners = block.address, set()
+            end = max(end, block.address + block.size)
+            owners |= holders
+    if end:
+        yield Block(start, end - start), frozenset(owners)
+    yield from ((block, frozenset(holders)) for block, holders in lumps.items())
+
+
+def _is_within(address: int, ranges: list[tuple[int, int]]) -> bool:
+    index = bisect.bisect_right(ranges, address, key=lambda pair: pair[0]) - 1
+    return index >= 0 and address < ranges[index][1]
+
+
+def _resident(block: Block) -> float:
+    """`np.zeros` and `np.empty` take memory only as they are filled."""
+    if block.lumped or block.size < _WORTH_PROBING:
+        return block.size
+    return block.size * resident_share(block.address, block.size)

@@ -1,0 +1,211 @@
+"""A walk from some values to all that they keep alive, as a graph of sizes.
+
+Of a long container only a sample is walked. Each item in it stands for as many as were passed
+over, divided by the references to it: so a string that a million rows share is counted once.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import math
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from memguard.holdings import blocks, crowds
+from memguard.holdings.blocks import Block
+from memguard.host.pages import resident_share
+
+_ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None), bytearray})
+_SHARED_BY_ALL = (type, types.ModuleType, types.CodeType, types.BuiltinFunctionType)
+# From these, references lead to the whole kernel.
+_PLUMBING = frozenset(
+    "IPython ipykernel asyncio _asyncio comm jupyter_client logging tornado zmq".split()  # noqa: SIM905
+)
+_GC_FLAG, _GC_HEADER = 1 << 14, 16
+_WORTH_PROBING = 2**20
+_WALKED_WHOLE = 48
+# A container of up to this many is walked whole too, if its items are arrays or tables.
+_TABLES_WALKED_WHOLE = 2000
+_DEEPEST_IN_A_SAMPLE = 12
+# One value's walk goes by small samples after the first number of objects, and ends at the second.
+_HURRY_AFTER, _GIVE_UP_AFTER = 60, 240
+_HURRIED_SAMPLE = 6
+# What `getrefcount` gives, as it is called below, for an object that nothing else holds.
+_OWN_REFERENCES = next(iter(list(map(sys.getrefcount, [object()]))))
+
+
+@dataclass(slots=True)
+class Node:
+    """One object, with the estimate for its items if it was sampled."""
+
+    size: float = 0
+    children: list[int] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Claim:
+    """A sampled object that has other references too, and the bytes that it stands for."""
+
+    item: int
+    references: int
+    crowd: int
+    # Whether it is an item of the crowd, rather than a part of one.
+    direct: bool
+    size: float = 0
+
+
+class Survey:
+    """``effort`` is the largest sample. The walk stops at the objects whose ids are in ``walls``."""
+
+    def __init__(self, effort: int, walls: Iterable[int] = ()) -> None:
+        self.effort = effort
+        self.nodes: dict[int, Node] = {}
+        self.claims: list[Claim] = []
+        # The containers that may hold what is claimed, by their ids.
+        self.crowds: dict[int, Any] = {}
+        self._walls = set(walls)
+        self._array_type: Any = blocks.numpy_array_type()
+        self._pending: deque[Any] = deque()
+        self._steps = 0
+
+    def add(self, value: object) -> bool:
+        """Walk a value, which must outlive the survey. False if it was too intricate to finish."""
+        self._steps = 0
+        self._link(Node(), value)
+        while self._pending and self._steps < self.effort * _GIVE_UP_AFTER:
+            item = self._pending.popleft()
+            node = self.nodes[id(item)]
+            # A half-built or closed object, or a container that another thread is changing.
+            with suppress(Exception):
+                self._visit(item, node, node, id(item), 1, 0)
+        complete = not self._pending
+        self._pending.clear()
+        return complete
+
+    def _link(self, parent: Node, item: object) -> None:
+        if id(item) not in self.nodes:
+            if not self._may_enter(item):
+                return
+            self.nodes[id(item)] = Node()
+            self._pending.append(item)
+        parent.children.append(id(item))
+
+    def _may_enter(self, item: object) -> bool:
+        kind = type(item)
+        if kind is dict and "__loader__" in item:  # type: ignore[operator]
+            return False  # A module's variables.
+        return _is_data(kind) and id(item) not in self._walls
+
+    def _visit(
+        self, item: Any, node: Node, account: Node | Claim, home: int, weight: float, depth: int
+    ) -> None:
+        """Charge ``weight`` such objects to ``account``. What is counted once goes to ``node``."""
+        self._steps += 1
+        kind = type(item)
+        if self._array_type and issubclass(kind, self._array_type):
+            account.size += weight * 112
+            parts, share = self._array(item, node, account, weight)
+        elif find := blocks.finder_for(kind):
+            self._add_blocks(find(item), node, account, weight)
+            return
+        else:
+            account.size += weight * _own_size(item)
+            if kind in _ATOMS:
+                return
+            parts, share = self._parts(item, weight)
+        references = list(map(sys.getrefcount, parts)) if weight * share > 1 else None
+        for index, part in enumerate(parts):
+            count = max(references[index] - _OWN_REFERENCES, 1) if references else 1
+            stands_for = weight * share / count
+            if stands_for <= 1:
+                self._link(node, part)
+            elif depth < _DEEPEST_IN_A_SAMPLE and self._may_enter(part):
+                payer = account
+                if count > 1:
+                    self.claims.append(payer := Claim(id(part), count, home, direct=depth == 0))
+                self._visit(part, node, payer, home, stands_for, depth + 1)
+
+    def _array(
+        self, item: Any, node: Node, account: Node | Claim, weight: float
+    ) -> tuple[list[Any], float]:
+        plain = self._array_type
+        # A subclass, such as a masked array, may have more arrays as attributes.
+        parts = [] if type(item) is plain else gc.get_referents(item)
+        array = item if type(item) is plain else plain.view(item, plain)
+        base = plain.base.__get__(item)
+        if base is not None:
+            parts.append(base)
+            # What lends the memory may not show it, as with a capsule or a mapping.
+            if weight == 1 and not isinstance(base, plain | bytes | bytearray):
+                self._add_blocks([blocks.numpy_block(array)], node, account, 1)
+            del base
+            return parts, 1
+        self._add_blocks([blocks.numpy_block(array)], node, account, weight)
+        if array.dtype.kind == "O" and array.size:
+            if array.size <= _WALKED_WHOLE:
+                return list(array.flat), 1
+            return self._sample(array, weight, id(item))
+        return parts, 1
+
+    def _add_blocks(
+        self, found: Iterable[Block], node: Node, account: Node | Claim, weight: float
+    ) -> None:
+        for block in found:
+            self._steps += 1
+            node.blocks.append(block)
+            account.size += (weight - 1) * block.size
+
+    def _parts(self, item: Any, weight: float) -> tuple[list[Any], float]:
+        """What an object refers to, or a sample of it, and how many each of those stands for."""
+        kind = crowds.container_kind(type(item))
+        if kind and kind.__len__(item) > (_WALKED_WHOLE // 2 if weight > 1 else self._most_whole()):
+            return self._sample(item, weight, id(item))
+        if isinstance(item, types.FunctionType):
+            return [item.__closure__, item.__defaults__, item.__kwdefaults__], 1
+        return gc.get_referents(item), 1
+
+    def _most_whole(self) -> int:
+        return _WALKED_WHOLE if self._steps < self.effort * _HURRY_AFTER else 2 * _HURRIED_SAMPLE
+
+    def _sample(self, crowd: Any, weight: float, key: int) -> tuple[list[Any], float]:
+        length = crowds.length_of(crowd)
+        count = min(length, _HURRIED_SAMPLE)
+        if weight == 1:
+            self.crowds[key] = crowd
+            if self._steps < self.effort * _HURRY_AFTER:
+                count = min(length, self._sample_size(crowds.sample(crowd, count), length))
+        return crowds.sample(crowd, count), length / count
+
+    def _sample_size(self, first: list[Any], length: int) -> int:
+        kinds = set(map(type, first))
+        if length <= min(_TABLES_WALKED_WHOLE, 2 * self.effort) and any(map(_is_table, kinds)):
+            return length
+        most = self.effort if kinds <= _ATOMS else self.effort // 3
+        return max(min(math.isqrt(length * 4), length // 40, most), 2 * _HURRIED_SAMPLE)
+
+
+@functools.lru_cache(maxsize=2048)
+def _is_data(kind: type) -> bool:
+    library = str(kind.__module__).partition(".")[0]
+    return not issubclass(kind, _SHARED_BY_ALL) and library not in _PLUMBING
+
+
+def _is_table(kind: type) -> bool:
+    return any("shape" in vars(base) for base in kind.__mro__) and "numpy.generic" not in str(
+        kind.__mro__
+    )
+
+
+def _own_size(item: Any) -> float:
+    kind = type(item)
+    size = blocks.measure_for(kind)(item) + _GC_HEADER * bool(kind.__flags__ & _GC_FLAG)
+    if kind is bytes and size > _WORTH_PROBING:  # `bytes(n)` is not written to.
+        return size * resident_share(id(item), size)
+    return size + -size % 16
