@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from memguard import host, rehearsal, settings
+from memguard import clusters, host, rehearsal, settings
 from memguard.records import Budget, Forecast, Step, Verdict
 from memguard.rehearsal.cell import MAX_CHARACTERS, Cell, parse_cell
+from memguard.rehearsal.evidence import firm_peak
 from memguard.rehearsal.findings import Amount, Findings, Sizing
+from memguard.rehearsal.reach import could_reach
 from memguard.watch import reserve
 
 # What no step accounts for: where the allocators place things, and first-use caches.
 _UNACCOUNTED_BELOW, _UNACCOUNTED_ABOVE = 0.09, 0.15
 _SLACK = 12_000_000
 _MAGIC_LINE = re.compile(r"\A\s*%%memguard\b.*\n?")
+# The runs get this share of the usual time and the passes over whole columns as much: 0.5 s.
+_BRIEF_PATIENCE = 0.25 / settings.DEFAULT_REHEARSE_SECONDS
+# With no room left, a cell that only deletes or prints must still run at once.
+_LEAST_ROOM = 30_000_000
+_ONLY_SAMPLED = "The figure rests on samples alone, which is no reason to refuse the cell."
+
+
+class _Request(NamedTuple):
+    namespace: dict[str, Any]
+    budget: Budget
+    seconds: float | None
+    first_line: int
 
 
 def forecast(
@@ -59,22 +74,73 @@ def forecast_cell(
     The text may hold IPython's syntax. ``rehearse`` is the time that the user allowed, if any.
     Fixes are sought for a cell that is tight or exceeds, and with ``always_fixes`` for any cell.
     """
-    result, findings = _forecast_text(code, namespace, budget, rehearse, first_line)
+    request = _Request(namespace, budget, rehearse, first_line)
+    result, findings = _forecast_text(code, request)
+    if revised := _on_a_cluster(result, findings, request):
+        return revised
     wanted = always_fixes or result.verdict in ("tight", "exceeds") or result.high > budget.free
-    if not wanted or not findings.sizings:
+    return _with_fixes(result, findings, request) if wanted else result
+
+
+def forecast_if_near(
+    code: str,
+    namespace: dict[str, Any],
+    budget: Budget,
+    *,
+    rehearse: float | None = None,
+    first_line: int = 1,
+    always_fixes: bool = False,
+) -> Forecast | None:
+    """The always-on mode's forecast: None unless the cell could come near the limit.
+
+    It exceeds only on firm evidence. Fixes take seconds to find, so they are sought only for a cell
+    that exceeds, and with ``always_fixes`` for one that is tight.
+    """
+    if len(code) > MAX_CHARACTERS:
+        return None
+    try:
+        cell = parse_cell(code)
+        if not could_reach(cell, namespace, max(budget.free, _LEAST_ROOM)):
+            return None
+    except (SyntaxError, RecursionError, ValueError, MemoryError):
+        return None
+    request = _Request(namespace, budget, rehearse, first_line)
+    patience = _BRIEF_PATIENCE if rehearse is None else 1
+    result, findings = _forecast_text(code, request, patience)
+    if result.verdict == "exceeds" and (firm := round(firm_peak(cell, findings))) <= budget.free:
+        low, notes = min(result.low, max(firm, 0)), (*result.notes, _ONLY_SAMPLED)
+        result = replace(result, low=low, verdict="tight", notes=notes)
+    elif result.verdict == "unknown" and result.high > budget.free:
+        result = replace(result, verdict="tight")
+    if result.verdict == "exceeds" or (always_fixes and result.verdict == "tight"):
+        return _with_fixes(result, findings, request)
+    return replace(result, _sought_fixes=False)
+
+
+def _on_a_cluster(result: Forecast, findings: Findings, request: _Request) -> Forecast | None:
+    if not clusters.may_concern(result._code):
+        return None
+    from memguard.fixes.on_cluster import forecast_on_cluster
+
+    summarise = functools.partial(_summarise, budget=request.budget, first_line=request.first_line)
+    return forecast_on_cluster(result, findings, request.namespace, request.seconds, summarise)
+
+
+def _with_fixes(result: Forecast, findings: Findings, request: _Request) -> Forecast:
+    if not findings.sizings:
         return result
 
     from memguard.fixes import find_fixes
 
-    def forecast_rewrite(text: str) -> tuple[Forecast, Findings]:
-        return _forecast_text(text, namespace, budget, rehearse, first_line)
+    def forecast_rewrite(text: str, patience: float = 1) -> tuple[Forecast, Findings]:
+        return _forecast_text(text, request, patience)
 
-    return replace(result, fixes=find_fixes(result, findings, namespace, forecast_rewrite))
+    return replace(result, fixes=find_fixes(result, findings, request.namespace, forecast_rewrite))
 
 
-def _forecast_text(
-    code: str, namespace: dict[str, Any], budget: Budget, seconds: float | None, first_line: int
-) -> tuple[Forecast, Findings]:
+def _forecast_text(code: str, request: _Request, patience: float = 1) -> tuple[Forecast, Findings]:
+    namespace, budget, seconds, first_line = request
+
     def unreadable(line: int, reason: str) -> tuple[Forecast, Findings]:
         text = "".join(code.split("\n", line)[line - 1 : line]).strip()[:200]
         step = Step(first_line + line - 1, text, None, None, reason)
@@ -84,7 +150,9 @@ def _forecast_text(
         return unreadable(1, f"the cell is longer than {MAX_CHARACTERS:,} characters")
     try:
         cell = parse_cell(code)
-        findings = rehearsal.rehearse(cell, namespace, seconds) if cell.statements else Findings()
+        findings = Findings()
+        if cell.statements:
+            findings = rehearsal.rehearse(cell, namespace, seconds, patience)
     except SyntaxError as error:
         return unreadable(error.lineno or 1, "it isn't valid Python")
     except (RecursionError, ValueError, MemoryError) as error:

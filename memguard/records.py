@@ -93,6 +93,7 @@ class Forecast(_Record):
     _code: str = ""
     # Address space that the cell reserves and is not expected to touch.
     _untouched: int = 0
+    _sought_fixes: bool = True
 
 
 @dataclass(frozen=True, repr=False)
@@ -144,9 +145,10 @@ class Stage(_Record):
 
 
 class Stages(list[Stage]):
-    """A pipeline's stages, with the cluster's ``memory`` for tasks and its ``object_store``."""
+    """A pipeline's stages. Together they take ``heap`` of the cluster's ``memory`` for tasks, and
+    hold ``store`` of its ``object_store``."""
 
-    memory = object_store = 0
+    heap = memory = store = object_store = 0
     notes: tuple[str, ...] = ()
 
     __repr__ = _Record.__repr__

@@ -5,5 +5,6 @@ arrays. None of it runs a value's own Python code, or imports a library.
 """
 
 from memguard.holdings.shares import Holding, Shares, shares_of, size_of
+from memguard.holdings.survey import Bundle
 
-__all__ = ["Holding", "Shares", "shares_of", "size_of"]
+__all__ = ["Bundle", "Holding", "Shares", "shares_of", "size_of"]

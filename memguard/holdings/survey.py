@@ -61,6 +61,10 @@ class Claim:
     size: float = 0
 
 
+class Bundle(list[object]):
+    """Unlike values that count as one. However many they are, each is walked."""
+
+
 class Survey:
     """``effort`` is the largest sample. The walk stops at the objects whose ids are in ``walls``."""
 
@@ -164,7 +168,7 @@ class Survey:
 
     def _parts(self, item: Any, weight: float) -> tuple[list[Any], float]:
         """What an object refers to, or a sample of it, and how many each of those stands for."""
-        kind = crowds.container_kind(type(item))
+        kind = None if type(item) is Bundle else crowds.container_kind(type(item))
         if kind and kind.__len__(item) > (_WALKED_WHOLE // 2 if weight > 1 else self._most_whole()):
             return self._sample(item, weight, id(item))
         if isinstance(item, types.FunctionType):

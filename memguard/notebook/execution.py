@@ -5,20 +5,28 @@ from __future__ import annotations
 import ast
 import linecache
 import sys
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from IPython.core.error import UsageError
+
 from memguard.errors import MemoryLimitError
-from memguard.notebook.guarded import GuardedCell, History
+from memguard.notebook.guarded import GuardedCell
 from memguard.notebook.header import Cell, is_under_another_magic, marked_cell, python_of
 from memguard.notebook.patching import patched
+from memguard.notebook.state import State
 from memguard.views import error_message
 
 RunNodes = Callable[..., Awaitable[bool]]
 
+# The threads in which a cell is under the guard. A cell that it runs, as `%%capture` does, is too.
+_guarding: list[int] = []
 
-def cell_runner(shell: Any, history: History) -> RunNodes:
+
+def cell_runner(shell: Any, state: State) -> RunNodes:
     """What stands in front of the shell's ``run_ast_nodes``.
 
     That method is the one place that spans exactly a cell's execution, awaits included, and can
@@ -30,34 +38,37 @@ def cell_runner(shell: Any, history: History) -> RunNodes:
     ) -> Awaitable[bool]:
         result = kwargs.get("result")
         cell = marked_cell(cell_name, result.info.raw_cell) if result else None
+        if cell is None and result and not result.info.silent:
+            inside = threading.get_ident() in _guarding
+            cell = None if inside else state.unmarked_cell(result.info.raw_cell)
         if cell is None:
             running = original(nodelist, cell_name, *args, **kwargs)
             nested = result and is_under_another_magic(result.info.raw_cell)
-            return _keep_error_status(running, result, history) if nested else running
+            return _keep_error_status(running, result, state) if nested else running
 
         def run(nodes: list[ast.stmt], name: str) -> Awaitable[bool]:
             return original(nodes, name, *args, **kwargs)
 
-        return _Execution(shell, result).run(cell, history, run, nodelist, cell_name)
+        return _Execution(shell, result).run(cell, state, run, nodelist, cell_name)
 
     return run_ast_nodes
 
 
-async def _keep_error_status(running: Awaitable[bool], result: Any, history: History) -> bool:
+async def _keep_error_status(running: Awaitable[bool], result: Any, state: State) -> bool:
     """``%%capture``, and ``%%time`` in IPython 7, show an error and then report success."""
-    earlier = history.report
+    earlier = state.report
     failed = await running
-    report = history.report
+    report = state.report
     if failed or report is earlier or not report or report.outcome not in ("refused", "stopped"):
         return failed
     result.error_in_exec = MemoryLimitError(error_message(report), report)
     return True
 
 
-def run_inside_magic(shell: Any, cell: Cell, history: History) -> Any:
+def run_inside_magic(shell: Any, cell: Cell, state: State) -> Any:
     """Run a cell for the real cell magic, as under ``%%time``, and return its last expression."""
     __tracebackhide__ = True
-    guarded = GuardedCell(shell, cell, history)
+    guarded = GuardedCell(shell, cell, state)
     # A syntax error comes before any forecast, as it does for a cell of its own.
     nodes, name = _parse(shell, cell)
     chosen = guarded.prepare()
@@ -90,20 +101,27 @@ class _Execution:
         self._show = shell.showtraceback
 
     async def run(
-        self, cell: Cell, history: History, run: RunNodes, nodes: list[ast.stmt], name: str
+        self, cell: Cell, state: State, run: RunNodes, nodes: list[ast.stmt], name: str
     ) -> bool:
         try:
-            cell = replace(cell, flags=self._shell.var_expand(cell.flags))
-            self._guarded = GuardedCell(self._shell, cell, history)
+            if cell.flags is not None:
+                cell = replace(cell, flags=self._shell.var_expand(cell.flags))
+            self._guarded = GuardedCell(self._shell, cell, state)
             chosen = self._guarded.prepare()
             if chosen is None:
                 return False
             if chosen is not cell:
                 nodes, name = _parse(self._shell, chosen)
-        except BaseException as error:  # a refusal, a usage error, or an interrupt
+        except UsageError as error:
+            if cell.flags is not None:
+                return self._fail(error)
+            # A bad setting must not keep the cell that mends it from running.
+            print(f"memguard is not guarding this cell: {error}", file=sys.stderr)
+            return await run(nodes, name)
+        except BaseException as error:  # a refusal or an interrupt
             return self._fail(error)
 
-        with patched(self._shell, "showtraceback", self._hold_back_stops):
+        with patched(self._shell, "showtraceback", self._hold_back_stops), _in_guarded_cell():
             try:
                 self._guarded.start(name)
                 failed = await run(nodes, name)
@@ -142,6 +160,15 @@ class _Execution:
         finally:
             self._shell.call_pdb = call_pdb
         return True
+
+
+@contextmanager
+def _in_guarded_cell() -> Iterator[None]:
+    _guarding.append(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        _guarding.remove(thread)
 
 
 def _parse(shell: Any, cell: Cell) -> tuple[list[ast.stmt], str]:

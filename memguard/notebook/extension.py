@@ -27,13 +27,14 @@ def load_ipython_extension(shell: Any) -> None:
         magics = MemGuard(shell)
         shell.register_magics(magics)
         undo.callback(_unregister, shell, magics)
+        undo.callback(magics.state.journal.close)
 
         transformer = HeaderTransformer(shell)
         # First, while the blank lines that IPython strips are still there to be counted.
         shell.input_transformers_cleanup.insert(0, transformer)
         undo.callback(_discard, shell.input_transformers_cleanup, transformer)
 
-        undo.enter_context(patched(shell, "run_ast_nodes", cell_runner(shell, magics.history)))
+        undo.enter_context(patched(shell, "run_ast_nodes", cell_runner(shell, magics.state)))
         _choose_arrow_pool(shell, undo)
         _undo_by_shell[shell] = undo.pop_all()
 

@@ -17,6 +17,7 @@ from memguard.sizes import FORMS, parse_size
 USAGE = (
     "%%memguard [--limit SIZE] [--dry-run] [--force] [--fix] [--watch-only] [--rehearse SECONDS]"
 )
+ON_USAGE = "%memguard on [--limit SIZE] [--force] [--fix] [--watch-only] [--rehearse SECONDS]"
 _SWITCHES = ("--dry-run", "--force", "--fix", "--watch-only")
 
 
@@ -33,12 +34,12 @@ for _switch in _SWITCHES:
     _parser.add_argument(_switch, action="store_true")
 
 
-def parse(line: str) -> Options:
+def parse(line: str, usage: str = USAGE) -> Options:
     """Read the rest of the header line, or raise a ``UsageError`` that shows the right form."""
     try:
-        return _parse(shlex.split(line, comments=True))
+        return _parse(shlex.split(line, comments=True), usage.partition(" [")[0])
     except ValueError as error:  # an OptionError, or an unclosed quote
-        raise UsageError(f"{error}\nUsage: {USAGE}") from None
+        raise UsageError(f"{error}\nUsage: {usage}") from None
 
 
 def header_for_fix(options: Options) -> str:
@@ -53,10 +54,10 @@ def header_for_fix(options: Options) -> str:
     return " ".join(words)
 
 
-def _parse(words: list[str]) -> Options:
+def _parse(words: list[str], command: str) -> Options:
     found, unknown = _parser.parse_known_args(words)
     if unknown:
-        raise OptionError(f"%%memguard doesn't take {unknown[0]!r}.{_likely_slip(unknown[0])}")
+        raise OptionError(f"{command} doesn't take {unknown[0]!r}.{_likely_slip(unknown[0])}")
     if found.limit == []:
         raise OptionError(f"--limit needs a size. Write it like {FORMS}.")
     if found.limit:

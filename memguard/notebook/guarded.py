@@ -1,4 +1,4 @@
-"""One cell under the magic: its run, and the card that goes with it."""
+"""One guarded cell: its run, and the card that goes with it."""
 
 from __future__ import annotations
 
@@ -6,51 +6,45 @@ import functools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from IPython.core.error import UsageError
 
 from memguard.errors import MemoryLimitError, OptionError
-from memguard.notebook import flags
 from memguard.notebook.header import Cell
+from memguard.notebook.journal import gist
 from memguard.notebook.live import screen_for
-from memguard.records import Report
+from memguard.notebook.state import State
+from memguard.records import Forecast, Report
 from memguard.run import Run
 from memguard.views import card as cards
-
-
-@dataclass
-class History:
-    """What the magic remembers from one cell to the next."""
-
-    report: Report | None = None
-    header: str = ""
-
-    def header_for_fixes_of(self, report: Report) -> list[str]:
-        """A report from ``guard()`` has fixes that don't belong under the magic."""
-        return [self.header] if report is self.report else []
+from memguard.views.model import Card, CellEntry
 
 
 class GuardedCell:
-    """Call ``prepare``; if it gives a cell, ``start``, run that cell, and ``finish``."""
+    """Call ``prepare``; if it gives a cell, ``start``, run that cell, and ``finish``.
 
-    def __init__(self, shell: Any, cell: Cell, history: History) -> None:
-        self._shell, self._cell, self._history = shell, cell, history
+    A cell without the magic has a card only if it is tight, refused or stopped.
+    """
+
+    def __init__(self, shell: Any, cell: Cell, state: State) -> None:
+        self._shell, self._cell, self._state = shell, cell, state
+        self._number = shell.displayhook.prompt_count
         self._screen = screen_for(shell)
+        self._silent = cell.flags is None
         self._finished = self._apologised = False
         self._stop: BaseException | None = None
-        with _as_usage_error():
-            options = flags.parse(cell.flags)
+        with as_usage_error():
+            options, self._header = state.options_for(cell)
             self._run = Run(options)
-        self._header = flags.header_for_fix(options)
 
     def prepare(self) -> Cell | None:
         """The cell to run, which may be a fix, or None for a dry run. Raises for a refusal."""
         cell, run = self._cell, self._run
         try:
-            with _as_usage_error():
-                go_on = run.prepare(cell.code, self._shell.user_ns, cell.first_line)
+            with as_usage_error():
+                go_on = run.prepare(cell.code, self._shell.user_ns, cell.first_line, self._remarks)
         except MemoryLimitError as refusal:
             self._conclude(refusal)
             raise
@@ -61,9 +55,13 @@ class GuardedCell:
 
     def start(self, filename: str) -> None:
         run = self._run
+        if run.forecast and run.forecast.verdict in ("tight", "exceeds"):
+            self._silent = False
         with self._only_a_note():
-            card = cards.running(run.budget, run.forecast, run.applied, self._header)
-            self._screen.open(card, run.live)
+            if not self._silent:
+                card = cards.running(run.budget, run.forecast, run.applied, self._header)
+                self._screen.open(card, run.live)
+            self._state.journal.begin(self._entry(), run.live)
         run.start(lambda frame: frame.f_code.co_filename == filename)
 
     def is_stop(self, error: BaseException | None) -> bool:
@@ -74,25 +72,61 @@ class GuardedCell:
         if not self._finished:
             self._stop = self._run.finish(error) or self._stop
             report = self._run.report
-            if self._stop is None and report and report.outcome == "stopped":
+            inner = report and report.outcome == "stopped" and not self._run.options.unreported
+            if self._stop is None and inner:
                 self._stop = error  # from a guard inside the cell
             self._finished = True
             self._conclude(self._stop)
         return self._stop
 
+    def _remarks(self, forecast: Forecast) -> list[str]:
+        from memguard.notebook.variables import remarks_on_refusal
+
+        with self._only_a_note():
+            return remarks_on_refusal(self._shell, forecast, self._run.options.limit)
+        return []
+
+    def _entry(self) -> CellEntry:
+        run = self._run
+        forecast = run.applied or run.forecast
+        return CellEntry(
+            self._number,
+            gist(self._cell.code),
+            forecast=forecast.peak if forecast else None,
+            at_least=bool(not run.applied and run.forecast and run.forecast.verdict == "unknown"),
+            timeline=((0.0, run.budget.used),),
+        )
+
     def _conclude(self, error: BaseException | None) -> None:
+        state, own = self._state, self._run.report
         # Where a guard inside the cell stopped it, that guard's limit is the one to explain.
-        report = getattr(error, "report", None) or self._run.report
-        self._history.report, self._history.header = self._run.report, self._header
+        report = getattr(error, "report", None) or own
         card = None
         with self._only_a_note():
-            card = cards.of(report, self._header) if report else None
+            card = self._card(report, error) if report else None
+        if self._silent and (card is None or card.quiet):
+            state.silent_report = own
+        else:
+            state.report, state.header = own, self._header
         with self._only_a_note():
             self._screen.close(card)
             if card and report and error:
                 # The card has said the rest. A partial, so that the error can still be pickled.
                 line = f"MemoryLimitError: {cards.error_line(report)}"
                 vars(error)["_render_traceback_"] = functools.partial(list, [line])
+        with self._only_a_note():
+            if own:
+                state.journal.end(self._entry(), own)
+
+    def _card(self, report: Report, error: BaseException | None) -> Card | None:
+        if self._run.options.unreported:
+            return None
+        # Only a cell that is watched and not guarded can pass the limit.
+        over = report.peak > max(report.budget.free, cards.QUIET_BYTES)
+        if not self._silent or error or over or getattr(self._run.live(), "warned", False):
+            return cards.of(report, self._header)
+        notes = self._state.not_yet_said(report.notes)
+        return Card("memguard", " ".join(notes), quiet=True) if notes else None
 
     @contextmanager
     def _only_a_note(self) -> Iterator[None]:
@@ -106,7 +140,7 @@ class GuardedCell:
 
 
 @contextmanager
-def _as_usage_error() -> Iterator[None]:
+def as_usage_error() -> Iterator[None]:
     try:
         yield
     except OptionError as error:

@@ -24,9 +24,12 @@ _INSIDE_A_MAGIC = {"run_cell_magic", "run_line_magic", "python_of"}
 
 @dataclass(frozen=True)
 class Cell:
-    """A cell's flags and its code, which begins at ``first_line`` in the editor."""
+    """A cell's flags and its code, which begins at ``first_line`` in the editor.
 
-    flags: str
+    ``flags`` is None for a cell without the magic.
+    """
+
+    flags: str | None
     code: str
     first_line: int = 2
 
@@ -67,7 +70,8 @@ def python_of(shell: Any, cell: Cell) -> str:
     except SyntaxError:
         # IPython meets it again in the whole cell, and reports it on the right line.
         python = "".join(lines[blank:])
-    return f"{MARKER} {cell.flags}".rstrip() + "\n" * (cell.first_line - 1 + blank) + str(python)
+    header = "" if cell.flags is None else f"{MARKER} {cell.flags}".rstrip()
+    return header + "\n" * (cell.first_line - 1 + blank) + str(python)
 
 
 class HeaderTransformer:

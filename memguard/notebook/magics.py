@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import traitlets
@@ -11,19 +13,27 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class
 from IPython.display import display
 
-from memguard import host, settings
+from memguard import host, settings, views
 from memguard.errors import OptionError
 from memguard.notebook import flags
 from memguard.notebook.execution import run_inside_magic
-from memguard.notebook.guarded import History
+from memguard.notebook.guarded import as_usage_error
 from memguard.notebook.header import Cell
-from memguard.run import last_report
+from memguard.notebook.state import State
+from memguard.run import Run
+from memguard.sizes import format_size, parse_size
+from memguard.views import variables as variable_views
+from memguard.views.model import Card
 
-LINE_USAGE = "%memguard, or %memguard fix [N]"
+LINE_USAGE = "%memguard [fix [N] | on [options] | off | dashboard | vars | free | why]"
 
 
 def _setting(meaning: str) -> Any:
     return traitlets.Any(None, allow_none=True, help=meaning).tag(config=True)
+
+
+def _say(text: str) -> None:
+    display(views.as_bundle(Card("memguard", text, quiet=True)), raw=True)
 
 
 @magics_class
@@ -39,7 +49,7 @@ class MemGuard(Magics):
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         super().__init__(shell)
-        self.history = History()
+        self.state = State()
 
     @traitlets.observe("limit", "rehearse", "arrow_system_pool", "progress")
     def _pass_on(self, change: Any) -> None:
@@ -66,14 +76,22 @@ class MemGuard(Magics):
 
         %memguard             what is used, the limit, and where the limit comes from
         %memguard fix [N]     put fix N of the last report into a new cell
+        %memguard on, off     guard every cell; `on` takes the flags above, but for --dry-run
+        %memguard dashboard   memory, cells, variables and fixes, kept up to date
+        %memguard vars        what holds memory
+        %memguard free        release what only Out, tracebacks and allocators hold
 
         `%config MemGuard` lists the defaults that can be set.
         """
         if cell is not None:
-            return run_inside_magic(self._shell, Cell(line, cell), self.history)
+            return run_inside_magic(self._shell, Cell(line, cell), self.state)
         commands: dict[str, Callable[[list[str]], None]] = {
             "": self._show_budget,
             "fix": self._insert_fix,
+            "on": self._turn_on,
+            "off": self._turn_off,
+            "vars": self._show_variables,
+            "free": self._free,
             **dict.fromkeys(["help", "--help", "-h"], self._show_help),
         }
         name, *arguments = line.partition("#")[0].split() or [""]
@@ -84,14 +102,48 @@ class MemGuard(Magics):
             )
         if name not in commands:
             raise UsageError(f"%memguard has no command {name!r}.\nUsage: {LINE_USAGE}")
-        commands[name](arguments)
+        if arguments and name not in ("fix", "on"):
+            raise UsageError(f"%memguard {name} takes nothing more.\nUsage: {LINE_USAGE}")
+        with as_usage_error():
+            commands[name](arguments)
         return None
 
     def _show_budget(self, arguments: list[str]) -> None:
-        try:
-            display(host.budget())
-        except OptionError as error:
-            raise UsageError(str(error)) from None
+        display(host.budget(self.state.limit))
+
+    def _turn_on(self, arguments: list[str]) -> None:
+        options = flags.parse(" ".join(arguments), flags.ON_USAGE)
+        if options.dry_run:
+            raise UsageError(f"With --dry-run no cell would run.\nUsage: {flags.ON_USAGE}")
+        # The first cell shouldn't wait for the forecaster's modules, or for the watcher to start.
+        importlib.import_module("memguard.forecasting")
+        first = Run(replace(options, watch_only=True, unreported=True))
+        first.start()
+        first.finish(None)
+        if options.limit is not None and parse_size(options.limit).kind == "above":
+            options = replace(options, limit=host.budget(options.limit).limit)
+        self.state.always = replace(options, always_on=True)
+        self.state.journal.changed()
+        verb = "measured" if options.watch_only else "guarded"
+        limit = format_size(host.budget(options.limit).limit)
+        _say(f"every cell is {verb} from the next one on, with a limit of {limit}.")
+
+    def _turn_off(self, arguments: list[str]) -> None:
+        self.state.always = None
+        self.state.journal.changed()
+        _say("only cells with %%memguard are guarded.")
+
+    def _show_variables(self, arguments: list[str]) -> None:
+        from memguard.notebook.variables import take_inventory
+
+        display(variable_views.as_bundle(take_inventory(self._shell, self.state.limit)), raw=True)
+
+    def _free(self, arguments: list[str]) -> None:
+        from memguard.notebook.variables import free
+
+        size = free(self._shell)
+        self.state.journal.changed()
+        _say(variable_views.freed(size, host.budget(self.state.limit)))
 
     def _show_help(self, arguments: list[str]) -> None:
         print(inspect.getdoc(MemGuard.memguard))
@@ -100,7 +152,7 @@ class MemGuard(Magics):
         word = " ".join(arguments) or "1"
         if not (word.isascii() and word.isdigit() and len(word) < 10):
             raise UsageError(f"{word!r} is not the number of a fix.\nUsage: %memguard fix [N]")
-        report = last_report()
+        report = self.state.report_to_fix()
         if report is None:
             raise UsageError("There is no report yet. Run a cell with %%memguard first.")
         fixes = report.forecast.fixes if report.forecast else ()
@@ -109,5 +161,5 @@ class MemGuard(Magics):
         if not 1 <= int(word) <= len(fixes):
             known = "only fix 1" if len(fixes) == 1 else f"fixes 1 to {len(fixes)}"
             raise UsageError(f"There is no fix {word}: the last report has {known}.")
-        header = self.history.header_for_fixes_of(report)
+        header = self.state.header_for_fixes_of(report)
         self._shell.set_next_input("\n".join([*header, fixes[int(word) - 1].code.rstrip()]))

@@ -21,12 +21,14 @@ _UNCONTAINED = (
 )
 
 
-def rehearse(cell: Cell, namespace: dict[str, Any], seconds: float | None) -> Findings:
-    """``seconds`` is the time that the user allowed, if they gave one."""
+def rehearse(
+    cell: Cell, namespace: dict[str, Any], seconds: float | None, patience: float = 1
+) -> Findings:
+    """``seconds`` is the time that the user allowed, if they gave one. ``patience`` scales it."""
     look = take_a_look(cell, namespace)
     if look.small:
         return Findings({i: _small(statement) for i, statement in enumerate(cell.statements)})
-    allowed = DEFAULT_REHEARSE_SECONDS if seconds is None else seconds
+    allowed = patience * (DEFAULT_REHEARSE_SECONDS if seconds is None else seconds)
     # The user's own limit is for the cell. The rehearsal must only stay clear of the real one.
     room = min(ceiling.free for ceiling in host.enforced_ceilings()) // 2
     if not allowed:

@@ -29,6 +29,10 @@ class Options:
     fix: bool = False
     watch_only: bool = False
     rehearse: float | None = None
+    # For the always-on mode: a brief forecast, and only of a cell that could come near the limit.
+    always_on: bool = False
+    # For the dashboard: the run is measured, and `last_report()` doesn't get it.
+    unreported: bool = False
 
 
 class Run:
@@ -54,12 +58,21 @@ class Run:
     def __repr__(self) -> str:
         return "<memguard run in progress>" if self.report is None else repr(self.report)
 
-    def prepare(self, code: str, namespace: dict[str, Any], first_line: int = 1) -> bool:
+    def prepare(
+        self,
+        code: str,
+        namespace: dict[str, Any],
+        first_line: int = 1,
+        remarks: Callable[[Forecast], list[str]] | None = None,
+    ) -> bool:
         """Forecast the cell and say whether to run it. Raises ``MemoryLimitError`` to refuse it.
 
         False means a dry run, whose ``report`` is set. If ``applied`` is set, run that instead.
+        ``remarks`` gives notes for a refusal.
         """
         self._cell = watch.Cell(code, first_line, lambda: namespace)
+        if self.options.unreported:
+            return True
         self.forecast = forecast = self._forecast(code, namespace, first_line)
         if self.options.dry_run:
             self._conclude("forecast-only")
@@ -71,6 +84,7 @@ class Run:
         if self.applied:
             self._cell = dataclasses.replace(self._cell, code=self.applied.code)
         elif forecast.verdict == "exceeds" and not (self.options.force or self.options.watch_only):
+            self._notes += remarks(forecast) if remarks else []
             raise _error(self._conclude("refused"))
         return True
 
@@ -136,14 +150,15 @@ class Run:
         try:
             from memguard import forecasting
 
+            brief = self.options.always_on
             with watch.unguarded():
-                return forecasting.forecast_cell(
+                return (forecasting.forecast_if_near if brief else forecasting.forecast_cell)(
                     code,
                     namespace,
                     self.budget,
                     rehearse=self._rehearse,
                     first_line=first_line,
-                    always_fixes=self.options.dry_run,
+                    always_fixes=self.options.fix if brief else self.options.dry_run,
                 )
         except Exception as error:
             self._notes.append(_apology("There is no forecast, because memguard failed", error))
@@ -152,7 +167,7 @@ class Run:
     def _conclude(self, outcome: Outcome, stop: Stop | None = None) -> Report:
         global _last_report
         live = self.live()
-        self.report = _last_report = Report(
+        self.report = Report(
             outcome=outcome,
             forecast=self.forecast,
             peak=live.peak,
@@ -164,6 +179,8 @@ class Run:
             _applied=self.applied,
             _stop=stop,
         )
+        if not self.options.unreported:
+            _last_report = self.report
         # Whoever keeps the run must not keep the cell's variables with it.
         self._cell = watch.Cell()
         return self.report

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from memguard.records import Report
 from memguard.views import card, html, text
+from memguard.views.model import Card
 
 
 def as_text(record: object) -> str:
@@ -17,6 +18,11 @@ def as_text(record: object) -> str:
 def as_html(record: object) -> str:
     """Any record, for a notebook. It needs no script and no widget."""
     return html.render(card.of(record))
+
+
+def as_bundle(shown: Card) -> dict[str, str]:
+    """A card in both forms, by their MIME types."""
+    return {"text/plain": text.render(shown), "text/html": html.render(shown)}
 
 
 def error_message(report: Report) -> str:

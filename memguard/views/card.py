@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from memguard.records import Budget, Fix, Forecast, Report, Step, Stop
+from memguard.records import Budget, Fix, Forecast, Report, Stage, Stages, Step, Stop
 from memguard.sizes import MB, format_size
 from memguard.views import rows
+from memguard.views.clusters import stages_card
 from memguard.views.model import Card, Gauge, Offer, Tone
 from memguard.views.offers import offer_of
 from memguard.watch import reserve
@@ -23,6 +24,7 @@ MOST_NAMES = 5
 # A fix has one figure, not a range.
 FIX_HIGH_END = 1.1
 
+_ASK_FOR_FIXES = "`%%memguard --dry-run` above the cell looks for fixes."
 _VERDICTS: dict[str, tuple[str, Tone]] = {
     "fits": ("Fits", "good"),
     "tight": ("Tight", "warning"),
@@ -43,6 +45,8 @@ def of(record: object, magic: str | None = None) -> Card:
                 f" ({_limit(record)})."
             )
             return Card("Memory", summary, gauge=Gauge(record.limit, record.used))
+        case Stage() | Stages():
+            return stages_card(record)
         case Step():
             return Card("", "", rows=(rows.row_of(record, record.peak or 0),))
         case Fix():
@@ -318,6 +322,8 @@ def _cell(fix: Fix, magic: str | None) -> str:
 
 def _fix_advice(forecast: Forecast, magic: str | None) -> tuple[str, ...]:
     advice = []
+    if not forecast._sought_fixes:
+        return (_ASK_FOR_FIXES,) if forecast.verdict == "tight" else ()
     if forecast.verdict in ("tight", "exceeds") and not any(fix._fits for fix in forecast.fixes):
         advice.append(_what_would_do(forecast))
     if forecast.fixes and magic:

@@ -23,6 +23,11 @@ def render(card: Card) -> str:
     return _root(card, _top(card) + _details(card))
 
 
+def framed(content: str) -> str:
+    """Some HTML in a card's frame."""
+    return _root(Card("", ""), content)
+
+
 def render_halves(card: Card) -> tuple[str, str]:
     """The gauge, and what is below it, to be stacked as one card.
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from memguard.records import Budget
 
 Tone = Literal["calm", "good", "warning", "danger"]
 
@@ -72,3 +74,46 @@ class Card:
     @property
     def headline(self) -> str:
         return ": ".join(part for part in (self.title, self.summary) if part)
+
+
+class CellEntry(NamedTuple):
+    """One cell on the dashboard. ``peak`` and ``kept`` are growths; ``timeline`` has levels."""
+
+    number: int
+    code: str
+    forecast: int | None = None
+    at_least: bool = False
+    outcome: str = "running"
+    peak: int = 0
+    kept: int = 0
+    seconds: float = 0
+    timeline: tuple[tuple[float, int], ...] = ()
+
+
+class Variable(NamedTuple):
+    """One value, under all its names. Deleting those frees ``own``."""
+
+    names: tuple[str, ...]
+    identity: int
+    description: str
+    own: int
+    # What it keeps alive together with others, and the chief of those.
+    shared: int = 0
+    partners: tuple[str, ...] = ()
+    mapped: int = 0
+    complete: bool = True
+
+
+class Inventory(NamedTuple):
+    """Where used memory is. Each byte is in one of the totals."""
+
+    budget: Budget
+    variables: tuple[Variable, ...]
+    in_variables: int
+    in_results: int
+    in_tracebacks: int
+    in_allocators: int
+
+    @property
+    def releasable(self) -> int:
+        return self.in_results + self.in_tracebacks + self.in_allocators

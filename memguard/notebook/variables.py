@@ -1,0 +1,133 @@
+"""``%memguard vars`` and ``free``: what holds the kernel's memory, and letting some of it go."""
+
+from __future__ import annotations
+
+import gc
+import os
+import types
+from collections.abc import Callable
+from typing import Any
+
+from memguard import holdings, host, settings, watch
+from memguard.host import native, proc
+from memguard.notebook import history
+from memguard.records import Forecast
+from memguard.rehearsal import containment
+from memguard.rehearsal.plain_values import shape_of
+from memguard.sizes import MB, format_size, parse_size
+from memguard.views.model import Inventory, Variable
+
+# Keys for what IPython holds, apart from the ids that are the keys of variables.
+_RESULTS, _ERRORS = "Out", "the last traceback"
+_WORTH_A_PROBE = 8 * MB
+_PROBE_SECONDS = 1.0
+_MOST_PARTNERS = 3
+
+
+def take_inventory(shell: Any, limit: str | int | None, *, probe: bool = True) -> Inventory:
+    """Each variable, largest first. ``probe`` also measures what the allocators hold."""
+    values: dict[int | str, object] = {}
+    names: dict[int | str, list[str]] = {_RESULTS: [_RESULTS], _ERRORS: [_ERRORS]}
+    for name, value in list(shell.user_ns.items()):
+        is_code = issubclass(type(value), types.ModuleType | type)
+        if type(name) is str and not is_code and not history.is_ipythons(shell, name):
+            values[id(value)] = value
+            names.setdefault(id(value), []).append(name)
+    kept = {_RESULTS: history.results(shell), _ERRORS: history.errors(shell)}
+    bundles = {key: holdings.Bundle(found.values()) for key, found in kept.items()}
+    walls = [shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, shell.user_ns.get("_oh")]
+    with watch.unguarded():
+        shares = holdings.shares_of({**values, **bundles}, map(id, walls))
+        spare = _allocators_spare() if probe else 0
+    variables = [
+        _variable(names, key, value, shares.holdings[key]) for key, value in values.items()
+    ]
+    in_results, in_history = shares.only_in([_RESULTS]), shares.only_in(kept)
+    return Inventory(
+        host.budget(limit),
+        tuple(sorted(variables, key=lambda each: (-each.own - each.shared, -each.mapped))),
+        in_variables=sum(shares.by_holders.values()) - in_history,
+        in_results=in_results,
+        in_tracebacks=in_history - in_results,
+        in_allocators=spare,
+    )
+
+
+def free(shell: Any) -> int:
+    """Release what only history, tracebacks and allocators hold. Returns how much came back."""
+
+    def forget() -> None:
+        history.forget_results(shell)
+        history.forget_errors(shell)
+
+    return bytes_freed_by(forget)
+
+
+def bytes_freed_by(action: Callable[[], None]) -> int:
+    before = host.used()
+    action()
+    gc.collect()
+    native.release_unused()
+    return max(0, before - host.used())
+
+
+def remarks_on_refusal(shell: Any, forecast: Forecast, limit: str | int | None) -> list[str]:
+    """A note, if `%memguard free` alone would make the cell fit."""
+    given = settings.limit() if limit is None else limit
+    budget = forecast.budget
+    # A limit that is counted from what is used would only come down with it.
+    if forecast.peak > budget.limit or (given and parse_size(given).kind == "above"):
+        return []
+    spare = take_inventory(shell, limit).releasable
+    room = budget.limit - budget.used + spare
+    if forecast.high > room or forecast.peak > room - watch.reserve(room):
+        return []
+    return [
+        f"`%memguard free` would make it fit: {format_size(spare)} is held only by `Out`,"
+        " tracebacks and allocators."
+    ]
+
+
+def _variable(
+    names: dict[int | str, list[str]], key: int | str, value: object, holding: holdings.Holding[Any]
+) -> Variable:
+    partners = [names[other][0] for other, _ in holding.partners.most_common(_MOST_PARTNERS)]
+    return Variable(
+        tuple(names[key]),
+        id(value),
+        _description(value),
+        holding.own,
+        holding.shared,
+        tuple(partners),
+        holding.mapped,
+        holding.complete,
+    )
+
+
+def _description(value: object) -> str:
+    kind = type(value).__name__
+    try:
+        shape = shape_of(value)
+    except Exception:  # It is half built, or closed.
+        shape = None
+    if kind == "ndarray":
+        kind = f"{value.dtype.name} array"  # type: ignore[attr-defined]
+    return f"{kind}, {' x '.join(f'{length:,}' for length in shape)}" if shape else kind
+
+
+def _allocators_spare() -> int:
+    """Only releasing it tells how much of the spare space is resident, so a fork does that."""
+    pools = native.arrow_pools()
+    at_most = native.malloc_spare() + sum(p.max_memory() - p.bytes_allocated() for p in pools)
+    if at_most < _WORTH_A_PROBE or not containment.available():
+        return 0
+
+    def release(send: Callable[[object], None]) -> None:
+        before = proc.status(os.getpid())
+        native.release_unused()
+        after = proc.status(os.getpid())
+        send(before.used - after.used if before and after else 0)
+
+    room = min(ceiling.free for ceiling in host.enforced_ceilings()) // 2
+    ending = containment.run_contained(release, seconds=_PROBE_SECONDS, memory=room)
+    return max([0, *(size for size in ending.messages if isinstance(size, int))])

@@ -1,0 +1,68 @@
+"""How much of a forecast rests on shapes, keys and file metadata, and not only on samples."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from memguard.rehearsal.cell import Cell
+from memguard.rehearsal.findings import Findings, Sighting, Sizing
+
+# By the wording of a step's basis.
+_FROM_A_FILE = re.compile(r"metadata|header|file's size|workbook's extent|a count and")
+_FROM_A_RULE = re.compile(
+    r"stated size|counts of its keys|distinct values|first and last|longest string|formula"
+)
+# A step counts where its tables of known shape are this share of what it adds.
+_EXPLAINED = 0.3
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+
+
+def firm_peak(cell: Cell, findings: Findings) -> float:
+    """The low end of the peak, less all that rests on samples of objects or on a loop's start."""
+    looped = {
+        id(inner)
+        for loop in cell.statements
+        if isinstance(loop, _LOOPS)
+        for inner in ast.walk(loop)
+    }
+    loops_read = any(
+        _FROM_A_FILE.search(sizing.basis) and id(cell.statements[index]) in looped
+        for index, sizing in findings.sizings.items()
+    )
+    firm = soft = level = 0.0
+    for index, sizing in sorted(findings.sizings.items()):
+        if sizing.unknown and not sizing.floor:
+            continue
+        statement = cell.statements[index]
+        # A loop may end early, or its later rounds be unlike its first. One over files is known.
+        in_loop = id(statement) in looped
+        if loops_read if in_loop else _is_firm(statement, sizing, findings, level):
+            firm = max(firm, sizing.peak.low - soft)
+        else:
+            soft += max(sizing.kept - level, 0)
+        level = sizing.kept
+    return firm
+
+
+def _is_firm(statement: ast.stmt, sizing: Sizing, findings: Findings, level: float) -> bool:
+    if sizing.floor or _FROM_A_FILE.search(sizing.basis):
+        return True
+    seen = [
+        sighting
+        for (home, span), sighting in findings.sightings.items()
+        # What a function of the user's makes can't be placed on a line of the cell.
+        if home or statement.lineno <= span[0] <= (statement.end_lineno or 0)
+    ]
+    if any(sighting.times > 1 for sighting in seen) and not any(map(_made_once, seen)):
+        return False
+    shaped = sum(map(_made_once, seen))
+    return bool(_FROM_A_RULE.search(sizing.basis)) or shaped >= _EXPLAINED * (
+        sizing.peak.best - level
+    )
+
+
+def _made_once(sighting: Sighting) -> int:
+    result = sighting.result
+    is_table = result is not None and not result.kind.startswith("builtins")
+    return result.nbytes if result and is_table and sighting.times == 1 else 0
