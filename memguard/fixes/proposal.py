@@ -27,6 +27,10 @@ class Proposal:
     warning: str = ""
     # It takes the place of an earlier rewrite of the read, which then goes unmentioned.
     replaces_read: bool = False
+    # The rewritten cell's peak, where a rehearsal can't give it. Nothing is added to such a fix.
+    peak: int | None = None
+    # Text found in the steps that it edits and that were unsized before, as they still will be.
+    stays_unsized: str = ""
 
 
 Rewrite = Callable[[Script], Iterable[Proposal]]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from memguard import watch
 from memguard.fixes.proposal import AS_READ, IN_PLACE, Proposal, Rewrite, joined, listed
 from memguard.fixes.script import Script
 from memguard.records import Fix, Forecast, Step
+from memguard.rehearsal.clock import OUT_OF_TIME
 from memguard.rehearsal.findings import Findings
 
-Forecaster = Callable[[str], tuple[Forecast, Findings]]
+# Takes a cell, and how many times the usual time its rehearsal may have.
+Forecaster = Callable[[str, float], tuple[Forecast, Findings]]
 
 MOST_FIXES = 3
 _MOST_COMBINED = 3
@@ -24,9 +26,12 @@ _TRIES_ONCE_ONE_FITS = 5
 _SECONDS_ONCE_ONE_FITS = 4
 _PROOF_SECONDS = 20
 _PROOF_SECONDS_ONCE_ONE_FITS = 1
+_PATIENCE = 4
 _CODE_SHOWN = 40
 _LEAST_SAVING = 0.1
 _LEAST_PROGRESS = 0.03
+_STATED_DOUBT = 1.15
+_USUAL_ERROR = 1.04
 _ONLY_JUST = "it needs nearly all that is free, so the guard may stop it"
 
 
@@ -45,6 +50,10 @@ class Attempt:
         return not any(proposal.changes for _, proposal in self.applied)
 
     @property
+    def is_rehearsed(self) -> bool:
+        return all(proposal.peak is None for _, proposal in self.applied)
+
+    @property
     def titles(self) -> frozenset[str]:
         return frozenset(proposal.title for _, proposal in self.applied)
 
@@ -57,6 +66,11 @@ class Attempt:
     @property
     def is_within_free(self) -> bool:
         return self.forecast.peak <= self.forecast.budget.free
+
+    @property
+    def may_do(self) -> bool:
+        """Whether it is under the free memory by more than a good forecast is off."""
+        return self.fits or self.forecast.peak * _USUAL_ERROR <= self.forecast.budget.free
 
     def improves_on(self, other: Attempt) -> bool:
         """Lowering one of two equally high steps is progress too."""
@@ -88,6 +102,15 @@ def _unsized(forecast: Forecast) -> list[Step]:
     return [step for step in forecast.steps if step.kept is None]
 
 
+def _ran_late(forecast: Forecast) -> bool:
+    return any(OUT_OF_TIME in step.basis for step in _unsized(forecast))
+
+
+def _stated(base: Forecast, code: str, peak: int) -> Forecast:
+    low, high = round(peak / _STATED_DOUBT), round(peak * _STATED_DOUBT)
+    return replace(base, peak=peak, low=low, high=high, steps=(), _code=code)
+
+
 def _titles(proposals: Sequence[Proposal]) -> list[str]:
     titles: list[str] = []
     for proposal in proposals:
@@ -117,7 +140,7 @@ class Search:
             if rewrite is changing[-1] and self._fitting():
                 break
             # Some rewrites only find their place once a load has been made lean.
-            bases = [self._original, *(a for a in self._made() if a.exact)]
+            bases = [self._original, *(a for a in self._made() if a.exact and a.is_rehearsed)]
             for attempt in self._attempts(bases, [rewrite], exact=False):
                 attempt = self._extend(attempt, keeping, exact=True)
                 self._extend(attempt, changing[:-1], exact=False)
@@ -129,24 +152,29 @@ class Search:
     def _fitting(self) -> int:
         return sum(attempt.fits for attempt in self._worthwhile())
 
-    def _is_over(self) -> bool:
+    def _is_over(self, *, combining: bool) -> bool:
+        """Until something fits, combinations must not use up a later rewrite's first try."""
         fitting = self._fitting()
         tries = _TRIES_ONCE_ONE_FITS if fitting else _MOST_TRIES
         seconds = _SECONDS_ONCE_ONE_FITS if fitting else _MOST_SECONDS
         late = time.monotonic() - self._started > seconds
-        return fitting >= MOST_FIXES or len(self._tried) >= tries or late
+        spent = len(self._tried) >= tries and (combining or fitting > 0)
+        return fitting >= MOST_FIXES or spent or late
 
     def _attempts(
         self, bases: Sequence[Attempt], rewrites: Sequence[Rewrite], *, exact: bool
     ) -> Iterator[Attempt]:
         """Each rewrite that helps, made on the first of the bases where it applies."""
+        combining = bases[0] is not self._original
         for rewrite in rewrites:
             for base in bases:
-                if self._is_over():
+                if self._is_over(combining=combining):
                     return
                 offered = [p for p in self._proposals(base, rewrite) if exact != bool(p.changes)]
                 for proposal in offered:
-                    attempt = None if self._is_over() else self._try(base, rewrite, proposal)
+                    if self._is_over(combining=combining):
+                        return
+                    attempt = self._try(base, rewrite, proposal)
                     if attempt and attempt.improves_on(base):
                         yield attempt
                 if offered:
@@ -154,7 +182,7 @@ class Search:
 
     def _extend(self, attempt: Attempt, rewrites: Sequence[Rewrite], *, exact: bool) -> Attempt:
         """Add rewrites until the cell fits."""
-        while not attempt.fits and len(attempt.applied) < _MOST_COMBINED:
+        while not attempt.fits and attempt.is_rehearsed and len(attempt.applied) < _MOST_COMBINED:
             # Changes to the result aren't piled up once something fits.
             if not exact and self._fitting():
                 break
@@ -187,13 +215,27 @@ class Search:
             return None
         if any(attempt.forecast._code == text for attempt in self._made()):
             return None
-        forecast, findings = self._forecaster(text)
-        # Only steps that the rewrite left alone, and that were unsized before, may be so now.
-        before = {step.code for step in self._original.forecast.steps if step.peak is None}
-        sized = all(step.peak is None and step.code in before for step in _unsized(forecast))
+        if proposal.peak is None:
+            forecast, findings = self._forecast(text)
+        else:
+            forecast, findings = _stated(base.forecast, text, proposal.peak), Findings()
         applied = (*base.applied, (rewrite, proposal))
+        # Only steps that were unsized before may be so now.
+        before = {step.code for step in self._original.forecast.steps if step.peak is None}
+        edited = [p.stays_unsized for _, p in applied if p.stays_unsized]
+        sized = all(
+            step.peak is None and (step.code in before or any(e in step.code for e in edited))
+            for step in _unsized(forecast)
+        )
         self._tried[key] = Attempt(forecast, findings, applied) if sized else None
         return self._tried[key]
+
+    def _forecast(self, text: str) -> tuple[Forecast, Findings]:
+        """A rewrite that is slower to rehearse than the cell must not be lost for that alone."""
+        forecast, findings = self._forecaster(text, 1)
+        if _ran_late(forecast) and not _ran_late(self._original.forecast) and not self._fitting():
+            return self._forecaster(text, _PATIENCE)
+        return forecast, findings
 
     def _worthwhile(self) -> list[Attempt]:
         most = self._original.forecast.peak * (1 - _LEAST_SAVING)
@@ -201,7 +243,7 @@ class Search:
 
     def _best(self, preferred: Sequence[Rewrite]) -> tuple[Fix, ...]:
         def rank(attempt: Attempt) -> tuple[int, ...]:
-            if not attempt.is_within_free:
+            if not attempt.may_do:
                 return (1, attempt.forecast.peak)
             taste = max(preferred.index(rewrite) for rewrite, _ in attempt.applied)
             return (0, not attempt.exact, not attempt.fits, taste, len(attempt.applied))

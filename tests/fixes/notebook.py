@@ -79,7 +79,9 @@ class Notebook:
         return namespace
 
     def forecast(self, cell, namespace, free):
-        return forecasting._forecast_text(cell, namespace, budget(free), 60, 1)
+        return forecasting._forecast_text(
+            cell, forecasting._Request(namespace, budget(free), 60, 1)
+        )
 
     def fixes(self, cell, free):
         namespace = self.variables()
@@ -114,7 +116,7 @@ class Notebook:
         for name in wanted.keys() - _loop_variables(cell) - {"__warningregistry__", *but}:
             assert name in got, f"{name} is missing"
             assert_equal(wanted[name], got[name], name)
-        assert not got.keys() & set(but)
+        assert not got.keys() & {*but, *_deleted(cell) - wanted.keys()}
         assert printed_now == printed
 
     def assert_exact(self, rewrite, cell, **options):
@@ -134,6 +136,11 @@ def run(code, namespace):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         exec(compile(code, name, "exec"), namespace)
+
+
+def _deleted(cell):
+    names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Del)} - _loop_variables(cell)
 
 
 def _loop_variables(cell):

@@ -1,12 +1,17 @@
 """What holds for every fix: the text around an edit, the names it brings, and the ranking."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from memguard.fixes import search
+from memguard.fixes.proposal import Proposal
 from memguard.fixes.rewrites import chunked, fewer_columns, lean_reads
-from memguard.fixes.text import Text, literal
+from memguard.fixes.text import Edit, Text, literal
+from memguard.records import Step
+from memguard.rehearsal.clock import OUT_OF_TIME
 from memguard.sizes import MB
 
 READ = "df = pd.read_csv('trips.csv')"
@@ -84,6 +89,42 @@ def test_fixes_that_fit_come_first(notebook):
     assert all(fix.caveat and not fix.exact for fix in fixes)
 
 
+def proposing(title, **facts):
+    return lambda script: [Proposal(title, [Edit(0, 0, f"# {title}\n")], **facts)]
+
+
+@pytest.mark.parametrize(("peak", "first"), [(99 * MB, "Narrow"), (90 * MB, "Exact")])
+def test_an_exact_fix_that_needs_all_the_memory_follows_one_that_fits(notebook, peak, first):
+    namespace = notebook.variables()
+    original = search.Attempt(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
+    changing = [proposing("Narrow", peak=50 * MB, changes="32 bits"), proposing("Last", peak=1)]
+    fixes = search.Search(original, namespace, None).run([proposing("Exact", peak=peak)], changing)
+    assert (len(fixes), fixes[0].title) == (2, first)
+
+
+def test_tries_that_lead_nowhere_leave_a_turn_for_the_last_rewrite(notebook):
+    namespace = notebook.variables()
+    original = search.Attempt(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
+    useless = [proposing(f"Number {n}", peak=790 * MB) for n in range(12)]
+    last = proposing("Last", peak=MB, changes="fewer rows")
+    (fix,) = search.Search(original, namespace, None).run(useless, [last])
+    assert fix.title == "Last"
+
+
+def test_a_rewrite_whose_rehearsal_runs_late_gets_more_time(notebook):
+    def forecaster(text, patience):
+        forecast, findings = notebook.forecast("x = np.ones(10**6)", namespace, 100 * MB)
+        late = (Step(1, "x", None, None, OUT_OF_TIME),)
+        return replace(forecast, steps=forecast.steps if patience > 1 else late), findings
+
+    namespace = notebook.variables()
+    original = search.Attempt(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
+    slow = proposing("Slow")
+    assert [
+        f.title for f in search.Search(original, namespace, forecaster).run([slow], [slow])
+    ] == ["Slow"]
+
+
 def test_fixes_combine_when_one_is_not_enough(notebook):
     notebook.setup = "pred, y = np.ones((12_000, 1)), np.ones(12_000)\n" + (
         "import scipy.sparse\n"
@@ -118,7 +159,7 @@ def test_a_rewrite_that_fails_does_not_cost_the_forecast(notebook):
 
 
 def test_a_groupby_over_ten_times_the_limit_finishes_under_fix(kernel, tmp_path):
-    room, rng = 100 * MB, np.random.default_rng(0)
+    room, rng = 60 * MB, np.random.default_rng(0)
     rows = pd.DataFrame({"shop": rng.integers(0, 50, 20_000), "sold": rng.integers(0, 99, 20_000)})
     rows["note"] = [f"{number:0200d}x" for number in range(len(rows))]
     header, _, body = rows.to_csv(index=False).partition("\n")

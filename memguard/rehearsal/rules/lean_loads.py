@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from memguard import lean
+from memguard import lean, sources
 from memguard.rehearsal import anatomy
 from memguard.rehearsal.calls import PASS, Call, Ruling
 from memguard.rehearsal.findings import Amount, Halt
@@ -20,6 +22,10 @@ from memguard.sources import Cost, Load
 
 # Of more files than this, only so many are opened, and their sizes give the rest.
 _FILES_TRIED = 12
+_FEWEST_FILES_TRIED = 3
+# The share of a run's time that opening files may take. Joining their samples takes as long again.
+_OPENING_SHARE = 0.15
+_ROWS_GLANCED = 64
 _FREE = Cost(0, 0, 0)
 
 
@@ -57,13 +63,13 @@ def _one(call: Call, stage: Stage, cost: Cost | None) -> Any:
         return loads.read(plain, stage, source, cost)
     with stage.off_the_record():
         wide = loads.read(plain, stage, source, _FREE)
-        narrow = _copy_of(call, stage, wide.astype(dtypes), stage.extents.rows_of(wide))
+        narrow = copy_of(call, stage, wide.astype(dtypes), stage.extents.rows_of(wide))
         del wide
     stage.read(cost or _FREE, source.basis, stage.full_bytes(narrow))
     return narrow
 
 
-def _copy_of(call: Call, stage: Stage, frame: Any, rows: float) -> Any:
+def copy_of(call: Call, stage: Stage, frame: Any, rows: float) -> Any:
     def copy() -> Any:
         return anatomy.take_rows(frame, anatomy.all_rows(frame))
 
@@ -71,9 +77,20 @@ def _copy_of(call: Call, stage: Stage, frame: Any, rows: float) -> Any:
     return stage.meter.measure(replace(call, args=(), kwargs={}), ruling).result
 
 
-def _some_of(paths: list[Any]) -> tuple[list[Any], float]:
+def _affordable(call: Call, stage: Stage, open_one: Callable[[], object]) -> int:
+    """How many files there is time to open, which is the same in runs that are lined up."""
+    passes, key = stage.direction.passes, ("files tried", call.site)
+    if key not in passes:
+        started = stage.clock.now()
+        open_one()
+        each = max(stage.clock.now() - started, 1e-3)
+        passes[key] = int(stage.direction.seconds * _OPENING_SHARE / each)
+    return int(min(max(passes[key], _FEWEST_FILES_TRIED), _FILES_TRIED))
+
+
+def _some_of(paths: list[Any], most: int = _FILES_TRIED) -> tuple[list[Any], float]:
     """The paths to open, and how many times more there is in all of them."""
-    tried = paths[:: math.ceil(len(paths) / _FILES_TRIED)]
+    tried = paths[:: math.ceil(len(paths) / most)]
     try:
         sizes = [sum(os.path.getsize(path) for path in listed) for listed in (paths, tried)]
     except (OSError, TypeError, ValueError):
@@ -88,14 +105,18 @@ def _many(call: Call, stage: Stage) -> Any:
     options = {k: v for k, v in call.kwargs.items() if k not in ("paths", "reader", "ignore_index")}
     working = lean.working_memory(call.function, (paths, reader), options)
     by_part = working is None or lean.reads_part_by_part(reader, options)
-    tried, ratio = _some_of(paths)
+    most = _FILES_TRIED
+    if not by_part and len(paths) > _FEWEST_FILES_TRIED:
+        first = _as_pandas(Call.of(call.site, reader, (paths[0],), options))[0]
+        most = _affordable(call, stage, lambda: _glance(first))
+    tried, ratio = _some_of(paths, most)
     # The parts are never all there beside the result, as they would be with `concat`.
     with stage.off_the_record():
         calls = [Call.of(call.site, reader, (path,), options) for path in tried]
         parts, one_part = _parts(calls, stage, by_part=by_part)
         rows = ratio * sum(stage.extents.rows_of(part) for part in parts if part is not None)
         joined = pd.concat(parts, ignore_index=call.kwargs.get("ignore_index", False))
-        result = _copy_of(call, stage, joined, rows)
+        result = copy_of(call, stage, joined, rows)
         del joined, parts
     size = stage.full_bytes(result)
     extra = one_part.at_least(Amount.within(size if working is None else working, 1.3))
@@ -104,6 +125,12 @@ def _many(call: Call, stage: Stage) -> Any:
     stage.log.forget_sighting(call)
     stage.log.sight(call, result, {"rows": rows})
     return result
+
+
+def _glance(call: Call) -> None:
+    # A file that can't be read is reported when its turn comes.
+    with contextlib.suppress(Exception):
+        sources.describe(call.function, call.args, call.kwargs).sample(_ROWS_GLANCED)
 
 
 def _parts(calls: list[Call], stage: Stage, *, by_part: bool) -> tuple[list[Any], Amount]:
