@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable
 
+from memguard.fixes.flow import binds, free_names, straight
 from memguard.fixes.script import Script
 from memguard.fixes.text import Edit
 
@@ -51,12 +52,32 @@ def without_names(script: Script, statement: ast.stmt, names: Collection[str]) -
 
     match statement:
         case ast.Delete([ast.Tuple(targets) | ast.List(targets)]) | ast.Delete(targets):
+            # The `del` would have removed an older value too, and must not fail if there is none.
+            older = sorted(
+                n for n in binds(statement) if n in names and _is_old(script, n, statement)
+            )
+            names = set(names) - set(older)
+            gap = f"\n{script.indent(statement)}" if script.stands_alone(statement) else "; "
+            emptied = f"{' = '.join(older)} = None{gap}" if older else ""
             if rest := others(targets, targets):
-                return script.replace(statement, f"del {rest}")
+                return script.replace(statement, f"{emptied}del {rest}")
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
             if rest := others(targets, targets):
                 return script.replace(statement, f"{rest} = {others(values, targets)}")
     return without_statement(script, statement)
+
+
+def _is_old(script: Script, name: str, deletion: ast.stmt) -> bool:
+    """Whether a name may have a value other than the one that a rewrite does away with."""
+    scope = script.flow.scope_of(deletion)
+    if name in (script.namespace if isinstance(scope, ast.Module) else _parameters(scope)):
+        return True
+    earlier = (s for s in straight(scope.body) if script.start(s) < script.start(deletion))
+    return sum(name in binds(s) and name not in free_names(s) for s in earlier) > 1
+
+
+def _parameters(scope: ast.AST) -> set[str]:
+    return {node.arg for node in ast.walk(scope) if isinstance(node, ast.arg)}
 
 
 def without_deletions(script: Script, names: Collection[str], after: ast.stmt) -> list[Edit]:

@@ -28,11 +28,14 @@ ids = list(range(3000))
         "out = timed.resample('30s').agg(['mean', 'count']).dropna()",
         "out = log.resample('2min', on='time').temp.first().dropna()",
         "out = timed['hits'].resample('1min').max().dropna()",
+        "out = log.groupby(pd.Grouper(key='time', freq='1min'))['temp'].last().dropna()",
+        "out = log.groupby([pd.Grouper(key='time', freq='30s')]).mean().dropna()",
+        "step = '2min'\nout = timed.groupby(by=pd.Grouper(freq=step)).hits.min().dropna()",
     ],
 )
 def test_empty_bins_that_get_dropped_are_never_made(notebook, cell):
     notebook.setup = LOG
-    assert "resample" not in notebook.assert_exact(floored_time.propose, cell)
+    assert ".floor(" in notebook.assert_exact(floored_time.propose, cell)
 
 
 def test_empty_bins_that_would_stay_are_mentioned(notebook):
@@ -52,6 +55,8 @@ def test_empty_bins_that_would_stay_are_mentioned(notebook):
         "out = berlin.resample('2min').mean().dropna()",
         "out = timed.resample('1min').mean().interpolate()",
         "out = timed.resample('1D').mean().dropna()",
+        "out = timed.groupby(pd.Grouper(freq='1min', label='right')).mean().dropna()",
+        "out = log.groupby(pd.Grouper(key='time', freq='1min'), as_index=False).mean().dropna()",
     ],
 )
 def test_bins_that_are_not_floors_are_left_alone(notebook, cell):

@@ -1,10 +1,13 @@
 """Cells whose meaning depends on the order of their statements, or on sizes that are estimated."""
 
+import pandas as pd
 import pytest
+from fixes.notebook import trips
 
-from memguard.fixes.rewrites import allocate_once, chunked, floored_time
+from memguard.fixes.rewrites import allocate_once, chunked, floored_time, many_reads
 
 CSV = "df = pd.read_csv('trips.csv')\n"
+PARTS = "parts = [pd.read_csv(f) for f in sorted(glob.glob('parts/*.csv'))]\n"
 
 
 @pytest.mark.parametrize(
@@ -60,3 +63,45 @@ def test_floored_times_name_the_change_of_dtype_too(notebook):
     )
     made = notebook.rewritten(floored_time.propose, "out = s.resample('1s').max()")
     assert made.changes == "bins with no rows are left out; whole numbers don't turn into floats"
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "setup", "cell"),
+    [
+        (chunked, "df = 1", CSV + "out = df.km.sum()\ndel df"),
+        (chunked, "", f"df = 1\n{CSV}n = 2\nout = df.km.sum()\ndel df, n"),
+        (chunked, "far = 1", CSV + "far = df.km > 9\ndf = df[far].km.sum()\ndel far"),
+        (many_reads, "parts = 1", f"{PARTS}df = pd.concat(parts); del parts"),
+    ],
+)
+def test_a_del_still_removes_an_older_value(notebook, rewrite, setup, cell):
+    notebook.setup = setup
+    code = notebook.assert_exact(rewrite.propose, cell)
+    # In a fresh kernel there is no older value.
+    notebook.setup = ""
+    notebook.assert_same(cell, code)
+
+
+@pytest.mark.parametrize(
+    ("steps", "exact"),
+    [
+        ("df['k'] = df.day.dt.year * 10**8", False),
+        ("df['y'] = df.day.dt.year + 1\ndf['k'] = df.y**3", False),
+        ("y = df.day.dt.year\ndf['k'] = y.mul(10**8)\ndel y", False),
+        ("df = df.merge(small, on='week', how='left')\ndf['k'] = df['n'] + df['n']", False),
+        ("df['k'] = df.day.dt.year * 10_000 + df.day.dt.month * 100 + df.day.dt.day", True),
+        ("df['k'] = df.day.dt.year * 1e8", True),
+        ("df['m'] = df.day.dt.month\ndf['k'] = df.week * 10**8", True),
+    ],
+)
+def test_integers_that_only_some_chunks_turn_into_floats(notebook, tmp_path, steps, exact):
+    path, table = tmp_path / "days.parquet", trips()[["week", "day", "km", "fare", "id"]]
+    table.assign(day=pd.to_datetime(table.day).where(table.id != 29_000)).to_parquet(path)
+    notebook.setup = "small = pd.DataFrame({'week': range(9), 'n': np.int8(100)})"
+    cell = f"df = pd.read_parquet({str(path)!r})\n{steps}\ndf = df.groupby('week').k.max()"
+    if exact:
+        notebook.assert_exact(chunked.propose, cell)
+        return
+    made = notebook.rewritten(chunked.propose, cell)
+    assert "may overflow in a chunk without nulls" in made.changes
+    assert not notebook.outcome(made.code)[0]["df"].equals(notebook.outcome(cell)[0]["df"])

@@ -11,6 +11,7 @@ from memguard.fixes.chunking import effects, layout
 from memguard.fixes.chunking.groups import grouped_total
 from memguard.fixes.chunking.rowwise import Rows, is_steady
 from memguard.fixes.chunking.totals import Loop, Total, total_of
+from memguard.fixes.chunking.widths import overflowing
 from memguard.fixes.chunking.writes import written
 from memguard.fixes.flow import COMPREHENSIONS, Fate, binds
 from memguard.fixes.loads import Load, renumbers, size_of
@@ -342,7 +343,7 @@ class Pipeline:
         ]
         return Plan(
             [script.before(self._first, code), *lines.edits],
-            joined(no_longer_made(script, lost), self._doubt()),
+            joined(no_longer_made(script, lost), self._doubt(last)),
         )
 
     def _number_rows(self) -> None:
@@ -354,10 +355,13 @@ class Pipeline:
         ]
         self._lines.scratch.append(seen)
 
-    def _doubt(self) -> str:
+    def _doubt(self, last: ast.stmt) -> str:
         import pandas as pd
 
         rows = self._rows
+        if rows.wavering and (risky := overflowing(self._script, self._first, last)):
+            step = self._script.quote(risky)
+            return f"{step} may overflow in a chunk without nulls, which stays integer"
         if rows.unproved:
             return f"a column that `{rows.unproved}` makes may get another dtype"
         if rows.wavering and any(total.shows_dtypes for total in self._lines.totals):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from memguard.fixes.proposal import Proposal, joined
 from memguard.fixes.script import UNKNOWN, Script
@@ -23,18 +23,28 @@ _ON_EVERY_BIN = names("interpolate ffill bfill fillna rolling ewm shift diff pct
 _STEADY_CLOCK = re.compile(r"datetime64\[\w+(, UTC)?\]")
 
 
+class _Bins(NamedTuple):
+    rule: ast.expr
+    # The column of times; None for the index.
+    on: ast.expr | None
+    # The value of ``rule``.
+    step: object
+
+
 def propose(script: Script) -> Iterator[Proposal]:
     edits: list[Edit] = []
     changes = []
+    # The rehearsal sees a groupby with a `pd.Grouper` as the resample that it is.
     for call, sighting in script.calls("pandas", "resample"):
         reduction, functions = _reduction(script, call)
-        if reduction is None or not _floors(call, sighting, script.seen(reduction)):
+        bins = _bins(script, call, sighting)
+        if reduction is None or bins is None or not _floors(bins.step, script.seen(reduction)):
             continue
         following = getattr(script.parents[reduction], "attr", "")
         if following in _ON_EVERY_BIN or not set(functions) <= _AS_FLOATS | _AS_STORED | _COUNTING:
             continue
         ordered = bool({"first", "last"} & set(functions))
-        edits.append(script.replace(call, _grouping(script, call, ordered=ordered)))
+        edits.append(script.replace(call, _grouping(script, call, bins, ordered=ordered)))
         result = script.result(reduction)
         if not _drops_empty_bins(script, reduction, functions) or result is None:
             changes.append("bins with no rows are left out")
@@ -50,14 +60,29 @@ def propose(script: Script) -> Iterator[Proposal]:
     yield Proposal("Group by the floored time", edits, joined(*changes))
 
 
-def _floors(call: ast.Call, sighting: Sighting, reduced: Sighting | None) -> bool:
+def _bins(script: Script, call: ast.Call, sighting: Sighting) -> _Bins | None:
+    """None if any other option moves or labels the bins."""
+    if getattr(call.func, "attr", "") == "resample":
+        rule = argument(call, 0, "rule")
+        if rule is None or {o.arg for o in call.keywords} - {"rule", "on"} or len(call.args) > 1:
+            return None
+        step = sighting.arguments.get(0, sighting.arguments.get("rule"))
+        return _Bins(rule, keyword(call, "on"), step)
+    by = argument(call, 0, "by")
+    by = by.elts[0] if isinstance(by, ast.List) else by
+    if not isinstance(by, ast.Call) or script.function(by.func) != "pandas.Grouper":
+        return None
+    rule, others = keyword(by, "freq"), {o.arg for o in by.keywords} - {"freq", "key"}
+    if rule is None or others or by.args or len(call.args) + len(call.keywords) > 1:
+        return None
+    return _Bins(rule, keyword(by, "key"), script.constant(rule))
+
+
+def _floors(rule: object, reduced: Sighting | None) -> bool:
     """Whether most bins are empty, and each starts at the floor of the times in it."""
     import pandas as pd
 
     facts: dict[str, Any] = reduced.facts if reduced else {}
-    rule = sighting.arguments.get(0, sighting.arguments.get("rule"))
-    if {o.arg for o in call.keywords} - {"rule", "on"} or len(call.args) > 1:
-        return False
     if not isinstance(rule, str) or facts.get("bins", 0) <= facts.get("rows", 0):
         return False
     try:
@@ -84,12 +109,11 @@ def _reduction(script: Script, call: ast.Call) -> tuple[ast.Call | None, list[st
     return (outer if all(isinstance(f, str) for f in functions) else None), functions
 
 
-def _grouping(script: Script, call: ast.Call, *, ordered: bool) -> str:
+def _grouping(script: Script, call: ast.Call, bins: _Bins, *, ordered: bool) -> str:
     assert isinstance(call.func, ast.Attribute)
-    owner, on = call.func.value, keyword(call, "on")
-    rule = script.argument(argument(call, 0, "rule") or call)
-    # What precedes `.resample`, with any line break before it.
-    table = script.text[script.start(call) : script.end(call.func) - len("resample")]
+    owner, on, rule = call.func.value, bins.on, script.argument(bins.rule)
+    # What precedes the method's name, with any line break before it.
+    table = script.text[script.start(call) : script.end(call.func) - len(call.func.attr)]
     table += f"set_index({script.argument(on)})." if on else ""
     table += 'sort_index(kind="stable").' * ordered
     if isinstance(owner, ast.Name) and not on and not ordered:
