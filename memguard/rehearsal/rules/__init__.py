@@ -13,6 +13,7 @@ from memguard.rehearsal.anatomy import tables_in
 from memguard.rehearsal.calls import PASS, Call, Rule, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.rules import (
+    boosting,
     constructors,
     distinct,
     effects,
@@ -20,17 +21,21 @@ from memguard.rehearsal.rules import (
     groups,
     iteration,
     joins,
+    lazy,
     lean_loads,
     learning,
     lengths,
     loads,
     natives,
+    pairwise_models,
+    pipelines,
     polars_frames,
     positions,
     reshaping,
     stacking,
     text,
     times,
+    validation,
     vocabulary,
 )
 from memguard.rehearsal.rules.iteration import iterate
@@ -41,7 +46,8 @@ __all__ = ["aside", "iterate", "perform"]
 
 _MODULES = (
     lengths, iteration, loads, files, constructors, positions, text, stacking, times, joins,
-    groups, reshaping, distinct, vocabulary, learning, natives,
+    groups, reshaping, distinct, vocabulary, pipelines, validation, pairwise_models, learning,
+    natives,
 )  # fmt: skip
 _BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}
 for _module in _MODULES:
@@ -52,12 +58,14 @@ for _module in _MODULES:
 
 def perform(call: Call, stage: Stage) -> Any:
     """The value of a call in the rehearsal."""
-    for first in (effects.skip, loads.load, lean_loads.load):
+    for first in (effects.skip, _lazy, loads.load, lean_loads.load):
         if (outcome := first(call, stage)) is not PASS:
             return outcome
     for operand in call.operands():
         if isinstance(operand, Unopened):
             operand.refuse()
+    if (outcome := boosting.perform(call, stage)) is not PASS:
+        return outcome
     _vet(call, stage)
     for written in tables_in(call.kwargs.get("out")):
         stage.ledger.touch(written, Amount.within(1))
@@ -82,6 +90,10 @@ def perform(call: Call, stage: Stage) -> Any:
     return stage.measure(call)
 
 
+def _lazy(call: Call, stage: Stage) -> Any:
+    return lazy.perform(call, stage, perform)
+
+
 def aside(call: Call, stage: Stage, cleared: set[int]) -> Any:
     """A call made by a function that a library is calling back. The library's call is measured."""
     if (outcome := effects.skip(call, stage)) is not PASS:
@@ -96,6 +108,6 @@ def aside(call: Call, stage: Stage, cleared: set[int]) -> Any:
 
 
 def _vet(call: Call, stage: Stage) -> None:
-    vetting.vet(call)
+    vetting.vet(call, in_trial=stage.meter.in_trial)
     if not stage.direction.forked and not files.opens_for_reading(call):
         vetting.require_pure(call)

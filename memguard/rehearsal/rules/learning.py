@@ -18,6 +18,7 @@ from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.rounds import Rounds
 from memguard.rehearsal.rules.distinct import real_hash_table
 from memguard.rehearsal.rules.folding import with_columns
+from memguard.rehearsal.rules.pairwise_models import SIZED
 from memguard.rehearsal.rules.reshaping import encoded_widths, encoding_cause, values_in
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, names
@@ -26,10 +27,10 @@ from memguard.rehearsal.words import count, names
 _FEWER = {"max_iter": 3, "n_init": 1, "n_estimators": 2, "n_iter": 2}
 # The size of a node of scikit-learn's trees, without its values.
 _NODE_BYTES = 64
-# Their memory depends on how the real rows lie, or is held in native code.
-_UNSIZED = names(
-    "SVC SVR NuSVC NuSVR OneClassSVM DBSCAN HDBSCAN OPTICS MeanShift AgglomerativeClustering TSNE "
-    "Birch SpectralClustering GridSearchCV RandomizedSearchCV HalvingGridSearchCV"
+# Their memory depends on how the real rows lie. The others are sized only where the cell calls them.
+_UNSIZED = SIZED | names(
+    "OPTICS MeanShift Birch GridSearchCV RandomizedSearchCV HalvingGridSearchCV "
+    "HalvingRandomSearchCV"
 )
 
 
@@ -74,12 +75,8 @@ def _cut_short(estimator: Any) -> Iterator[None]:
     saved = []
     for part in _parts(estimator):
         for name, most in (*_FEWER.items(), ("n_jobs", 1)):
-            value = getattr(part, name, None)
-            if (
-                isinstance(value, int)
-                and (value > most or name == "n_jobs")
-                and type(part).__name__ != "TSNE"
-            ):
+            value = None if type(part).__name__ == "TSNE" else getattr(part, name, None)
+            if isinstance(value, int) and (value > most or name == "n_jobs"):
                 saved.append((part, name, value))
                 setattr(part, name, most)
     try:
@@ -100,6 +97,10 @@ def _fit(call: Call, stage: Stage) -> Any:
     estimator, table = call.receiver, call.argument(0, "X")
     ratio = stage.extents.row_ratio(table)
     _check_sizable(estimator, ratio > 1)
+
+    if getattr(estimator, "early_stopping", None) == "auto":
+        # Histogram boosting sets rows aside, in a copy, only when there are many.
+        estimator.early_stopping = stage.extents.rows_of(table) > 10_000
 
     def run() -> Any:
         with _cut_short(estimator):
@@ -150,25 +151,6 @@ def _tree_bytes(estimator: Any, ratio: float) -> Amount:
         nodes = max(nodes, 1 / (1 / (nodes * ratio) + 1 / most))
     copies = len(trees) * (getattr(estimator, "n_estimators", 2) / 2 if members is not None else 1)
     return Amount.within(nodes * (_NODE_BYTES + trees[0].value[0].nbytes) * copies, 1.4)
-
-
-def _cross_validate(call: Call, stage: Stage) -> Any:
-    estimator = call.argument(0, "estimator")
-    table = call.argument(1, "X")
-    _check_sizable(estimator, stage.extents.row_ratio(table) > 1)
-    if call.kwargs.get("n_jobs") not in (None, 1):
-        raise Halt("it hands work to other threads or processes")
-    if any(
-        "tree" in type(part).__module__ or "_forest" in type(part).__module__
-        for part in _parts(estimator)
-    ):
-        raise Halt("its trees are built and dropped where a rehearsal can't see")
-
-    def run() -> Any:
-        with _cut_short(estimator):
-            return call.run()
-
-    return Ruling(run, extra_working=_native_working(estimator, table, stage))
 
 
 def _columns_of(table: Any) -> list[pd.Series]:
@@ -267,7 +249,6 @@ RULES: Rules = [
     ("sklearn", "split", _folds),
     ("sklearn", "fit transform fit_transform", _one_hot),
     ("sklearn", "fit fit_transform fit_predict", _fit),
-    ("sklearn", "cross_val_score cross_validate cross_val_predict", _cross_validate),
     ("sklearn scipy", _PAIRWISE, _all_pairs),
     ("scipy", "toarray todense", _densify),
 ]

@@ -1,0 +1,195 @@
+"""Cross-validation and searches: the largest fold of the costliest candidates stands for all."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from memguard.rehearsal.anatomy import is_table
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.numbers import plain
+from memguard.rehearsal.rules.pipelines import APPLYING, as_one_call
+from memguard.rehearsal.stage import Stage
+
+_SEARCHES = ("GridSearchCV", "RandomizedSearchCV")
+_MOST_CANDIDATES = 2000
+_MOST_KINDS = 3
+_MOST_SPLITS_SEEN = 20
+# A new Python with scikit-learn and pandas imported.
+_WORKER = Amount(115e6, 0, 160e6)
+_BASIS = "one fold, tried on a sample and extended"
+_SCORE = 0.5
+
+
+class _Folds:
+    def __init__(self, call: Call, stage: Stage, model: Any, cv: Any, first: int) -> None:
+        """``first`` is the place of ``X`` among the call's arguments."""
+        from sklearn.base import is_classifier
+        from sklearn.model_selection import check_cv
+
+        self._call, self._stage = replace(call, receiver=None, args=(), kwargs={}), stage
+        self.X, self.y = call.argument(first, "X"), call.argument(first + 1, "y")
+        data = self.X, self.y, call.kwargs.get("groups")
+        splitter = check_cv(plain(cv), self.y, classifier=is_classifier(model))
+        self.count = splitter.get_n_splits(*data)
+        splits = itertools.islice(splitter.split(*data), _MOST_SPLITS_SEEN)
+        self._train, self._test = max(splits, key=lambda split: len(split[0]))
+
+    def _rows(self, table: Any, rows: Any) -> Any:
+        from sklearn.utils import _safe_indexing
+
+        if table is None:
+            return None
+        shape = (len(rows) * self._stage.extents.row_ratio(table),)
+        taking = replace(self._call, args=(table,))
+        return self._stage.measure(taking, Ruling(lambda: _safe_indexing(table, rows), shape))
+
+    def fit_one(self, model: Any, method: str = "predict") -> tuple[Any, Any]:
+        """A fitted copy of the model, and what it gives for the rest of the rows."""
+        from sklearn.base import clone
+
+        stage, site, model = self._stage, self._call.site, clone(model)
+        X, y = self._rows(self.X, self._train), self._rows(self.y, self._train)
+        rest = self._rows(self.X, self._test)
+        stage.call(site, model.fit, X, y)
+        applied = stage.call(site, getattr(model, method), rest) if hasattr(model, method) else None
+        return model, applied
+
+    def fit_in_workers(self, model: Any, jobs: Any, tasks: int, method: str = "predict") -> Any:
+        """As ``fit_one``, counted once for each process that ``n_jobs`` starts."""
+        import joblib
+
+        stage, jobs = self._stage, plain(jobs) or 1
+        workers = jobs if jobs > 0 else max(joblib.cpu_count() + 1 + jobs, 1)
+        if workers == 1:
+            return self.fit_one(model, method)
+        before, earlier_peak = stage.growth(), stage.log.recent_peak
+        with stage.off_the_record():
+            stage.log.recent_peak = Amount()
+            outcome = self.fit_one(model, method)
+            one = stage.log.recent_peak - before
+        stage.log.recent_peak = earlier_peak
+        busy = min(workers, tasks)
+        # They stay for five minutes, and may be there already. The table goes to shared memory.
+        stage.ledger.drop_unseen(id(joblib))
+        stage.ledger.add_unseen(_WORKER.times(workers), joblib)
+        shared = Amount.within(stage.full_bytes(self.X) if is_table(self.X) else 0)
+        # Their peaks need not coincide.
+        folds = Amount(one.best * busy, one.low * (1 + busy) / 2, one.high * busy)
+        cause = f"each of {busy} workers copies a fold and fits a model"
+        stage.use_briefly(shared + folds, cause, _BASIS, _WORKER.best * workers)
+        return outcome
+
+
+def _cross_validate(call: Call, stage: Stage) -> Any:
+    model, options = call.argument(0, "estimator"), call.kwargs
+    folds = _Folds(call, stage, model, options.get("cv"), 1)
+    method = options.get("method", "predict")
+    fitted, applied = folds.fit_in_workers(model, options.get("n_jobs"), folds.count, method)
+    scores = np.full(folds.count, _SCORE)
+    if call.name == "cross_val_score":
+        return as_one_call(call, stage, scores)
+    if call.name == "cross_val_predict":
+        extent = stage.extents.of(folds.X)
+        assert extent is not None
+        shape = (extent.sample[0], *applied.shape[1:])
+        ruling = Ruling(
+            lambda: np.resize(applied, shape).copy(), (extent.full[0],), working=Amount()
+        )
+        return as_one_call(call, stage, stage.measure(call, ruling))
+    result: dict[str, Any] = dict.fromkeys(("fit_time", "score_time"), scores)
+    for side in ("test", "train")[: 1 + bool(options.get("return_train_score"))]:
+        result |= {f"{side}_{name}": scores for name in _metrics(options.get("scoring"))}
+    if options.get("return_estimator"):
+        result["estimator"] = [fitted] * folds.count
+        stage.ledger.add_unseen(stage.ledger.drop_unseen(id(fitted)).times(folds.count), fitted)
+    return as_one_call(call, stage, result)
+
+
+def _metrics(scoring: Any) -> list[str]:
+    return list(scoring) if isinstance(scoring, list | tuple | set | dict) else ["score"]
+
+
+def _search(call: Call, stage: Stage) -> Any:
+    search = call.receiver
+    if type(search).__name__ not in _SEARCHES:
+        return PASS
+    if call.name != "fit":
+        method = getattr(search.best_estimator_, call.name)
+        return as_one_call(call, stage, stage.call(call.site, method, *call.args, **call.kwargs))
+    from sklearn.base import clone
+
+    candidates = _candidates(search)
+    folds = _Folds(call, stage, search.estimator, search.cv, 0)
+    for chosen in _costliest(candidates):
+        model = clone(search.estimator).set_params(**clone(chosen, safe=False))
+        folds.fit_in_workers(model, search.n_jobs, folds.count * len(candidates))
+    if search.refit:
+        # The winner may be a smaller model, so this fit alone must not refuse the cell.
+        certain = stage.log.certain
+        stage.log.certain = certain if len(candidates) == 1 else min(certain, stage.growth().low)
+        stage.call(call.site, model.fit, folds.X, folds.y)
+        stage.log.certain = certain
+        search.best_estimator_ = model
+    _note_results(search, candidates, chosen, folds.count)
+    return as_one_call(call, stage, search)
+
+
+def _candidates(search: Any) -> list[dict[str, Any]]:
+    from sklearn.model_selection import ParameterGrid, ParameterSampler
+
+    if hasattr(search, "param_grid"):
+        grid = ParameterGrid(search.param_grid)
+        last = len(grid) - 1
+        return [grid[k] for k in range(last, -1, -math.ceil(len(grid) / _MOST_CANDIDATES))]
+    number = min(plain(search.n_iter), _MOST_CANDIDATES)
+    seed = search.random_state if isinstance(search.random_state, int) else 0
+    return list(ParameterSampler(search.param_distributions, number, random_state=seed))
+
+
+def _costliest(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For each choice of steps, the candidate whose numbers are largest."""
+    kinds: dict[tuple[str, ...], list[dict[str, Any]]] = {}
+    for candidate in candidates:
+        steps = (type(value).__name__ for value in candidate.values() if hasattr(value, "fit"))
+        kinds.setdefault(tuple(steps), []).append(candidate)
+    return [max(alike, key=_weight) for alike in kinds.values()][:_MOST_KINDS]
+
+
+def _weight(candidate: dict[str, Any]) -> float:
+    total = 0.0
+    for name, value in candidate.items():
+        for number in value if isinstance(value, tuple) else [value]:
+            size = 1e6 if number is None else number
+            if isinstance(size, numbers.Real) and float(size) > 0:
+                total += math.log(size) * (-1 if name.rpartition("__")[2][:4] == "min_" else 1)
+    return total
+
+
+def _note_results(
+    search: Any, candidates: list[dict[str, Any]], best: dict[str, Any], splits: int
+) -> None:
+    scores = np.full(len(candidates), _SCORE)
+    results: dict[str, Any] = {"params": candidates}
+    for name in {name for candidate in candidates for name in candidate}:
+        results[f"param_{name}"] = [candidate.get(name) for candidate in candidates]
+    measures = ["fit_time", "score_time"]
+    for side in ("test", "train")[: 1 + bool(search.return_train_score)]:
+        measures += [f"{side}_{metric}" for metric in _metrics(search.scoring)]
+    for kind in ("mean", "std", "rank", *(f"split{k}" for k in range(splits))):
+        results |= {f"{kind}_{measure}": scores for measure in measures}
+    vars(search).update(
+        cv_results_=results, best_params_=best, best_score_=_SCORE, best_index_=0, n_splits_=splits
+    )
+
+
+RULES: Rules = [
+    ("sklearn", "cross_val_score cross_validate cross_val_predict", _cross_validate),
+    ("sklearn", f"fit {APPLYING}", _search),
+]
