@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -70,6 +71,11 @@ def seconds(cell: Callable[[], object], limit: str | None) -> float:
     return time.perf_counter() - began
 
 
+def one_round(cell: Callable[[], object], limits: tuple[str | None, ...]) -> dict[int, float]:
+    """In a new order each time, since a run warms the allocator for the next."""
+    return {k: seconds(cell, limits[k]) for k in random.sample(range(len(limits)), len(limits))}
+
+
 def watcher_load(watcher: int, limit: str | None) -> float:
     """The share of a core that the watcher takes over three seconds."""
 
@@ -84,19 +90,20 @@ def watcher_load(watcher: int, limit: str | None) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=25)
     rounds = range(parser.parse_args().rounds)
     print(f"| Time over plain time | plain again | {' | '.join(LIMITS)} |\n|---|---|---|---|")
     limits = (None, None, *LIMITS.values())
     for name, cell in CELLS.items():
-        times = [[seconds(cell, limit) for limit in limits] for _ in rounds]
+        times = [one_round(cell, limits) for _ in rounds]
         ratios = [statistics.median(row[k] / row[0] for row in times) for k in (1, 2, 3)]
         print(f"| {name} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |")
 
     [watcher] = proc.descendants(os.getpid())
     print("\n| The guard | |\n|---|---|")
-    empty = sorted(seconds(int, "+8GB") for _ in range(101))[50]
-    print(f"| starting and finishing, median | {empty * 1000:.1f} ms |")
+    for name, limit in LIMITS.items():
+        empty = statistics.median(seconds(int, limit) for _ in range(101))
+        print(f"| starting and finishing, {name} | {empty * 1000:.1f} ms |")
     for name, limit in (LIMITS | {"between cells": None}).items():
         print(f"| watcher's share of a core, {name} | {watcher_load(watcher, limit):.2%} |")
     status = proc.status(watcher)

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import NamedTuple
 
@@ -81,14 +82,21 @@ def read_all(cgroups: list[Cgroup], root: str = "") -> list[Ceiling]:
 
 def limited_cgroups(root: str = "") -> list[Cgroup]:
     """The cgroups around this process that have a memory limit, innermost first."""
+    around = _cgroups(read(f"{root}/proc/self/cgroup"), root)
+    return [cgroup for cgroup in around if cgroup.limit() is not None]
+
+
+@functools.lru_cache(maxsize=1)
+def _cgroups(membership: bytes, root: str) -> list[Cgroup]:
+    """Limits may change at any time, but where the cgroups are mounted doesn't."""
     found = []
-    for line in os.fsdecode(read(f"{root}/proc/self/cgroup")).splitlines():
+    for line in os.fsdecode(membership).splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or "memory" in controllers.split(","):
             version = _V1 if controllers else _V2
             source = "SLURM" if "slurm" in path else "the container"
             found += [Cgroup(root + f, version, source) for f in _folders(path, version, root)]
-    return [cgroup for cgroup in found if cgroup.limit() is not None]
+    return found
 
 
 def _folders(path: str, version: _Version, root: str) -> list[str]:

@@ -7,9 +7,12 @@ import functools
 import mmap
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _C_LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
+_SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42
 
 
 class _MallocInfo(ctypes.Structure):
@@ -86,6 +89,20 @@ def discard(address: int, size: int) -> None:
     advise = function("madvise", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     start = address + -address % mmap.PAGESIZE
     advise(start, (address + size - start) // mmap.PAGESIZE * mmap.PAGESIZE, mmap.MADV_DONTNEED)
+
+
+@contextmanager
+def small_pages() -> Iterator[None]:
+    """Meanwhile, touching a byte doesn't make the system clear a huge page."""
+    control = function("prctl", ctypes.c_int, ctypes.c_int, *[ctypes.c_ulong] * 4)
+    changed = control and not control(_GET_THP_DISABLE, 0, 0, 0, 0)
+    if changed:
+        control(_SET_THP_DISABLE, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        if changed:
+            control(_SET_THP_DISABLE, 0, 0, 0, 0)
 
 
 def untouched(address: int, size: int) -> int:

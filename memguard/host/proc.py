@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
+import time
 from typing import NamedTuple
 
 _FORKED_WITHOUT_EXEC = 0x40
+_STATUS_FIELDS = (b"VmHWM", b"RssAnon", b"RssFile", b"RssShmem", b"VmData", b"Threads")
+_STATUS = re.compile(rb"(?:\n.*)*?".join(rb"\n%s:\s*(\d+).*" % name for name in _STATUS_FIELDS))
+
+_last_search: tuple[object, dict[int, int]] = None, {}
 
 
 class Status(NamedTuple):
@@ -48,7 +54,10 @@ def read(path: str) -> bytes:
     except OSError:
         return b""
     try:
-        return b"".join(iter(lambda: os.read(descriptor, 8192), b""))
+        text = b""
+        while more := os.read(descriptor, 8192):
+            text += more
+        return text
     except OSError:
         return b""
     finally:
@@ -57,8 +66,8 @@ def read(path: str) -> bytes:
 
 def field(text: bytes, name: bytes) -> int | None:
     """The number after ``name`` at the start of a line."""
-    start = (b"\n" + text).find(b"\n" + name)
-    if start < 0:
+    start = 0 if text.startswith(name) else text.find(b"\n" + name) + 1
+    if not text.startswith(name, start):
         return None
     start += len(name)
     return int(text[start : start + 40].split(None, 1)[0])
@@ -70,12 +79,11 @@ def _kilobytes(text: bytes, name: bytes) -> int:
 
 def status(pid: int) -> Status | None:
     """None if the process is gone or a zombie, or if this system doesn't split its memory."""
-    text = read(f"/proc/{pid}/status")
-    if b"RssAnon:" not in text:
+    found = _STATUS.search(read(f"/proc/{pid}/status"))
+    if found is None:
         return None
-    names = (b"RssAnon:", b"RssShmem:", b"RssFile:", b"VmData:", b"VmHWM:")
-    anon, shmem, file, data, high_water = (_kilobytes(text, name) for name in names)
-    return Status(anon, shmem, file, data, high_water, field(text, b"Threads:") or 1)
+    high_water, anon, file, shmem, data, threads = map(int, found.groups())
+    return Status(anon * 1024, shmem * 1024, file * 1024, data * 1024, high_water * 1024, threads)
 
 
 def stat(pid: int) -> Stat | None:
@@ -119,6 +127,22 @@ def newest_pid() -> bytes:
 
 def descendants(*roots: int) -> dict[int, int]:
     """Each descendant of the roots with its parent. Parents come first."""
+    global _last_search
+    # The search reads a file for every thread. Its answer holds until a process starts or ends,
+    # but only for a second, since a process has its number just before it is listed.
+    question = roots, newest_pid(), int(time.monotonic())
+    asked, found = _last_search
+    if not (question[1] and question == asked and all(map(_is_child, found, found.values()))):
+        _last_search = question, (found := _search(roots))
+    return dict(found)
+
+
+def _is_child(pid: int, parent: int) -> bool:
+    facts = stat(pid)
+    return facts is not None and facts.parent == parent
+
+
+def _search(roots: tuple[int, ...]) -> dict[int, int]:
     lists_children = os.path.exists("/proc/thread-self/children")
     by_parent = {} if lists_children else _every_process_by_parent()
     found: dict[int, int] = {}

@@ -65,15 +65,21 @@ class Ballast:
             return
         # Otherwise the blocks would hold pages that the run could have reused.
         native.release_unused()
+        with native.small_pages():
+            self._fill(sources)
+
+    def _fill(self, sources: list[Callable[[int], Any]]) -> None:
         for source, size in itertools.product(sources, _SIZES):
             with self._clamp.no_new_mappings(but_for=_SIZES[-1] * 3 // 4), suppress(MemoryError):
                 while len(self._blocks) < _MOST_BLOCKS:
                     self._blocks.append(block := source(size))
-                    # The allocator's header may have brought a whole huge page with it.
+                    # The block may lie on pages that the allocator had kept.
                     native.discard(block.address, size)
 
     def drop(self) -> None:
-        had_blocks, self._blocks = bool(self._blocks), []
+        if had_blocks := bool(self._blocks):
+            with native.small_pages():
+                self._blocks = []
         if self._arrows_default is not None:
             arrow = sys.modules["pyarrow"]
             if arrow.default_memory_pool().backend_name == "system":

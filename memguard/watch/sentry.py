@@ -18,7 +18,9 @@ if sys.platform != "win32":
 # The fastest that memory is filled, in bytes a second. It sets how long it is safe to look away.
 _FILL_RATE = 20e9
 _SHORTEST_NAP, _LONGEST_NAP = 0.001, 0.2
-_SAMPLE_SECONDS = 0.02
+# Each sample takes the GIL from the cell, so few are sent while memory stays level.
+_SAMPLE_SECONDS, _LEVEL_SAMPLE_SECONDS = 0.02, 0.18
+_LEVEL = 4 * lines.MB
 _ALARM_SECONDS = 0.004
 _STALLED_SECONDS = 1.0
 
@@ -52,7 +54,7 @@ class Sentry:
         self._pid, self._board, self._lock, self._emit = pid, board, lock, emit
         self._portable = portable
         self._meter: ProcMeter | PortableMeter | None = None
-        self._outermost = self._last_anon = 0
+        self._outermost = self._last_anon = self._last_sent = 0
         self._sampled = self._alarmed = self._had_room = 0.0
         self._highest = (0, 0.0)
 
@@ -127,6 +129,8 @@ class Sentry:
             self._alarmed = now
             if self._board.signal and self._pid != os.getpid():
                 send([self._pid], self._board.signal)
-        if urgent or now >= self._sampled + _SAMPLE_SECONDS:
+        room = self._board.limit - self._board.baseline if self._board.enforce else 0
+        level = abs(self._highest[0] - self._last_sent) < max(_LEVEL, room // 10)
+        if urgent or now >= self._sampled + (_LEVEL_SAMPLE_SECONDS if level else _SAMPLE_SECONDS):
             self._emit(self._highest[1], self._highest[0])
-            self._sampled, self._highest = now, (0, 0.0)
+            self._sampled, self._last_sent, self._highest = now, self._highest[0], (0, 0.0)
