@@ -2,7 +2,7 @@
 
 import sys
 
-from memguard.clusters.meters import Meter, meters
+from memguard.clusters.readings import Meter, meters
 
 __all__ = ["SPILLS_AT", "Meter", "may_concern", "meters"]
 

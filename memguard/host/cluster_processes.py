@@ -35,11 +35,23 @@ def ray_workers(socket: str) -> list[int] | None:
     """
     with suppress(OSError):
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            program, _, arguments = proc.command(pid).partition(b"\0")
-            if program.endswith(b"/raylet") and os.fsencode(socket) in arguments:
+            if _is_ray_node(proc.command(pid), socket):
                 found = (p for p in proc.descendants(pid) if proc.command(p).startswith(b"ray::"))
                 return [status.anon for worker in found if (status := proc.status(worker))]
     return None
+
+
+def started_ray_node(socket: str) -> bool:
+    """Whether the Ray node with this socket is among this process's descendants."""
+    if os.path.exists("/proc/self/cmdline"):
+        return any(_is_ray_node(proc.command(pid), socket) for pid in proc.descendants(os.getpid()))
+    from memguard.host import portable
+
+    return any(_is_ray_node(portable.command(pid), socket) for pid in portable.descendants())
+
+
+def _is_ray_node(command: bytes, socket: str) -> bool:
+    return b"--raylet_socket_name=" + os.fsencode(socket) in command
 
 
 def dask_worker_limit() -> int:

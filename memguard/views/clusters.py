@@ -33,8 +33,7 @@ def _meter(meter: Meter) -> str:
 def stages_card(record: Stage | Stages) -> Card:
     if isinstance(record, Stage):
         return Card("", "", rows=(_row(record, record.store or 0),))
-    heap = sum((stage.heap or 0) * stage.tasks for stage in record)
-    store = sum(stage.store or 0 for stage in record)
+    heap, store = record.heap, record.store
     unsized = any(None in (stage.heap, stage.output, stage.store) for stage in record)
     amount = "at least" if unsized else "about"
     summary = (
@@ -58,10 +57,10 @@ def _row(stage: Stage, full: int) -> Row:
     def size(amount: int | None) -> str:
         return "unknown" if amount is None else format_size(amount)
 
-    times = f" x {stage.tasks}" if stage.heap and stage.tasks > 1 else ""
-    figures = (
-        f"heap {size(stage.heap)}{times}, block {size(stage.output)}, store {size(stage.store)}"
-    )
-    total = "" if stage.total is None else f"puts out {format_size(stage.total)} in all"
+    at_once = f" ({stage.tasks} at once)" if stage.tasks > 1 else ""
+    total = "" if stage.total is None else f", {format_size(stage.total)} in all"
+    sizes = f"heap {size(stage.heap)} a task{at_once}; output {size(stage.output)} a block{total}"
     share = None if stage.store is None else stage.store / max(full, 1)
-    return Row(None, stage.name, figures, total, stage.basis, share, share or 0.0)
+    return Row(
+        None, stage.name, f"store {size(stage.store)}", sizes, stage.basis, share, share or 0.0
+    )

@@ -55,7 +55,7 @@ def meters() -> tuple[Meter, ...]:
 
 
 def connected_ray() -> Any:
-    """The `ray` module, if this process is connected. Most of its functions would start a cluster."""
+    """The `ray` module, if it is connected. Otherwise most of its functions start a cluster."""
     ray = sys.modules.get("ray")
     # Another thread may be halfway through importing it.
     with suppress(AttributeError, ImportError):

@@ -1,0 +1,141 @@
+"""Adds a cell's work on a Ray cluster to what the rehearsal found, which can't see it."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from memguard.clusters import staging
+from memguard.clusters.capacity import Capacity, capacity_of
+from memguard.clusters.ray_cell import Reading, read_cell
+from memguard.clusters.ray_needs import Need, Sizer
+from memguard.clusters.readings import connected_ray
+from memguard.rehearsal.cell import DEFINITIONS, Cell, names_bound
+from memguard.rehearsal.findings import Amount, Findings, Sizing
+
+NOT_TRIED = (
+    "sizing it would run your functions on the Ray cluster: allow that with `--rehearse 60`, or "
+    "call `memguard.stages(dataset)`"
+)
+_MODIN = "it uses Modin, whose frames can't be sized without computing them"
+_DOUBT = 1.25
+_TAKE_NOTHING = (*DEFINITIONS, ast.Import, ast.ImportFrom, ast.Pass, ast.Break, ast.Continue)
+
+
+@dataclass(frozen=True)
+class Outlook:
+    findings: Findings
+    reading: Reading
+    needs: list[Need]
+    capacity: Capacity | None
+
+    @property
+    def is_strained(self) -> bool:
+        return any(need.strain for need in self.needs)
+
+
+def outlook_of(
+    cell: Cell, namespace: dict[str, Any], rehearsed: Findings, seconds: float | None, free: int
+) -> Outlook | None:
+    """None for a cell that uses neither Ray Data nor Modin. Only ``seconds`` allow a probe."""
+    ray = connected_ray()
+    why_not = NOT_TRIED
+    if seconds:
+        why_not = staging.why_unknown(ray) if ray else staging.NOT_CONNECTED
+    modin = _modin_statements(cell, namespace)
+    reading = read_cell(cell, namespace, NOT_TRIED)
+    if reading.uses and why_not != NOT_TRIED:
+        reading = read_cell(cell, namespace, why_not)
+    if not ray:
+        # Ray would start a cluster as soon as a dataset is made.
+        reading.understood.clear()
+    if not (reading.uses or reading.understood or modin):
+        return None
+    capacity = capacity_of(ray).within(free) if reading.uses and not why_not else None
+    needs = Sizer(reading, capacity, time.monotonic() + (seconds or 0)).needs()
+    sizings = _merged(cell, rehearsed.sizings, reading, needs, capacity)
+    sizings |= {index: Sizing(unknown=_MODIN) for index in modin}
+    remarks = (remark for need in needs for remark in (need.strain, need.advice) if remark)
+    notes = [*rehearsed.notes, *dict.fromkeys(remarks)]
+    return Outlook(replace(rehearsed, sizings=sizings, notes=notes), reading, needs, capacity)
+
+
+def _merged(
+    cell: Cell,
+    rehearsed: dict[int, Sizing],
+    reading: Reading,
+    needs: list[Need],
+    capacity: Capacity | None,
+) -> dict[int, Sizing]:
+    sizings = dict(rehearsed)
+    ours = reading.understood | {need.use.index for need in needs}
+    # What the cell has kept so far: by the rehearsal's count, and from the cluster.
+    level = fetched = 0.0
+    for index, statement in enumerate(cell.statements):
+        seen = rehearsed.get(index)
+        own = [need for need in needs if need.use.index == index]
+        if index in ours:
+            sizings[index] = sizing = _sizing(own, level + fetched, capacity)
+            fetched += sum(need.driver_kept for need in own)
+            if index not in reading.understood and not sizing.unknown:
+                reason = "the rest of this line works on what comes from the cluster"
+                sizings[index] = replace(sizing, unknown=reason, floor=True)
+        elif seen and not seen.unknown:
+            level = seen.kept
+            sizings[index] = replace(
+                seen, peak=seen.peak + Amount.within(fetched, _DOUBT), kept=level + fetched
+            )
+        elif index > min(ours, default=index) and isinstance(statement, _TAKE_NOTHING):
+            sizings.pop(index, None)
+        elif seen is None and index > min(ours, default=index):
+            sizings[index] = Sizing(unknown="it follows work on the Ray cluster")
+    return sizings
+
+
+def _sizing(needs: list[Need], level: float, capacity: Capacity | None) -> Sizing:
+    causes = "; ".join(dict.fromkeys(need.cause for need in needs if need.cause))
+    if reason := next((need.unknown for need in needs if need.unknown), ""):
+        return Sizing(unknown=f"{causes}; {reason}" if causes else reason)
+    peak, kept = Amount(), level
+    for need in needs:
+        peak = peak.at_least(Amount.within(need.driver, _DOUBT) + _on_this_machine(need, capacity))
+        stored = min(need.kept, capacity.store) if capacity and capacity.is_ours else 0
+        kept += need.driver_kept + stored
+    basis = needs[-1].basis if needs else "it only describes work for the cluster"
+    return Sizing(peak + Amount.within(level), kept, basis, causes)
+
+
+def _on_this_machine(need: Need, capacity: Capacity | None) -> Amount:
+    """A cluster that the kernel started counts against its limit. Any other has its own."""
+    if capacity is None or not capacity.is_ours:
+        return Amount()
+    best = need.heap + min(need.store, capacity.store)
+    # Idle workers and pages of the store that were used before are counted already.
+    return Amount(best, need.least_heap / 2, best * _DOUBT)
+
+
+def _modin_statements(cell: Cell, namespace: dict[str, Any]) -> set[int]:
+    if "modin" not in sys.modules and "modin" not in cell.text:
+        return set()
+    tainted, found = set(), set()
+    for node in ast.walk(cell.tree):
+        if isinstance(node, ast.Name) and node.id in namespace:
+            value = namespace[node.id]
+            home = vars(value)["__name__"] if type(value) is type(sys) else type(value).__module__
+            tainted |= {node.id} if home.partition(".")[0] == "modin" else set()
+    for index, statement in enumerate(cell.statements):
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            is_modin = re.match(r"(import|from) modin\b", ast.unparse(statement))
+            bound = names_bound(statement)
+            tainted = tainted | bound if is_modin else tainted - bound
+            continue
+        own = (part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr))
+        names = (node for part in own for node in ast.walk(part) if isinstance(node, ast.Name))
+        if any(name.id in tainted and isinstance(name.ctx, ast.Load) for name in names):
+            found.add(index)
+            tainted |= names_bound(statement) if not hasattr(statement, "body") else set()
+    return found

@@ -1,0 +1,217 @@
+"""Hold a Ray Data pipeline back, stream what holds everything, and size Ray Train's workers."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import math
+import sys
+from collections.abc import Iterator
+
+from memguard.clusters import SPILLS_AT
+from memguard.clusters.ray_cell import Made, Use
+from memguard.clusters.ray_findings import Outlook
+from memguard.clusters.ray_needs import Need
+from memguard.fixes.proposal import Proposal, joined
+from memguard.fixes.text import Edit, Text, argument, keyword
+from memguard.records import Stages
+
+_MIB = 2**20
+# Of the store. Blocks run up to half as large again as their target.
+_STREAMING_SHARE = 0.45
+_SHUFFLE_BUFFER_BYTES = 100_000_000
+_MOST_BUFFERED_ROWS = 100_000
+_MAPS = ("map", "map_batches", "flat_map", "filter")
+_MARGIN = 1.25
+
+
+def streamed(text: Text, outlook: Outlook) -> Proposal:
+    """Every step that holds everything, in its streaming form."""
+    edits: list[Edit] = []
+    changes = []
+    for need in outlook.needs:
+        use = need.use
+        if use.name == "materialize":
+            edits.append(_without(text, use.call))
+            changes.append("the dataset is computed again for each pass over it")
+        elif use.name == "train_test_split" and (edit := _streaming_split(text, use)):
+            edits.append(edit)
+            changes.append("rows go to either side at random, so the sizes are only about as asked")
+        elif use.name == "random_shuffle" and (found := list(_local_shuffle(text, use, outlook))):
+            edits += found
+            changes.append("rows are shuffled only within a buffer, so the order is less random")
+    return Proposal("Stream the dataset", edits, joined(*changes))
+
+
+def held_back(text: Text, outlook: Outlook) -> Proposal:
+    """Smaller blocks, fewer tasks and less prefetching, as far as each is needed."""
+    need = next((need for need in outlook.needs if need.strain and need.stages), None)
+    if need is None or need.stages is None or any(s.tasks == 0 for s in need.stages[1:]):
+        return Proposal("", ())
+    stages, use = need.stages, need.use
+    edits: list[Edit] = []
+    changes = ""
+    tasks = most = max(stage.tasks for stage in stages)
+    heap = max(stage.heap or 0 for stage in stages)
+    if stages.heap > stages.memory:
+        tasks = max(1, min(tasks, int(stages.memory // (heap * _MARGIN))))
+    if stages.store > stages.object_store * SPILLS_AT:
+        if keyword(use.call, "prefetch_batches") and use.arguments["prefetch_batches"] != 1:
+            edits.append(text.with_keyword(use.call, "prefetch_batches", "1"))
+        tasks, block = _tasks_and_block(need, stages, tasks)
+        if block < max(stage.output or 0 for stage in stages) and (
+            edit := _with_block_size(text, use, block)
+        ):
+            edits.append(edit)
+            changes = "blocks are smaller, so batches may hold other rows than before"
+    if tasks < most:
+        memory = math.ceil(heap * _MARGIN / 10**7) * 10**7 if stages.heap > stages.memory else 0
+        edits += _with_fewer_tasks(text, outlook, use, tasks, memory)
+    return Proposal("Hold back the source", edits, changes)
+
+
+def sized_workers(text: Text, outlook: Outlook) -> Proposal:
+    for need in outlook.needs:
+        scaling = need.use.trainer and need.use.trainer.arguments.get("scaling_config")
+        if not (need.job and outlook.capacity and isinstance(scaling, Made) and scaling.call):
+            continue
+        if not (count := need.job.workers_that_fit(outlook.capacity, need.workers)):
+            continue
+        resources = dict(scaling.arguments.get("resources_per_worker") or {})
+        pairs = (resources | {"memory": need.job.request(count)}).items()
+        asked = "{" + ", ".join(f'"{name}": {amount:_}' for name, amount in pairs) + "}"
+        edits = [text.with_keyword(scaling.call, "resources_per_worker", asked)]
+        changes = ""
+        if count != need.workers:
+            given = argument(scaling.call, 0, "num_workers")
+            edits.insert(
+                0,
+                text.replace(given, str(count))
+                if given
+                else _added(text, scaling.call, f"num_workers={count}"),
+            )
+            changes = "the rows are shared among another number of workers, so the model may differ"
+        return Proposal("Size the workers", edits, changes)
+    return Proposal("", ())
+
+
+def _added(text: Text, call: ast.Call, first: str) -> Edit:
+    place = text.text.index("(", text.end(call.func)) + 1
+    return Edit(place, place, f"{first}, ")
+
+
+def _accepts(name: str, parameter: str) -> bool:
+    """Whether the installed Ray has this argument. It takes unknown ones, and fails later."""
+    data = sys.modules["ray.data"]
+    function = getattr(data.Dataset, name, None) or getattr(data, name, None)
+    return function is not None and parameter in inspect.signature(function).parameters
+
+
+def _name(call: ast.Call) -> str:
+    return getattr(call.func, "attr", "") or getattr(call.func, "id", "")
+
+
+def _without(text: Text, call: ast.Call, replacement: str = "") -> Edit:
+    """Take a method call out of its chain."""
+    assert isinstance(call.func, ast.Attribute)
+    dot = text.text.rindex(".", 0, text.end(call.func))
+    start = dot if replacement else len(text.text[:dot].rstrip(" \\\n"))
+    # A comment on the line above must not swallow what follows.
+    start = dot if "#" in text.text[text.end(call.func.value) : dot] else start
+    return Edit(start, text.end(call), replacement)
+
+
+def _streaming_split(text: Text, use: Use) -> Edit | None:
+    size = argument(use.call, 0, "test_size")
+    is_share = size is not None and type(use.arguments.get("test_size")) is float
+    if not size or not is_share or "stratify" in use.arguments:
+        return None
+    if not _accepts("streaming_train_test_split", "seed"):
+        return None
+    seed = keyword(use.call, "seed")
+    arguments = text.argument(size) + (f", seed={text.argument(seed)}" if seed else "")
+    return _without(text, use.call, f".streaming_train_test_split({arguments})")
+
+
+def _local_shuffle(text: Text, shuffle: Use, outlook: Outlook) -> Iterator[Edit]:
+    """Only where the cell's own loops take all that was shuffled, so that they can shuffle it."""
+    later = [need for need in outlook.needs if shuffle.call in need.use.pipeline.calls]
+    loops = [need for need in later if need.use.kind == "stream"]
+    if not loops or not all(_accepts(n.use.name, "local_shuffle_buffer_size") for n in loops):
+        return
+    if any(need.use.kind in ("fetch", "train") for need in later):
+        return
+    yield _without(text, shuffle.call)
+    seed = keyword(shuffle.call, "seed")
+    for need in loops:
+        room = min(_SHUFFLE_BUFFER_BYTES, outlook.capacity.store // 8 if outlook.capacity else 0)
+        rows = min(_MOST_BUFFERED_ROWS, int(room / need.row) if need.row else _MOST_BUFFERED_ROWS)
+        seeded = f", local_shuffle_seed={text.argument(seed)}" if seed else ""
+        if not keyword(need.use.call, "local_shuffle_buffer_size"):
+            size = f"{max(rows, 2):_}{seeded}"
+            yield text.with_keyword(need.use.call, "local_shuffle_buffer_size", size)
+    source = shuffle.pipeline.calls[0] if shuffle.pipeline.calls else None
+    # With a seed the order was repeatable, which "files" alone isn't.
+    if source and _accepts(_name(source), "shuffle") and not (keyword(source, "shuffle") or seed):
+        yield text.with_keyword(source, "shuffle", '"files"')
+
+
+def _tasks_and_block(need: Need, stages: Stages, most: int) -> tuple[int, int]:
+    """The most tasks whose blocks fit in the store, and the size of those blocks."""
+    room = stages.object_store * _STREAMING_SHARE
+    for tasks in range(most, 0, -1):
+        blocks = 2 + sum(2 * min(tasks, stage.tasks) for stage in stages)
+        block = max(_MIB, 2 ** int(math.log2(max(room / blocks, 1))))
+        if blocks * max(block, need.row) <= room:
+            break
+    return tasks, block
+
+
+def _setting(text: Text, use: Use, assignment: str) -> Edit | None:
+    """Change a setting of the dataset that a call is made on. It holds for all of its steps."""
+    owner = use.call.func.value if isinstance(use.call.func, ast.Attribute) else None
+    while isinstance(owner, ast.Call) and isinstance(owner.func, ast.Attribute):
+        if use.pipeline.calls and owner is use.pipeline.calls[0] and _is_source(owner):
+            return None
+        owner = owner.func.value
+    top = next(
+        (s for s in text.tree.body if s.lineno <= use.call.lineno <= (s.end_lineno or 0)), None
+    )
+    if not isinstance(owner, ast.Name) or top is None:
+        return None
+    return text.before(top, [f"{owner.id}.context.{assignment}".replace("DATASET", owner.id)])
+
+
+def _is_source(call: ast.Call) -> bool:
+    return _name(call).startswith(("read_", "range", "from_"))
+
+
+def _with_block_size(text: Text, use: Use, block: int) -> Edit | None:
+    size = f"target_max_block_size = {block // _MIB} * 2**20"
+    if edit := _setting(text, use, size):
+        return edit
+    # A dataset without a name takes its settings from the default ones, as it is made.
+    first = use.pipeline.calls[0] if use.pipeline.calls else use.call
+    top = next(s for s in text.tree.body if (s.end_lineno or 0) >= first.lineno)
+    return text.before(top, ["import ray", f"ray.data.DataContext.get_current().{size}"])
+
+
+def _with_fewer_tasks(
+    text: Text, outlook: Outlook, use: Use, tasks: int, memory: int
+) -> Iterator[Edit]:
+    calls = use.pipeline.calls
+    if not (calls and _is_source(calls[0]) and outlook.reading.ray_name):
+        limits = "execution_options.resource_limits"
+        if edit := _setting(text, use, f"{limits} = DATASET.context.{limits}.copy(cpu={tasks})"):
+            yield edit
+        return
+    # Ray fuses steps only if they ask for the same, so every step gets the same.
+    for call in calls:
+        name = _name(call)
+        asked = {"memory": f"{memory:_}"} if memory and _accepts(name, "memory") else {}
+        if keyword(call, "concurrency") or (call is calls[0] and _accepts(name, "concurrency")):
+            asked["concurrency"] = str(tasks)
+        elif name in _MAPS and _accepts(name, "compute"):
+            pool = "Actor" if call in outlook.reading.actor_calls else "Task"
+            asked["compute"] = f"ray.data.{pool}PoolStrategy(size={tasks})"
+        yield from (text.with_keyword(call, key, value) for key, value in asked.items())
