@@ -28,6 +28,7 @@ class Callees:
         self._stage = stage
         self._namespace = namespace
         self._hooked: dict[types.FunctionType, types.FunctionType | None] = {}
+        self._cached: dict[Any, Any] = {}
         self._depth = 0
 
     def hooked(self, function: Any) -> Callable[..., Any] | None:
@@ -36,7 +37,8 @@ class Callees:
             inner = self.hooked(function.__func__)
             return inner and functools.partial(inner, function.__self__)
         if type(function).__name__ == "_lru_cache_wrapper":
-            return self.hooked(function.__wrapped__)
+            cached: Callable[..., Any] | None = self.in_place_of(function)
+            return None if cached is function else cached
         if isinstance(function, type):
             return self._constructor(function)
         if type(function) is not types.FunctionType:
@@ -52,6 +54,18 @@ class Callees:
             function if function.__code__.co_filename == REHEARSED_FILE else self._rebuilt(function)
         )
         return hooked and functools.partial(self._descend, hooked)
+
+    def in_place_of(self, function: Any) -> Any:
+        """A cached function gets a new cache around its hooked form. Any other stays as it is."""
+        if type(function).__name__ != "_lru_cache_wrapper":
+            return function
+        if function not in self._cached:
+            hooked, cached = self.hooked(function.__wrapped__), function
+            if hooked:
+                cached = functools.lru_cache(**function.cache_parameters())(hooked)
+                cached.__name__, cached.__wrapped__ = function.__name__, function.__wrapped__
+            self._cached[function] = cached
+        return self._cached[function]
 
     def _descend(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._depth > _MOST_DEPTH:

@@ -18,14 +18,18 @@ from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.filling import Building, fill_out, slowing, table_bytes
 from memguard.rehearsal.findings import Amount, Halt
-from memguard.rehearsal.paths import as_paths, size_ratio
-from memguard.rehearsal.rounds import Rounds, file_positions, lengths_of, share_read
+from memguard.rehearsal.paths import as_paths, paths_named_by, size_ratio
+from memguard.rehearsal.rounds import FirstRound, Rounds, file_positions, lengths_of, share_read
 from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.stateful import State
 from memguard.rehearsal.words import count as shown
+from memguard.sizes import format_size
 
 # Loops over files, folds or columns: later lines may need every round, so they get more room.
 _SHORT = 2_000
 _FEWEST_ROUNDS = 3
+# In a shorter loop, what its functions keep is extended with everything else.
+_STATEFUL = 64
 _MOST_ROUNDS = 50_000
 # Python's allocator rounds each object up by about this much.
 _BLOCK_OVERHEAD = 7
@@ -66,6 +70,7 @@ class Loop:
         self._marks: list[_Mark] = []
         self._paths: list[Any] | None = None
         self._weight = 1.0
+        self._state = State(stage, site, FirstRound(self._statement))
 
     def run(self, iterable: Any) -> Iterator[Any]:
         stage = self._stage
@@ -87,10 +92,15 @@ class Loop:
         stage.loop_deadlines.append(deadline)
         try:
             stage.tracing.run(False, self._mark, 0)
+            stage.meter.first_rounds.append(self._state.first)
             for item in items:
+                if self._state.holders or not rounds:
+                    stage.tracing.run(False, self._state.note, item)
                 yield item
                 del item
                 rounds += 1
+                if rounds == 1:
+                    stage.tracing.run(False, self._after_first_round, iterable, total)
                 if rounds == next_mark:
                     stage.tracing.run(False, self._mark, rounds)
                     next_mark *= 2
@@ -106,12 +116,33 @@ class Loop:
             if total is None:
                 raise Halt("it is a loop with no known end")
             if total > rounds > 1:
-                stage.tracing.run(False, self._extend, rounds, count, total, source)
+                stage.tracing.run(False, self._extend, rounds, count, total, source, iterable)
             self._report(rounds, count or rounds, total * self._weight)
         finally:
+            self._stop_watching()
             stage.loop_lengths.pop()
             stage.loop_deadlines.pop()
             stage.log.recent_peak = stage.log.recent_peak.at_least(outer_peak)
+
+    def _stop_watching(self) -> None:
+        if self._state.first in self._stage.meter.first_rounds:
+            self._stage.meter.first_rounds.remove(self._state.first)
+
+    def _after_first_round(self, iterable: Any, total: float | None) -> None:
+        first = self._state.first
+        self._stop_watching()
+        self._paths = self._paths or paths_named_by(iterable, first.paths)
+        if total is None or total > _STATEFUL:
+            codes = (watch.__code__ for watch in self._watched)
+            names = [(*code.co_names, *code.co_freevars)[0] for code in codes]
+            watched = dict(zip(names, self._values(), strict=True))
+            memos = {
+                name: value for name, value in watched.items() if isinstance(value, dict | set)
+            }
+            # A loop that fills nothing but dicts has its own measurements to go by.
+            others = self._produces or any(type(value) is list for value in watched.values())
+            self._state.find_holders(memos if others else {})
+        first.functions.clear()
 
     def _items(self, iterable: Any, source: Building) -> Iterator[Any]:
         if not isinstance(iterable, types.GeneratorType | Rounds):
@@ -173,6 +204,7 @@ class Loop:
         blocks = sys.getallocatedblocks() if rounds and stage.loop_lengths[-1] > 64 else 0
         shapes = [extent.full if extent else None for extent in extents]
         self._marks.append(_Mark(rounds, growth, peak, blocks, shapes))
+        self._state.mark(rounds)
         stage.log.recent_peak = Amount()
 
     def _report(self, rounds: float, count: float, total: float) -> None:
@@ -180,7 +212,9 @@ class Loop:
             sums = self._feeds.loops.setdefault(self._site, [0, 0, 0])
             sums[:] = (sums[0] + rounds, sums[1] + count, sums[2] + total)
 
-    def _extend(self, rounds: int, count: int | None, total: float, source: Building) -> None:
+    def _extend(
+        self, rounds: int, count: int | None, total: float, source: Building, iterable: Any
+    ) -> None:
         stage = self._stage
         if self._marks[-1].rounds != rounds:
             self._mark(rounds)
@@ -198,6 +232,12 @@ class Loop:
             if (most := getattr(value, "maxlen", None)) and type(value) is collections.deque:
                 scale = min(scale, (most - after[0]) / (after[0] - before[0]))
         rate = end.growth - middle.growth
+        state, lists = self._state, [value for value, _, _ in grown if type(value) is list]
+        gain = Amount()
+        if (place := state.grower(middle.rounds, rounds, lists)) is not None:
+            gain, taken = state.extend(place, (middle.rounds, rounds), rate.best, total, iterable)
+            grown = [entry for entry in grown if entry[0] is not state.holders[place].value]
+            rate, middle.blocks = rate - Amount.within(taken), 0
         usual = self._pace_before(middle) * (rounds - middle.rounds)
         hashed = any(isinstance(value, dict | set) for value, _, _ in grown)
         if rounds >= 64 and 0 < usual < rate.best / 2.5 < 4e6 and not hashed:
@@ -245,7 +285,7 @@ class Loop:
                 for k in (1, slower.low / slower.best if slower.best else 0, 1)
             )
         )
-        peak = end.peak + rest.at_least(Amount())
+        peak = end.peak + rest.at_least(Amount()) + gain
         if any(is_table(value) or isinstance(value, TEXT) for value, _, _ in grown):
             # A value that is rebuilt in every round is there twice at the peak.
             peak = peak.at_least(end.peak + (end.peak - middle.peak).times(scale))
@@ -263,9 +303,8 @@ class Loop:
             rest, self._feeds if collecting else grown[0][0] if grown else self._feeds
         )
         stage.log.reach(peak, self._statement)
-        each = (
-            f"keeps about {_bytes(rest.best / (total - rounds))} in each of {shown(total)} rounds"
-        )
+        each = format_size(rest.best / (total - rounds))
+        each = f"keeps about {each} in each of {shown(total)} rounds"
         stage.log.explain(
             rest.best, each, f"extended from the first {shown(rounds)} rounds", self._statement
         )
@@ -312,10 +351,3 @@ class WhileLoop:
             if conditions_on_data > conditions and growth - start > 1e6 * (self._rounds - 2):
                 return False
         return Clock.now() < self._deadline
-
-
-def _bytes(size: float) -> str:
-    for unit, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
-        if size >= unit:
-            return f"{size / unit:.3g} {name}"
-    return f"{size:.0f} bytes"

@@ -27,6 +27,7 @@ from memguard.rehearsal.extents import Extent, Extents
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.heap import LARGEST_IN_HEAP
 from memguard.rehearsal.ledger import Ledger
+from memguard.rehearsal.rounds import FirstRound
 from memguard.rehearsal.tracing import Tracing
 
 # A loop's later rounds are lined up with the last one recorded.
@@ -83,6 +84,10 @@ class Meter:
         self.extended = 0.0
         # True while a library runs, and the hook in any function that it calls must stand aside.
         self.busy = False
+        # True while the allocators themselves are watched, so that no library's memory is hidden.
+        self.in_trial = False
+        # The loops that are in their first round.
+        self.first_rounds: list[FirstRound] = []
 
     def settle(self) -> Amount:
         """The cell's growth now."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
@@ -12,6 +13,7 @@ _IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _CUT_TO_SIZE = names("resize thumbnail crop head nrows load_img")
 _MOST_SIZES = 500
 _MANY = 32
+_MOST_NAMES = 100_000
 
 
 def as_paths(iterable: Any) -> list[Any] | None:
@@ -28,6 +30,19 @@ def as_paths(iterable: Any) -> list[Any] | None:
     return [iterable[place] for place in order]
 
 
+def paths_named_by(iterable: Any, used: list[str]) -> list[str] | None:
+    """The files behind bare names, going by the path that the first round made of the first."""
+    if type(iterable) not in (list, tuple, range) or not 4 <= len(iterable) <= _MOST_NAMES:
+        return None
+    if not isinstance(iterable[0], str | int | os.PathLike):
+        return None
+    for path in used:
+        before, name, after = path.rpartition(str(iterable[0])) if str(iterable[0]) else ("",) * 3
+        if name and os.path.isfile(path) and os.path.isfile(f"{before}{iterable[-1]}{after}"):
+            return [f"{before}{item}{after}" for item in iterable]
+    return None
+
+
 def size_ratio(seen: list[Any], rest: list[Any], words: set[str]) -> float:
     """How many times larger the files that are left are than those that were read, on average."""
     if words & _CUT_TO_SIZE or not rest:
@@ -39,7 +54,7 @@ def size_ratio(seen: list[Any], rest: list[Any], words: set[str]) -> float:
     try:
         read, left = (
             sum(map(os.path.getsize, paths)) / len(paths)
-            for paths in (seen[:_MOST_SIZES], rest[:_MOST_SIZES])
+            for paths in (seen[:_MOST_SIZES], rest[:: math.ceil(len(rest) / _MOST_SIZES)])
         )
     except (OSError, TypeError):
         return 1

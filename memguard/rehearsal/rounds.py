@@ -3,24 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from memguard.rehearsal.extents import Extents
+from memguard.rehearsal.functions import own_functions_of
+from memguard.rehearsal.holders import is_pipeline
+
+_MOST_SEEN = 32
 
 
 class Rounds:
     """An iterator that knows its length, as `zip`, `enumerate` or a chunked read would not."""
 
     def __init__(
-        self, items: Iterable[Any], count: int | None, total: float | None, limit: int | None = None
+        self,
+        items: Iterable[Any],
+        count: int | None,
+        total: float | None,
+        limit: int | None = None,
+        over: Any = None,
     ) -> None:
         self._items = iter(items)
         self.count = count
         self.total = total
         # More rounds than this would tell nothing new.
         self.limit = limit
+        # What a progress bar or `enumerate` goes over.
+        self.over = over
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -41,6 +54,31 @@ class Rounds:
         """What a progress bar or a reader offers besides its items."""
 
     close = update = set_description = set_postfix = write = _display_only
+
+
+@dataclass(eq=False)
+class FirstRound:
+    """What the first round of a loop turned out to use."""
+
+    statement: int
+    functions: dict[int, Any] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)
+    # Where the round is a task for other processes: their number, the rounds that one lives for,
+    # and the pool whose end frees what they keep.
+    apart: bool = False
+    processes: int = 1
+    lifetime: float = math.inf
+    owner: object = None
+
+    def saw(self, function: Any, args: tuple[Any, ...]) -> None:
+        if len(self.functions) < _MOST_SEEN and (is_pipeline(function) or _is_users(function)):
+            self.functions[id(function)] = function
+        elif args and isinstance(args[0], str | os.PathLike) and len(self.paths) < _MOST_SEEN:
+            self.paths.append(str(args[0])[:4096])
+
+
+def _is_users(function: Any) -> bool:
+    return any(own_functions_of(function))
 
 
 def lengths_of(iterable: Any, extents: Extents) -> tuple[int | None, float | None]:

@@ -149,6 +149,8 @@ class Tracer:
         if isinstance(function, functools.partial):
             merged = {**function.keywords, **kwargs}
             return self.call(site, function.func, *function.args, *args, **merged)
+        for first in () if self._meter.busy else self._meter.first_rounds:
+            self._stage.tracing.run(False, first.saw, self._callees.in_place_of(function), args)
         if own := self._callees.hooked(function):
             return own(*args, **kwargs)
         call = Call.of(site, function, args, kwargs)
@@ -159,6 +161,9 @@ class Tracer:
         if call.name == "pipe" and is_table(call.receiver) and args and callable(args[0]):
             return self.call(site, args[0], call.receiver, *args[1:], **kwargs)
         if function is map and len(args) > 1 and not self._meter.busy:
+            if len(args) == 2:
+                single = self._mapped(site, rules.iterate(args[1], self._stage))
+                return (self.call(site, args[0], item) for item in single)
             pairs = self.call(site, zip, *args[1:])
             return (self.call(site, args[0], *items) for items in self._mapped(site, pairs))
         call = self._callees.with_safe_callbacks(call)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import types
+from collections.abc import Iterable
 from typing import Any
 
 from memguard.rehearsal.calls import Call
@@ -15,7 +16,7 @@ from memguard.rehearsal.words import names
 _VISIBLE = names(
     "numpy pandas pyarrow scipy sklearn PIL cv2 skimage statsmodels numexpr bottleneck regex "
     "yaml orjson ujson simplejson openpyxl nltk networkx matplotlib psutil memguard pydantic "
-    "dateutil IPython ipykernel polars"
+    "dateutil IPython ipykernel polars spacy"
 )
 _PARALLEL = "it hands work to other threads or processes"
 _NETWORK = "it uses the network"
@@ -36,6 +37,11 @@ _OUT_OF_REACH = {
     "mmap": "it maps memory itself",
     "ctypes": "it calls native code",
 }
+_HARMLESS = names(
+    "cpu_count Lock RLock get_context current_process current_thread freeze_support "
+    "get_start_method set_start_method"
+)
+_NETWORKS = names("torch keras tensorflow jax onnxruntime")
 _SQLITE_READS = names("connect cursor close fetchone fetchmany")
 _MODEL_SUFFIXES = ("Classifier", "Regressor", "Ranker")
 
@@ -86,11 +92,11 @@ _PURE_CONVERSIONS = names(
 )
 
 
-def vet(call: Call) -> None:
+def vet(call: Call, *, in_trial: bool = False) -> None:
     """Raise ``Halt`` for a call whose memory a rehearsal wouldn't see."""
     library = call.library
     if reason := _OUT_OF_REACH.get(library):
-        if call.name not in ("cpu_count", "Lock", "RLock"):
+        if call.name not in _HARMLESS:
             raise Halt(reason.format(library=library))
     elif call.module.startswith("urllib.request") or call.name.startswith("fetch_"):
         raise Halt(_NETWORK)
@@ -98,8 +104,20 @@ def vet(call: Call) -> None:
         raise Halt(_PARALLEL)
     elif library == "sqlite3" and call.name not in _SQLITE_READS and not _is_select(call):
         raise Halt("it runs a database statement")
+    elif in_trial and library not in _NETWORKS:
+        return
     elif _has_hidden_memory(library) and not call.name.endswith(_MODEL_SUFFIXES):
         raise Halt(f"`{call.name}` allocates inside {library}, where a rehearsal can't see")
+
+
+def refuse_hidden_work(values: Iterable[Any]) -> None:
+    """A trial sees what any library keeps, but not the working memory of a neural network."""
+    for value in values:
+        module = isinstance(value, types.ModuleType)
+        homes = [value.__name__] if module else [base.__module__ for base in type(value).__mro__]
+        for home in homes:
+            if (library := home.partition(".")[0]) in _NETWORKS or ".pipelines." in home:
+                raise Halt(f"its function allocates inside {library}, where a rehearsal can't see")
 
 
 def _is_select(call: Call) -> bool:

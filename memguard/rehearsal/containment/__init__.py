@@ -8,7 +8,7 @@ from memguard.rehearsal.containment.child import extend_time
 from memguard.rehearsal.containment.outcomes import Blocked, Ending
 from memguard.rehearsal.containment.seccomp import available
 from memguard.rehearsal.containment.supervisor import run_contained, run_nested
-from memguard.rehearsal.containment.writes import discarded_writes
+from memguard.rehearsal.containment.writes import discarded_writes, writes_forgotten
 
 __all__ = [
     "Blocked",
@@ -19,4 +19,5 @@ __all__ = [
     "extend_time",
     "run_contained",
     "run_nested",
+    "writes_forgotten",
 ]

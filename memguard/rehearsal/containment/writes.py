@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import errno
 import io
 import os
@@ -10,7 +11,7 @@ import shutil
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from memguard.host.forks import descriptor_path
@@ -38,11 +39,23 @@ _files: set[str] = set()
 _resolved: set[str] = set()  # The same files with symbolic links followed.
 _folders: set[str] = set()
 _null = -1
+_forgetting = False
 
 
 def discarded_writes() -> frozenset[str]:
     """In a child: the absolute paths that the cell tried to write."""
     return frozenset(_files)
+
+
+@contextlib.contextmanager
+def writes_forgotten() -> Iterator[None]:
+    """Files written in here never seem to exist, so a function with a cache on disk works anew."""
+    global _forgetting
+    _forgetting = True
+    try:
+        yield
+    finally:
+        _forgetting = False
 
 
 def _absolute(path: Any, dir_fd: int | None = None) -> str:
@@ -51,7 +64,7 @@ def _absolute(path: Any, dir_fd: int | None = None) -> str:
 
 
 def record(path: str) -> None:
-    if not path.startswith("/dev/") or path.startswith("/dev/shm/"):
+    if not _forgetting and (not path.startswith("/dev/") or path.startswith("/dev/shm/")):
         _files.add(path)
         _resolved.add(os.path.realpath(path))
 

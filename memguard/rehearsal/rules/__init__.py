@@ -13,14 +13,18 @@ from memguard.rehearsal.anatomy import tables_in
 from memguard.rehearsal.calls import PASS, Call, Rule, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.rules import (
+    applied,
+    batch_feeds,
     boosting,
     constructors,
+    dataset_rows,
     distinct,
     effects,
     files,
     groups,
     iteration,
     joins,
+    language,
     lazy,
     lean_loads,
     learning,
@@ -30,6 +34,7 @@ from memguard.rehearsal.rules import (
     pairwise_models,
     pipelines,
     polars_frames,
+    pools,
     positions,
     reshaping,
     stacking,
@@ -47,7 +52,7 @@ __all__ = ["aside", "iterate", "perform"]
 _MODULES = (
     lengths, iteration, loads, files, constructors, positions, text, stacking, times, joins,
     groups, reshaping, distinct, vocabulary, pipelines, validation, pairwise_models, learning,
-    natives,
+    natives, applied, language,
 )  # fmt: skip
 _BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}
 for _module in _MODULES:
@@ -58,14 +63,15 @@ for _module in _MODULES:
 
 def perform(call: Call, stage: Stage) -> Any:
     """The value of a call in the rehearsal."""
-    for first in (effects.skip, _lazy, loads.load, lean_loads.load):
+    for first in (effects.skip, _lazy, batch_feeds.perform, loads.load, lean_loads.load):
         if (outcome := first(call, stage)) is not PASS:
             return outcome
     for operand in call.operands():
         if isinstance(operand, Unopened):
             operand.refuse()
-    if (outcome := boosting.perform(call, stage)) is not PASS:
-        return outcome
+    for own in (boosting.perform, pools.perform, dataset_rows.perform):
+        if (outcome := own(call, stage)) is not PASS:
+            return outcome
     _vet(call, stage)
     for written in tables_in(call.kwargs.get("out")):
         stage.ledger.touch(written, Amount.within(1))

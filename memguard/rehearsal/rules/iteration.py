@@ -83,7 +83,7 @@ def _same_length(call: Call, stage: Stage) -> Any:
     power = call.kwargs.get("repeat", 1)
     limits = [item.limit for item in iterables if isinstance(item, Rounds) and item.limit]
     count, total = (combine(side) ** power for side in zip(*known, strict=True))
-    return Rounds(items, count, total, min(limits, default=None))
+    return Rounds(items, count, total, min(limits, default=None), iterables[0])
 
 
 def _combinations(call: Call, stage: Stage) -> Any:
@@ -114,7 +114,7 @@ def _progress_bar(call: Call, stage: Stage) -> Any:
     count, total = lengths_of(iterable, stage.extents)
     if total is None and call.kwargs.get("total"):
         total = at_full_size(call.kwargs["total"])
-    return Rounds(iterable, count, total, getattr(iterable, "limit", None))
+    return Rounds(iterable, count, total, getattr(iterable, "limit", None), iterable)
 
 
 def _rows(call: Call, stage: Stage) -> Any:

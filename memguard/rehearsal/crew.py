@@ -1,0 +1,221 @@
+"""A pool's workers. Tasks run one by one in the rehearsal, and count as running side by side."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import pickle
+import zlib
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from memguard.rehearsal.anatomy import is_table, shape_of
+from memguard.rehearsal.calls import Call
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.holders import name_of, reached_from
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count
+from memguard.rehearsal.workers import Payload, forked_worker, payload_of, spawned_worker
+from memguard.sizes import format_size
+
+Start = Literal["fork", "spawn", "loky", "running", "thread"]
+_WEIGHED_TASKS = 8
+# How much of one worker's peak each of the others is at, at that moment: best, low and high.
+_IN_STEP = (0.85, 0.45, 1)
+_WORTH_SHARING = 1_000_000
+
+
+class StandIn:
+    """Takes the place of a library's object. Its methods are called as they are."""
+
+
+class Task(StandIn):
+    """What `map` calls for each item. Without a function, the item is joblib's triple."""
+
+    def __init__(self, crew: Crew, function: Any, chunk: float, *, star: bool) -> None:
+        self.crew, self.function, self._chunk, self._star = crew, function, chunk, star
+
+    def __call__(self, item: Any) -> Any:
+        if self.function is None:
+            return self.crew.run(*item)
+        return self.crew.run(self.function, tuple(item) if self._star else (item,), {}, self._chunk)
+
+
+class Crew:
+    def __init__(self, stage: Stage, call: Call, workers: int, start: Start) -> None:
+        self.stage, self.workers, self.start = stage, int(workers), start
+        self._made_by = self._called_by = call
+        # joblib puts large arrays in shared memory, once for all workers.
+        self.maps_arrays = False
+        self.tasks_each: int | None = None
+        self._started = start in ("running", "thread")
+        self._facts: dict[str, object] = {"workers": self.workers, "start": start}
+        self._tasks = 0
+        self._previous: tuple[Any, ...] = ()
+        self._weighed: list[tuple[Payload, Payload]] = []
+        self._shared = Payload()
+        self._initial = Amount()
+        self.stage.log.sight(self._without_operands(call), None, self._facts)
+
+    @staticmethod
+    def _without_operands(call: Call) -> Call:
+        return Call(call.site, call.function, call.module, call.name, None, (), {})
+
+    def called_at(self, call: Call) -> None:
+        self._called_by = self._without_operands(call)
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """As the cell would call it."""
+        site = self._called_by.site
+        return self.stage.tracing.run(
+            True, lambda: self.stage.call(site, function, *args, **kwargs)
+        )
+
+    def listed(self, iterable: Any) -> Any:
+        return iterable if shape_of(iterable) is not None else self.call(list, iterable)
+
+    def each(self, function: Any, items: Any, chunk: float, *, star: bool = False) -> Iterator[Any]:
+        self._tasks, self._weighed = 0, []
+        results: Iterator[Any] = self.call(map, Task(self, function, chunk, star=star), items)
+        return results
+
+    def hold(self, amount: Amount, cause: str) -> None:
+        """Memory that is taken until the pool ends."""
+        self.stage.ledger.add_unseen(amount, self.holder)
+        self.stage.use_briefly(Amount(), cause, "what its workers are known to take", amount.best)
+
+    @property
+    def holder(self) -> object:
+        """Whose end frees the workers' memory. joblib's stay for the next call."""
+        return None if self.start in ("loky", "running") else self
+
+    def prepare(self, initializer: Any, arguments: Any) -> None:
+        if initializer is None:
+            return
+        before = self.stage.growth()
+        self.call(initializer, *arguments)
+        if self.start != "thread":
+            self._initial = (self.stage.growth() - before).at_least(Amount())
+            sent = 0 if self.start == "fork" else payload_of(tuple(arguments), self.stage).rebuilt
+            copies = self._initial.times(self.workers - 1) + Amount.within(sent * self.workers)
+            self.hold(copies, f"each of {self.workers} workers runs `{name_of(initializer)}`")
+
+    def dismiss(self) -> None:
+        self.stage.ledger.drop_unseen(id(self))
+        self.stage.ledger.add_unseen(Amount() - self._initial)
+        self._initial, self._previous = Amount(), ()
+
+    def _begin(self, function: Any, operands: tuple[Any, ...]) -> None:
+        self._started = True
+        if self.start == "fork":
+            each = forked_worker(self.stage)
+        else:
+            reached = reached_from({name_of(function): function})
+            libraries = ("joblib", "numpy") if self.start == "loky" else ()
+            each = spawned_worker([*reached.values(), *operands], libraries)
+        helper = Amount.within(0 if self.start == "fork" else 12e6, 1.5)
+        cause = f"{self.workers} workers take about {format_size(each.best)} each to start"
+        self.hold(each.times(self.workers) + helper, cause)
+
+    def run(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], chunk: float = 1,
+        *, alone: bool = False,
+    ) -> Any:  # fmt: skip
+        """One task. ``chunk`` of them travel together."""
+        stage, log = self.stage, self.stage.log
+        operands = (function, *args, *kwargs.values())
+        if not self._started:
+            self._begin(function, operands)
+        self._tasks += 1
+        for first in stage.meter.first_rounds[-2:] if self.start != "thread" else ():
+            first.apart, first.processes, first.owner = True, self.workers, self.holder
+            first.lifetime = (self.tasks_each or math.inf) * chunk
+        weighs = self._tasks <= _WEIGHED_TASKS
+        marks = _checksums(operands) if self._tasks == 1 else None
+        before, outer, log.recent_peak = stage.growth(), log.recent_peak, Amount()
+        result = self.call(function, *args, **kwargs)
+        working = (log.recent_peak.at_least(stage.growth()) - before).at_least(Amount())
+        log.recent_peak = log.recent_peak.at_least(outer)
+        if marks is not None:
+            self._facts["changes_arguments"] = marks != _checksums(operands)
+            log.sight(self._called_by, None, self._facts)
+        if weighs:
+            self._weigh(operands, result)
+        tasks = max(self._tasks, stage.loop_lengths[-1] if stage.loop_lengths else 1)
+        chunks = 1 if alone else math.ceil(tasks / chunk)
+        extra, cause = self._at_once(working, chunk, chunks)
+        log.reach(before + extra)
+        if weighs:
+            self._facts["busy"] = min(self.workers, chunks)
+            log.explain(extra.best, cause, f"tried on the first of {count(tasks)} tasks")
+        return result
+
+    def _weigh(self, operands: tuple[Any, ...], result: Any) -> None:
+        """What is the same object as in the last task is sent once for each chunk."""
+        sizes = [payload_of(value, self.stage) for value in operands]
+        same = [new is old for new, old in zip(operands, self._previous, strict=False)]
+        same = same if len(same) == len(operands) else [True] * len(operands)
+        self._previous = operands
+        self._shared = sum(itertools.compress(sizes, same), Payload())
+        own = sum((size for size, it in zip(sizes, same, strict=True) if not it), Payload())
+        self._weighed[: self._tasks == 2] = []
+        self._weighed.append((own, payload_of(result, self.stage)))
+        if self._tasks > 1:
+            places = [
+                n for n, size in enumerate(sizes) if size.rebuilt > _WORTH_SHARING and same[n]
+            ]
+            self._facts["sent_to_all"] = places
+
+    def _at_once(self, working: Amount, chunk: float, chunks: int) -> tuple[Amount, str]:
+        """What all the workers, and the sending, add to the kernel's memory at the worst moment."""
+        busy = min(self.workers, chunks)
+        own, made = (
+            sum(part, Payload()).times(1 / len(part)) for part in zip(*self._weighed, strict=True)
+        )
+        # Results that the rehearsal already has, and the real pool is still working on.
+        early = Amount.within(made.rebuilt * min(self._tasks - 1, busy - 1))
+        each = f"each of {busy} workers needs about {format_size(working.best)} for its task"
+        if self.start == "thread":
+            return _side_by_side(working, busy) - early, each if busy > 1 else ""
+        sent, made = self._shared + own.times(chunk), made.times(chunk)
+        mapped = Amount()
+        if self.maps_arrays:
+            # They stay until the call ends.
+            mapped = Amount.within(self._shared.buffers + own.buffers * max(self._tasks, busy))
+            sent = Payload(0, sent.objects)
+        leaving = Amount.within(made.rebuilt + made.in_transit)
+        held = Amount.within(sent.rebuilt)
+        worker = held + working.at_least(leaving).at_least(held)
+        usual = held + working.at_least(Amount.within(made.rebuilt))
+        sending = Amount(sent.in_transit, sent.in_transit / 2, sent.in_transit)
+        sending = sending.times(1 if chunks > busy else 0.5)
+        total = worker + _side_by_side(usual, busy) - usual + sending + mapped - early
+        if sent.rebuilt * 2 > working.best and sent.rebuilt > made.rebuilt:
+            each = (
+                f"{format_size(sent.rebuilt)} of arguments is pickled for each task, and rebuilt "
+                f"in each of {busy} workers"
+            )
+        elif leaving.best > working.best:
+            each = f"results of {format_size(made.rebuilt)} are pickled in each of {busy} workers"
+        return total, each
+
+
+def _side_by_side(one: Amount, workers: int) -> Amount:
+    parts = zip((one.best, one.low, one.high), _IN_STEP, strict=True)
+    return Amount(*(size * (1 + (workers - 1) * share) for size, share in parts))
+
+
+def _checksums(operands: tuple[Any, ...]) -> list[int]:
+    """To tell whether a task changes the tables that it is given."""
+    given = (*operands, *getattr(operands[0], "args", ()))
+    given += tuple(getattr(operands[0], "keywords", {}).values())
+    sums = []
+    for value in given:
+        if is_table(value) or isinstance(value, list | dict):
+            with contextlib.suppress(Exception):
+                # pandas may join or cache its blocks on a mere read.
+                labelled = hasattr(value, "iloc")
+                parts = (value.axes, value.to_numpy()) if labelled else value
+                sums.append(zlib.crc32(pickle.dumps(parts)))
+    return sums

@@ -1,0 +1,120 @@
+"""What a function keeps as it goes, extended from its first items as linear or slower."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.words import rough_count
+from memguard.sizes import format_size
+
+# Growth is told by its power: 1 where each doubling of the items adds twice what the last did.
+_STRAIGHT = 0.95
+# How much of its power the growth of a text's vocabulary loses in a doubling: best and low.
+_DRIFT, _FAST_DRIFT = 0.03, 0.09
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A quantity after each of some rising numbers of items."""
+
+    items: tuple[float, ...]
+    values: tuple[float, ...]
+    # How far a power may be off for no other reason than chance.
+    noise: float = 0
+
+    def within(self, items: float) -> float:
+        return float(np.interp(items, (0, *self.items), (0, *self.values)))
+
+    def gain(self, doublings_ago: int = 0) -> float:
+        end = self.items[-1] / 2**doublings_ago
+        return self.within(end) - self.within(end / 2)
+
+    def power(self, doublings_ago: int = 0) -> float:
+        late, early = self.gain(doublings_ago), self.gain(doublings_ago + 1)
+        return math.log2(late / early) if late > 0 and early > 0 else float(late > 0)
+
+    @property
+    def is_straight(self) -> bool:
+        powers = self.power(), self.power(1)
+        return max(powers[0], sum(powers) / 2) >= 1 - self.noise
+
+    def at(self, items: float) -> Amount:
+        if items <= self.items[-1] or self.gain() <= 0:
+            return Amount.within(self.within(items))
+        doublings = math.log2(items / self.items[-1])
+        power, before = min(self.power(), 1), min(self.power(1), 1)
+
+        def extended(first: float, following: Callable[[float], float]) -> float:
+            total, gain = self.values[-1], self.gain()
+            for done in range(math.ceil(doublings)):
+                gain *= 2 ** max(first, -8)
+                total += gain * (2 ** min(doublings - done, 1) - 1)
+                first = following(first)
+            return total
+
+        def running_out(now: float) -> float:
+            # Keys that are all equally likely are used up, twice as fast with every doubling.
+            return 1 - 2 * (1 - now)
+
+        if self.is_straight:
+            line = extended(1, lambda now: now)
+            return Amount(line, extended(1 - min(self.noise, 0.1) / 2, lambda now: now), line)
+        high = extended(min(1, power + self.noise / 2), lambda now: now)
+        if 1 - power > 1.6 * (1 - before) + self.noise / 2 or power > _STRAIGHT:
+            low = extended(running_out(power), running_out)
+            return Amount(min(math.sqrt(low * high), low * 1.2), low, high)
+        low = extended(power - _FAST_DRIFT, lambda now: now - _FAST_DRIFT)
+        return Amount(extended(power - _DRIFT, lambda now: now - _DRIFT), low, high)
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Plain data, so that a second run of the cell can take it over."""
+
+    tried: int
+    # What the first calls set up, such as a model that is loaded once.
+    fixed: float = 0
+    curve: Curve | None = None
+    # The curve counts this, and each takes `unit_bytes`.
+    unit: str = "item"
+    unit_bytes: float = 1
+    # The curve's items for each real one, where it goes by words.
+    per_item: float = 1
+    most: float = math.inf
+    holder: str = ""
+    kind: str = ""
+    # A hash table: the keys that it had, those that a unit adds, and its bytes for each slot.
+    table: tuple[float, float, float] = (0, 0, 0)
+
+    def after(self, items: float) -> Amount:
+        """What one process keeps once it has been through that many items."""
+        if self.curve is None:
+            return Amount.within(self.fixed, 1.1)
+        units = self.curve.at(items * self.per_item)
+        best, low, high = (min(n, self.most) for n in (units.best, units.low, units.high))
+        doubt = 1.04 + 0.015 * math.log2(max(items / self.tried, 1))
+        kept = Amount(best, low / doubt, high * doubt).times(self.unit_bytes)
+        tables = Amount(*(self._table_bytes(n) - self._table_bytes(0) for n in (best, low, high)))
+        return Amount.within(self.fixed, 1.1) + kept + tables
+
+    def _table_bytes(self, units: float) -> float:
+        had, each, slot_bytes = self.table
+        return math.ldexp(slot_bytes, math.ceil(math.log2(max(had + units * each, 8) * 1.5)))
+
+    def cause(self, function: str) -> str:
+        if self.curve is None:
+            return f"`{function}` sets up {format_size(self.fixed)} when it is first called"
+        who = f"`{self.holder}` keeps" if self.holder else f"`{function}` keeps"
+        pace = "steadily" if self.curve.is_straight else "ever more slowly"
+        if self.unit == "item":
+            each = self.curve.gain() * 2 / self.curve.items[-1] * self.unit_bytes
+            return f"{who} {format_size(each)} more for each item, and grows {pace}"
+        return f"{who} {format_size(self.unit_bytes)} for each new {self.unit}, and grows {pace}"
+
+    def basis(self, items: float) -> str:
+        return f"tried on {rough_count(min(self.tried, items))} of {rough_count(items)} items"

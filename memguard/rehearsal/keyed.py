@@ -1,0 +1,139 @@
+"""A memo or a vocabulary grows with its distinct keys, which are far cheaper to count than to run.
+
+Where the keys are the items themselves, or the words in them, they are counted in much more of the
+data than the function was tried on.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memguard.rehearsal.clock import Clock
+from memguard.rehearsal.growth import Curve, Growth
+from memguard.rehearsal.holders import Holder
+from memguard.rehearsal.stage import Stage
+
+# The number of items in each batch, and their plain values.
+Batches = Iterator[tuple[int, list[Any]]]
+
+_SHARE = 0.3
+_MOST_HASHES = 60_000
+_MOST_PENDING = 100_000
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+# For each slot of a hash table.
+_DICT_SLOT, _SET_SLOT = 17, 26
+
+
+@dataclass(frozen=True)
+class Supply:
+    # The plain values in the first so many items that were tried.
+    tried: Callable[[int], list[Any]]
+    whole: Callable[[], Batches]
+    wanted: float
+
+
+def whole_column(stage: Stage, column: pd.Series) -> Callable[[], Batches]:
+    """The real values that a column is a sample of, or failing that its own."""
+
+    def batches() -> Batches:
+        found = stage.keys.find([column])
+        parts = found.origin.batches(found.labels) if found and found.exact else None
+        for (part,) in parts or [[column]]:
+            start = 0
+            while start < len(part):
+                values = part.iloc[start : start + min(max(start // 4, 64), 2048)].tolist()
+                start += len(values)
+                yield len(values), values
+
+    return batches
+
+
+def by_keys(
+    stage: Stage, site: int, holder: Holder, keys: Curve, kept: Curve, supply: Supply
+) -> Growth:
+    """``keys`` are the entries that the holder gained, and ``kept`` their bytes."""
+    tried = round(keys.items[-1])
+    early = tried // 4
+    curve, unit, per_item = replace(keys, noise=0.02 + 2.5 / math.sqrt(keys.gain())), "entry", 1.0
+    units = keys.values[-1]
+    new_keys = new_units = units - keys.within(early)
+    values = supply.tried(tried) if holder.kind != "items" else []
+    if split := _source_of_keys(holder, values, units):
+        key = ("keys", stage.sites[site])
+        if key not in stage.direction.passes:
+            stage.direction.passes[key] = _count(stage, supply, split)
+        curve, per_item = stage.direction.passes[key]
+        unit = "word" if split is _words else "value"
+        units = len(set(split(values)))
+        new_units = max(units - len(set(split(supply.tried(early)))), 1)
+    unit_bytes = max(kept.values[-1] - kept.within(early), 0) / new_units
+    had = holder.length() - keys.values[-1]
+    slot = (
+        0 if holder.kind != "keys" else _DICT_SLOT if isinstance(holder.value, dict) else _SET_SLOT
+    )
+    return Growth(
+        tried, max(kept.values[-1] - units * unit_bytes, 0), curve, unit, unit_bytes, per_item,
+        holder.most - had, holder.label, holder.kind, (had, new_keys / new_units, slot),
+    )  # fmt: skip
+
+
+def _words(values: list[Any]) -> list[Any]:
+    return " ".join(value for value in values if isinstance(value, str)).split()
+
+
+def _themselves(values: list[Any]) -> list[Any]:
+    return [value for value in values if isinstance(value, str | int | float)]
+
+
+def _source_of_keys(
+    holder: Holder, values: list[Any], gained: float
+) -> Callable[[list[Any]], list[Any]] | None:
+    if holder.kind == "vocabulary":
+        return _words if _words(values[:100]) else None
+    if abs(len(set(_themselves(values))) - gained) <= 0.02 * gained:
+        keys = set(holder.some_keys())
+        if keys <= set(_themselves(values)):
+            return _themselves
+    keys = {key.lower() for key in holder.some_keys() if isinstance(key, str)}
+    words = _words(values)
+    if holder.kind == "cache":
+        return _words if abs(len(set(words)) - gained) <= 0.1 * gained else None
+    return _words if keys and len(keys & set(map(str.lower, words))) > len(keys) / 3 else None
+
+
+def _count(
+    stage: Stage, supply: Supply, split: Callable[[list[Any]], list[Any]]
+) -> tuple[Curve, float]:
+    """Distinct keys by the keys met, and the keys in an item. Of very many, a share is listed."""
+    deadline = Clock.now() + (stage.clock.deadline - Clock.now()) * _SHARE
+    hashes, listed, pending = np.empty(0, np.uint64), 1, []
+    items = met = 0
+    points: dict[int, int] = {0: 0}
+
+    def note() -> None:
+        nonlocal hashes, listed
+        hashes = np.unique(np.concatenate([hashes, *pending]))
+        pending.clear()
+        while len(hashes) > _MOST_HASHES:
+            listed *= 2
+            hashes = hashes[hashes < np.uint64(2**64 // listed)]
+        points[met] = len(hashes) * listed
+
+    for count, values in supply.whole():
+        found = split(values)
+        mixed = np.fromiter(map(hash, found), np.int64, len(found)).view(np.uint64) * _MIX
+        pending.append(mixed[mixed <= np.uint64(2**64 // listed - 1)])
+        items, met = items + count, met + len(found)
+        if met > max(points) * 1.15 or sum(map(len, pending)) > _MOST_PENDING:
+            note()
+        if items >= supply.wanted or Clock.now() > deadline:
+            break
+    note()
+    curve = Curve(tuple(points)[1:], tuple(points.values())[1:], 0.02 if listed == 1 else 0.06)
+    return curve, met / items

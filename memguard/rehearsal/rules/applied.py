@@ -1,0 +1,138 @@
+"""pandas' `apply` and `map` with a function that is slow, or that keeps something as it goes."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memguard.rehearsal import trials
+from memguard.rehearsal.anatomy import Array, take_rows
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.clock import Clock
+from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.functions import own_functions_of
+from memguard.rehearsal.holders import holders_among, is_pipeline, name_of, reached_from
+from memguard.rehearsal.keyed import whole_column
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count
+from memguard.sizes import format_size
+
+_FIRST_ROWS = 4
+# Of the time that is left, for the sample's rows. Tracing makes them several times slower.
+_SHARE, _TRACED = 0.1, 3
+_NAMES = "apply map applymap progress_apply progress_map"
+
+
+def _applied(call: Call, stage: Stage) -> Any:
+    table, function = call.receiver, call.argument(0, "func", call.kwargs.get("arg"))
+    if not isinstance(table, pd.Series | pd.DataFrame) or not stage.direction.forked:
+        return PASS
+    by_column = table.ndim == 2 and "apply" in call.name and call.name != "applymap"
+    if by_column and call.argument(1, "axis", 0) not in (1, "columns"):
+        return PASS
+    extent = stage.extents.of(table)
+    own = callable(function) and (is_pipeline(function) or any(own_functions_of(function)))
+    if not own or extent is None or len(table) <= 8 * _FIRST_ROWS:
+        return PASS
+    rows, holders = extent.full[0], holders_among(reached_from({name_of(function): function}))
+
+    def run(positions: Array) -> Any:
+        return call.on(table.iloc[positions]).run()
+
+    def values(positions: Array) -> list[Any]:
+        return list(table.iloc[positions].to_numpy(object).ravel())
+
+    whole = whole_column(stage, table) if table.ndim == 1 else None
+    items = trials.Items(len(table), rows, run, values, whole)
+    lengths = [holder.length() for holder in holders]
+    fewer = _affordable_rows(call, stage, items)
+    grew = [h for h, before in zip(holders, lengths, strict=True) if h.length() > before + 1]
+    # A list that grows does so for the sample's rows too, and is measured with them.
+    keyed = any(holder.kind != "items" for holder in grew)
+    growth = trials.growth_of(stage, call.site, function, items) if keyed else None
+    positions = items.positions(0, fewer) if fewer < len(table) else np.arange(len(table))
+    if growth:
+        # The function has then met these rows, and keeps nothing more of them.
+        with trials.apart(stage):
+            run(positions)
+    ruling = Ruling(shape=(rows,), basis=f"tried on {count(fewer)} of {count(rows)} rows")
+    result = _on_some_rows(call, stage, positions, ruling, extent)
+    if growth:
+        state = growth.after(rows)
+        stage.ledger.add_unseen(state)
+        stage.log.reach(stage.log.recent_peak + state)
+        cause = f"{growth.cause(name_of(function))}: {format_size(state.best)} in all"
+        stage.use_briefly(Amount(), cause, growth.basis(rows), state.best)
+        ruling.facts.update(holder=growth.holder, holder_kind=growth.kind, state=state.best)
+    elif grew:
+        added = stage.log.recent_peak.best
+        stage.log.explain(added, f"`{grew[0].label}` keeps something of every row", ruling.basis)
+    _describe(call, stage, result, ruling.facts)
+    return result
+
+
+def _affordable_rows(call: Call, stage: Stage, items: trials.Items) -> int:
+    """The sample's length, halved until the function gets through it in time."""
+    key = ("halvings", stage.sites[call.site])
+    with trials.apart(stage):
+        # The first call may load something.
+        items.run(items.positions(0, 1))
+        seconds = []
+        for start, stop in ((1, 2), (2, 2 + _FIRST_ROWS)):
+            began = Clock.now()
+            items.run(items.positions(start, stop))
+            seconds.append(Clock.now() - began)
+    each = max(seconds[1] - seconds[0], 1e-7) / (_FIRST_ROWS - 1)
+    affordable = (stage.clock.deadline - Clock.now()) * _SHARE / (each * _TRACED)
+    needed = max(0, int(np.ceil(np.log2(items.count / max(affordable, 1)))))
+    # The same share in every run, so that they line up.
+    halvings = stage.direction.passes.setdefault(key, needed)
+    return max(items.count >> max(halvings, needed - 1), _FIRST_ROWS)
+
+
+def _on_some_rows(
+    call: Call, stage: Stage, positions: Array, ruling: Ruling, extent: Extent
+) -> Any:
+    """The result for a few rows, repeated to the length of the sample."""
+    table = call.receiver
+    ruling.run = lambda: _without_waiting(call)
+    if len(positions) == len(table):
+        return stage.measure(call, ruling)
+    some = table.iloc[positions]
+    stage.extents.remember(some, replace(extent, sample=some.shape))
+    call, ruling.doubt = call.on(some), 1 + 0.5 / len(some) ** 0.5
+    few = stage.measure(call, ruling)
+    if len(few) != len(some):
+        return few
+    result = take_rows(few, np.arange(len(table)) % len(few)).set_axis(table.index)
+    spread = Extent(result.shape, (extent.full[0], *result.shape[1:]), ruling.doubt)
+    stage.extents.remember(result, spread)
+    stage.ledger.add(result, spread)
+    stage.ledger.close_pool(spread.row_ratio)
+    return result
+
+
+def _without_waiting(call: Call) -> Any:
+    with trials.unhindered():
+        return call.run()
+
+
+def _describe(call: Call, stage: Stage, result: Any, facts: dict[str, object]) -> None:
+    if isinstance(result, pd.DataFrame) and "apply" in call.name and call.name != "applymap":
+        rows = stage.extents.rows_of(result)
+        cause = f"a Series is made for each of {count(rows)} rows, and all are held at once"
+        stage.log.explain(stage.log.recent_peak.best, cause, stage.log.sizing().basis)
+        with contextlib.suppress(TypeError):
+            numeric = all(dtype.kind in "if" for dtype in result.dtypes)
+            facts["same_numbers"] = numeric and bool(result.notna().all(axis=None))
+        facts["series_rows"] = rows
+    stage.log.forget_sighting(call)
+    stage.log.sight(call, result, facts)
+
+
+RULES: Rules = [("pandas", _NAMES, _applied)]

@@ -1,0 +1,233 @@
+"""`Dataset.map` and `filter`: working memory, output, what the function keeps, and workers."""
+
+from __future__ import annotations
+
+import glob
+import inspect
+import math
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from memguard.rehearsal import trials
+from memguard.rehearsal.anatomy import Array
+from memguard.rehearsal.calls import Call
+from memguard.rehearsal.clock import Clock
+from memguard.rehearsal.dataset_models import (
+    FINGERPRINT,
+    Source,
+    arrow_rows,
+    model_of,
+    row_bytes,
+    some_rows,
+    source_of,
+    texts_of,
+)
+from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.growth import Growth
+from memguard.rehearsal.holders import name_of, reached_from
+from memguard.rehearsal.numbers import at_full_size
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count
+from memguard.rehearsal.workers import Payload, forked_worker, payload_of, spawned_worker
+from memguard.sizes import format_size
+
+_IN_MEMORY = {
+    "num_proc": None, "keep_in_memory": True, "load_from_cache_file": False,
+    "cache_file_name": None, "new_fingerprint": FINGERPRINT,
+}  # fmt: skip
+_FIRST_ROWS, _MOST_ROWS = 8, 1024
+_PROBE_BYTES = 12_000_000
+_PROBE_SHARE = 0.12
+# Arrow's allocator, the progress bar, and the writer.
+_ANY_MAP = Amount(6e6, 1e6, 14e6)
+# What a worker touches of datasets, dill and Arrow, and the process that relays the results.
+_WORKER, _MANAGER = Amount(12e6, 6e6, 20e6), Amount(10e6, 5e6, 18e6)
+
+
+@dataclass(frozen=True)
+class _Measured:
+    output: Any
+    rows: int
+    # For each row that is held at once, and whatever their number.
+    row_working: float
+    fixed_working: float
+
+
+class _Mapping:
+    def __init__(self, call: Call, stage: Stage) -> None:
+        self.call, self.stage = call, stage
+        method = getattr(type(call.receiver), call.name)
+        bound = inspect.signature(method).bind(call.receiver, *call.args, **call.kwargs)
+        self.given = {name: at_full_size(value) for name, value in bound.arguments.items()}
+        del self.given["self"]
+        self.function = self.given.get("function")
+        self.source = source_of(call.receiver)
+        self.batched = bool(self.given.get("batched")) or call.name == "filter"
+        processes = min(self.given.get("num_proc") or 0, self.source.length)
+        # Before datasets 4.1, one process meant the kernel itself.
+        self.workers = int(processes if processes > 1 or _spawns_one_worker() else 0)
+        self.shard = self.source.length / max(self.workers, 1)
+        size = self.given.get("batch_size" if self.batched else "writer_batch_size", 1000)
+        self.at_once = min(size if size and size > 0 else math.inf, self.shard)
+        self.on_disk = not self.given.get("keep_in_memory") and (
+            self.source.on_disk or bool(self.given.get("cache_file_name"))
+        )
+
+    def on(self, rows: Any, **changed: Any) -> Any:
+        return getattr(rows, self.call.name)(**{**self.given, **_IN_MEMORY, **changed})
+
+    def run(self, positions: Array) -> Any:
+        return self.on(some_rows(self.source.rows, positions))
+
+    def values(self, positions: Array) -> list[Any]:
+        return texts_of(self.source.rows, positions)
+
+    def measure(self, items: trials.Items) -> _Measured:
+        """Two batches of a few rows, and then of as many as time and memory allow."""
+        seconds = (self.stage.clock.deadline - Clock.now()) * _PROBE_SHARE
+        found: list[tuple[float, float, float]] = []
+        size = min(_FIRST_ROWS, items.count)
+        while True:
+            rows, began = some_rows(self.source.rows, items.positions(0, size)), Clock.now()
+            held = min(max(size // 2, 1) if self.at_once < self.shard else size, self.at_once)
+            option = {"batch_size" if self.batched else "writer_batch_size": int(held)}
+            probe = trials.probe(self.stage, lambda: self.on(rows, **option))  # noqa: B023
+            found.append((held, probe.working, Clock.now() - began))
+            growth = min(8, seconds / found[-1][2], _PROBE_BYTES / max(probe.passing, 1))
+            larger = int(min(size * growth, _MOST_ROWS, items.count))
+            if larger < 2 * size or len(found) == 3:
+                break
+            size = larger
+        (few, little, _), (many, much, _) = found[0], found[-1]
+        each = max(much - little, 0) / (many - few) if many > few else much / many
+        return _Measured(probe.result, size, each, max(much - each * many, 0))
+
+    def ignores_batches(self, items: trials.Items) -> bool:
+        """Whether rows come out the same when they are batched otherwise."""
+        if not self.given.get("batched"):
+            return True
+        rows = some_rows(self.source.rows, items.positions(0, min(12, items.count)))
+        whole, split = (self.on(rows, batch_size=size) for size in (len(rows), 1))
+        one, other = (arrow_rows(part, np.arange(len(part))) for part in (whole, split))
+        return bool(one.equals(other))
+
+
+def map_or_filter(call: Call, stage: Stage) -> Any:
+    mapping = _Mapping(call, stage)
+    source, function = mapping.source, mapping.function
+    if inspect.iscoroutinefunction(function):
+        raise Halt("its function awaits results")
+    if not len(source.rows):
+        return call.receiver
+    if _may_be_cached(mapping):
+        stage.doubt_what_follows()
+        stage.log.note("A map whose result is already in the cache takes no memory at all.")
+    items = trials.Items(len(source.rows), mapping.shard, mapping.run, mapping.values)
+    growth = trials.growth_of(stage, call.site, function, items)
+    with trials.apart(stage):
+        measured = mapping.measure(items)
+        key = ("ignores batches", stage.sites[call.site])
+        if key not in stage.direction.passes:
+            stage.direction.passes[key] = mapping.ignores_batches(items)
+    output = measured.output
+    length = source.length * len(output) / measured.rows
+    doubt = 1 if len(output) == measured.rows else 1 + 2 / math.sqrt(len(output) + 1)
+    if call.name == "filter":
+        output, size, doubt = output if len(output) else source.rows, length * 8, doubt * 1.1
+    else:
+        size = row_bytes(output) * length if len(output) else 0
+    on_disk = mapping.on_disk or (call.name == "filter" and source.on_disk)
+    result = model_of(Source(output, max(length, 1), on_disk), stage, doubt)
+    facts = _account(mapping, growth, measured, Amount.within(size, 1.08 * doubt), result)
+    stage.log.sight(call, None, {**facts, "ignores_batches": stage.direction.passes[key]})
+    return result
+
+
+def _account(
+    mapping: _Mapping, growth: Growth, measured: _Measured, output: Amount, result: Any
+) -> dict[str, object]:
+    stage, workers, name = mapping.stage, mapping.workers, name_of(mapping.function)
+    processes = max(workers, 1)
+    state = growth.after(mapping.shard)
+    batch = Amount.within(measured.row_working * mapping.at_once * 1.15, 1.3)
+    working = batch + Amount.within(measured.fixed_working)
+    held = Amount() if mapping.on_disk else output
+    # The buffer is copied whenever it is doubled.
+    filling = Amount(held.best * 0.5, 0, held.high)
+    started = copies = Amount()
+    if workers:
+        started, copies = _workers(mapping, held)
+        filling = Amount()
+    peak = (state + working).times(processes) + held + filling + started + copies + _ANY_MAP
+    each = f"in each of {workers} workers" if workers > 1 else "in all"
+    option = "batch_size" if mapping.batched else "writer_batch_size"
+    causes = {
+        "state": (
+            state.best * processes,
+            f"{growth.cause(name)}: {format_size(state.best)} {each}",
+        ),
+        "batch": (
+            working.best * processes,
+            f"{count(mapping.at_once)} rows are held at once (`{option}`): "
+            f"{format_size(working.best)} {each}",
+        ),
+        "output": (
+            (held + filling).best,
+            f"its output of {format_size(held.best)} stays in memory",
+        ),
+        "copies": (copies.best, f"data in memory is pickled to and from {workers} workers"),
+        "workers": (started.best, f"{workers} workers each copy a part of the kernel"),
+    }
+    largest = max(causes, key=lambda cause: causes[cause][0])
+    stage.use_briefly(peak, causes[largest][1], growth.basis(mapping.source.length))
+    stage.ledger.add_unseen(held, result)
+    if not workers:
+        stage.ledger.add_unseen(state)
+    parts = {cause: size for cause, (size, _) in causes.items()}
+    return {
+        **parts, "cause": largest, "holder": growth.holder, "holder_kind": growth.kind,
+        "workers": workers, "rows": mapping.source.length, "at_once": mapping.at_once,
+        "batch_option": option, "on_disk": mapping.on_disk, "one_worker": _spawns_one_worker(),
+        "state_by_shards": {n: growth.after(mapping.shard / n).high * processes for n in _SHARDS},
+    }  # fmt: skip
+
+
+_SHARDS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
+
+
+def _workers(mapping: _Mapping, held: Amount) -> tuple[Amount, Amount]:
+    """What starting the workers takes, and what is copied to and from them."""
+    stage, workers = mapping.stage, mapping.workers
+    given = payload_of(mapping.function, stage) + payload_of(mapping.given.get("fn_kwargs"), stage)
+    if sys.modules["multiprocess"].get_start_method(allow_none=True) == "spawn":
+        reached = list(reached_from({"": mapping.function}).values())
+        each = spawned_worker(reached, ("datasets",))
+        given += sum((payload_of(value, stage) for value in reached[1:]), Payload())
+    else:
+        each = forked_worker(stage) + _WORKER
+    if not mapping.source.on_disk:
+        given += Payload(row_bytes(mapping.source.rows) * mapping.shard)
+    sent = Amount.within(given.rebuilt * workers + given.in_transit, 1.5)
+    returned = Amount(held.best * 2.5, held.low * 1.2, held.high * 4)
+    return each.times(workers) + _MANAGER, sent + returned
+
+
+def _spawns_one_worker() -> bool:
+    version = sys.modules["datasets"].__version__.split(".")
+    return (int(version[0]), int(version[1])) >= (4, 1)
+
+
+def _may_be_cached(mapping: _Mapping) -> bool:
+    """Only the real function and variables give the name of the cache's file."""
+    wanted = mapping.given.get("load_from_cache_file")
+    if not (sys.modules["datasets"].is_caching_enabled() if wanted is None else wanted):
+        return False
+    if named := mapping.given.get("cache_file_name"):
+        return bool(glob.glob(glob.escape(os.path.splitext(named)[0]) + "*"))
+    own = {file["filename"] for file in mapping.source.rows.cache_files}
+    folders = (glob.escape(os.path.dirname(path)) for path in sorted(own)[:1])
+    return any(set(glob.glob(os.path.join(folder, "cache-*.arrow"))) - own for folder in folders)

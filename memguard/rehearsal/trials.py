@@ -1,0 +1,244 @@
+"""Tries a function on as many real items as time allows, to see what it keeps as it goes.
+
+The function runs untraced, at nearly its real speed, and the allocators are asked what is in use.
+That also sees what native libraries keep.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import math
+import os
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from memguard.host import allocators
+from memguard.rehearsal import containment, vetting
+from memguard.rehearsal.anatomy import Array
+from memguard.rehearsal.clock import PATIENCE, Clock
+from memguard.rehearsal.findings import Halt
+from memguard.rehearsal.growth import Curve, Growth
+from memguard.rehearsal.holders import Holder, holders_among, name_of, reached_from
+from memguard.rehearsal.keyed import Supply, by_keys
+from memguard.rehearsal.stage import Stage
+
+# Of the time that is left. A trial ends early if nothing grows, or if keys are to be counted.
+_SHARE, _QUIET_PART, _KEYED_PART = 0.45, 0.15, 0.6
+_NEIGHBOURS = 32
+_PIECE_BYTES = 6_000_000
+_MOST_KEPT = 40_000_000
+# Free lists and caches move what is in use by this much.
+_NOISE = 40_000
+_FEWEST_MARKS = 3
+
+
+@dataclass(frozen=True)
+class Items:
+    """What a function is to be called on."""
+
+    # How many are at hand, and how many one process will really go through.
+    count: int
+    wanted: float
+    # Calls the function on the items at some positions.
+    run: Callable[[Array], Any]
+    # The plain values in the items at some positions.
+    values: Callable[[Array], list[Any]]
+    # Batches of all the real items, where those at hand are only a sample.
+    whole: Callable[[], Iterator[tuple[int, list[Any]]]] | None = None
+
+    def batches(self) -> Iterator[tuple[int, list[Any]]]:
+        for start in range(0, self.count, 4 * _NEIGHBOURS):
+            positions = self.positions(start, start + 4 * _NEIGHBOURS)
+            yield len(positions), self.values(positions)
+
+    def positions(self, start: int, stop: int) -> Array:
+        """Part of an order whose every beginning is spread over all the items."""
+        order = np.arange(start, min(stop, self.count))
+        runs = self.count // _NEIGHBOURS
+        if runs < 3:
+            return order
+        stride = next(n for n in range(round(runs * 0.618), 2 * runs) if math.gcd(n, runs) == 1)
+        moved = order // _NEIGHBOURS * stride % runs * _NEIGHBOURS + order % _NEIGHBOURS
+        return np.where(order < runs * _NEIGHBOURS, moved, order)
+
+
+@dataclass(frozen=True)
+class Probe:
+    result: Any
+    # The most in use at once, beyond what was still held at the end.
+    working: float
+    # That, and the result.
+    passing: float
+
+
+@dataclass(frozen=True)
+class _Mark:
+    items: int
+    in_use: float
+    lengths: list[int]
+    tables: list[int]
+
+
+def in_use() -> float:
+    gc.collect()
+    exact = allocators.in_use()
+    if exact is None:
+        return float(tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes())
+    return exact - tracemalloc.get_tracemalloc_memory() * 1.2
+
+
+@contextlib.contextmanager
+def unhindered() -> Iterator[None]:
+    """A function that a library calls for each item doesn't sleep, or meet its own files."""
+    sleep, time.sleep = time.sleep, lambda _: None
+    try:
+        with containment.writes_forgotten():
+            yield
+    finally:
+        time.sleep = sleep
+
+
+@contextlib.contextmanager
+def apart(stage: Stage) -> Iterator[None]:
+    """Run the user's function for its own sake: nothing that it keeps here is the cell's."""
+    before, meter = stage.meter.settle(), stage.meter
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    meter.busy = meter.in_trial = True
+    try:
+        with unhindered():
+            yield
+    finally:
+        meter.busy = meter.in_trial = False
+        gc.collect()
+        stage.ledger.add_unseen(before - meter.settle())
+
+
+def probe(stage: Stage, work: Callable[[], Any]) -> Probe:
+    """One traced piece of work, within ``apart``."""
+    stage.ledger.close_pool()
+    start, pool = tracemalloc.get_traced_memory()[0], stage.ledger.pool
+    stage.tracing.reset_peak()
+    result = stage.tracing.run(True, work)
+    end, peak = tracemalloc.get_traced_memory()[0], stage.tracing.peak()
+    working = peak - max(start, end) + pool.max_memory() - pool.bytes_allocated()
+    return Probe(result, working, peak - start + pool.max_memory())
+
+
+def growth_of(stage: Stage, site: int, function: Any, items: Items) -> Growth:
+    """The trial is made once for each place in the cell."""
+    key = ("trial", stage.sites[site])
+    if key not in stage.direction.passes:
+        reached = reached_from({name_of(function): function})
+        vetting.refuse_hidden_work(reached.values())
+        with apart(stage):
+            stage.direction.passes[key] = _Trial(stage, site, items, holders_among(reached)).run()
+    growth: Growth = stage.direction.passes[key]
+    return growth
+
+
+class _Trial:
+    def __init__(self, stage: Stage, site: int, items: Items, holders: list[Holder]) -> None:
+        self._stage, self._site, self._items, self._holders = stage, site, items, holders
+        self._seconds = (stage.clock.deadline - Clock.now()) * _SHARE
+        self._started = Clock.now(), time.monotonic()
+        self._marks: list[_Mark] = []
+        self._traced = allocators.in_use() is None
+
+    def _spent(self) -> float:
+        """The share of the trial's time that has gone."""
+        processor, wall = self._started
+        spent = max(Clock.now() - processor, (time.monotonic() - wall) / PATIENCE)
+        return spent / max(self._seconds, 1e-3)
+
+    def _mark(self, items: int) -> None:
+        lengths = [holder.length() for holder in self._holders]
+        tables = [holder.table_bytes() for holder in self._holders]
+        self._marks.append(_Mark(items, in_use(), lengths, tables))
+
+    def _call(self, start: int, stop: int) -> None:
+        # Without malloc's own figures, only tracing can tell what is kept.
+        self._stage.tracing.run(self._traced, self._items.run, self._items.positions(start, stop))
+
+    def run(self) -> Growth:
+        items = self._items
+        self._mark(0)
+        self._call(0, 1)
+        self._mark(done := 1)
+        largest, pace = 1.0, 0.0
+        while done < min(items.count, items.wanted) and not self._is_over():
+            began = self._spent()
+            affordable = (1 - began) / pace if pace else 1
+            size = max(1, int(min(max(done * 0.4, min(done * 3, 32)), largest, affordable)))
+            positions = items.positions(done, done + size)
+            if done <= _NEIGHBOURS:
+                passing = probe(self._stage, lambda: items.run(positions)).passing  # noqa: B023
+                largest = _PIECE_BYTES / max(passing / size, 1)
+            else:
+                self._call(done, done + size)
+            done += len(positions)
+            if done > self._marks[-1].items * 1.1 or self._spent() > _KEYED_PART:
+                self._mark(done)
+            pace = (self._spent() - began) / size
+        if done > self._marks[-1].items:
+            self._mark(done)
+        return self._fit()
+
+    def _is_over(self) -> bool:
+        first, last = self._marks[0], self._marks[-1]
+        if len(self._marks) < _FEWEST_MARKS:
+            return False
+        if last.in_use - self._marks[1].in_use > _MOST_KEPT:
+            return True
+        if self._spent() > _QUIET_PART and last.lengths == first.lengths and last.items > 64:
+            return not self._is_growing(self._bytes_curve(None)) or self._spent() > 1
+        return self._spent() > (1 if self._grower() is None else _KEYED_PART)
+
+    def _curve(self, values: list[float], noise: float) -> Curve:
+        items = tuple(mark.items for mark in self._marks[1:])
+        return Curve(items, tuple(value - values[0] for value in values[1:]), noise)
+
+    def _bytes_curve(self, holder: int | None) -> Curve:
+        kept = [m.in_use - (0 if holder is None else m.tables[holder]) for m in self._marks]
+        return self._curve(kept, 0.25)
+
+    @staticmethod
+    def _is_growing(kept: Curve) -> bool:
+        return kept.gain() > _NOISE and kept.gain(1) + kept.gain(2) > kept.gain() / 8
+
+    def _grower(self) -> int | None:
+        """The holder that gained most in the second half, or else in the first."""
+        last = self._marks[-1]
+        middle = [mark for mark in self._marks if mark.items <= last.items / 2][-1]
+        for earlier in (middle, self._marks[0]):
+            gains = [now - then for now, then in zip(last.lengths, earlier.lengths, strict=True)]
+            if max(gains, default=0) > 1:
+                return gains.index(max(gains))
+        return None
+
+    def _fit(self) -> Growth:
+        tried, grower = self._marks[-1].items, self._grower()
+        kept = self._bytes_curve(grower)
+        growth = Growth(tried, fixed=max(kept.values[-1], 0))
+        if kept.gain() > 1e6 and min(kept.power(), kept.power(1)) > 1.6 and tried > 64:
+            raise Halt("its function keeps more with every item")
+        if grower is not None:
+            holder = self._holders[grower]
+            growth = replace(growth, holder=holder.label, kind=holder.kind)
+            keys = self._curve([mark.lengths[grower] for mark in self._marks], 0)
+            # Where bytes outpace keys, the entries themselves are growing, or something else is.
+            outpaced = self._is_growing(kept) and kept.power() > keys.power() + 0.35
+            if keys.gain() > 0 and not outpaced:
+                items = self._items
+                tried_on = lambda n: items.values(items.positions(0, n))  # noqa: E731
+                supply = Supply(tried_on, items.whole or items.batches, items.wanted)
+                return by_keys(self._stage, self._site, holder, keys, kept, supply)
+        if not self._is_growing(kept):
+            return growth
+        return replace(growth, fixed=0, curve=kept)
