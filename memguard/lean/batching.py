@@ -27,7 +27,7 @@ _LEAST_BLOCKS_IN_BUFFER = 512
 # Parsing a piece of text takes several times the memory of its rows.
 _PIECES_IN_BUFFER = 8
 _PIECE_BYTES = (MB // 4, 8 * MB)
-_HEAD_ROWS = 200
+HEAD_ROWS = 200
 
 
 def batches(
@@ -78,7 +78,8 @@ def batches(
         return Batches(spool, form, int(batch_size), int(seed) if shuffle else None, size)
 
     try:
-        rows = piece_rows(size, _row_bytes(streams_of(source, wanted, reader, options, _HEAD_ROWS)))
+        head = head_of(streams_of(source, wanted, reader, options, HEAD_ROWS))
+        rows = piece_rows(size, 1 if head is None else row_bytes(head))
         if target is not None:
             try:
                 return spooled(_numbers(streams_of(source, wanted, reader, options, rows), wanted))
@@ -133,14 +134,14 @@ def piece_rows(buffer: int, bytes_a_row: float) -> int:
     return max(int(min(max(buffer / _PIECES_IN_BUFFER, least), most) / bytes_a_row), 1)
 
 
-def _row_bytes(streams: list[Stream]) -> float:
+def head_of(streams: list[Stream]) -> pd.DataFrame | None:
     for stream in streams:
         with quiet(), naming(stream.name), closing(stream.frames()) as frames:
             head = next(frames)
         stream.rewind()
         if len(head):
-            return row_bytes(head)
-    return 1
+            return head
+    return None
 
 
 class _NeedsSurvey(Exception):

@@ -8,9 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 Parameters = Mapping[str, Any]
 
@@ -23,6 +22,8 @@ _ALIASES = {
     "bagging": ("bagging_fraction", "sub_row", "subsample", "bagging"),
     "bagging_every": ("bagging_freq", "subsample_freq"),
 }
+_FLOATS = {"float32", "float64"}
+_FIT_IN_FLOAT32 = {"bool", "int8", "uint8", "int16", "uint16", "float16", "float32"}
 # A gradient and a hessian, as doubles.
 _HISTOGRAM_BIN = 16
 # A double and a row number, in vectors that double as they grow.
@@ -55,7 +56,7 @@ class Table:
         return [min(values, most, self.rows) for values in self.distinct or [most]]
 
     def total_bins(self, most: int) -> float:
-        return self.columns * float(np.mean(self.bins(most)))
+        return self.columns * fmean(self.bins(most))
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,16 @@ def setting(parameters: Parameters, name: str, default: Any) -> Any:
     return float(value) if isinstance(value, str) and type(default) in (int, float) else value
 
 
+def needs_doubles(dtype: str) -> bool:
+    return str(dtype).lower() not in _FIT_IN_FLOAT32
+
+
 def lightgbm_float_bytes(table: Table) -> int:
     """The width of the floats that LightGBM copies a table to; 0 if it needs no copy."""
-    dtypes = {np.dtype(dtype) for dtype in table.dtypes}
+    dtypes = set(map(str, table.dtypes))
     if table.layout == "frame":
-        return int(np.result_type(np.float32, *dtypes).itemsize)
-    return 0 if dtypes <= {np.dtype("float32"), np.dtype("float64")} else 4
+        return 8 if any(map(needs_doubles, dtypes)) else 4
+    return 0 if dtypes <= _FLOATS else 4
 
 
 def lightgbm_need(table: Table, parameters: Parameters | None = None) -> Need:
@@ -109,9 +114,9 @@ def lightgbm_need(table: Table, parameters: Parameters | None = None) -> Need:
         # Pairs of row and bin, until the columns are complete.
         binning += 9 * stored
     else:
-        width = float(np.mean([0.5 if n <= 16 else 1 if n <= 256 else 2 for n in bins]))
+        width = fmean([0.5 if n <= 16 else 1 if n <= 256 else 2 for n in bins])
         data_set = table.cells * width
-        binning += table.cells * 0.5 * float(np.mean([n <= 16 for n in bins]))
+        binning += table.cells * 0.5 * fmean([n <= 16 for n in bins])
         dense = table.nonzero >= _SPARSE_ROWS_BELOW
         by_row = table.cells * math.ceil(width) if dense else index_bytes * stored * 1.5
     # A second copy of the bins, row by row, is made to time it against the first.
@@ -135,8 +140,8 @@ def xgboost_copy_bytes(table: Table) -> float:
     """XGBoost reads arrays and float columns where they are, and copies other columns."""
     if table.layout != "frame":
         return 0
-    others = [np.dtype(dtype) not in ("float32", "float64") for dtype in table.dtypes]
-    return 4 * table.cells * float(np.mean(others))
+    others = [str(dtype) not in _FLOATS for dtype in table.dtypes]
+    return 4 * table.cells * fmean(others)
 
 
 def xgboost_need(
@@ -173,7 +178,7 @@ def _sketch_bytes(table: Table, most: int, stored: float) -> float:
     values = max(stored / table.columns, 1)
     levels = max(math.log2(max(values / (8 * most), 2)) - 2, 1)
     entries = min(values, 8 * most * levels)
-    kept = float(np.mean([min(n, entries) for n in table.distinct or [entries]]))
+    kept = fmean([min(n, entries) for n in table.distinct or [entries]])
     return table.columns * 16 * (min(values / 2, entries) + kept * (levels + 1))
 
 

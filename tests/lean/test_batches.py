@@ -194,7 +194,8 @@ def epochs(data, **options):
 
 data = memguard.batches(sys.argv[1], target="label", batch_size=128, buffer="20kB")
 forked = epochs(data, num_workers=3, multiprocessing_context="fork")
-assert forked == epochs(data, num_workers=3, multiprocessing_context="fork", persistent_workers=True)
+kept = epochs(data, num_workers=3, multiprocessing_context="fork", persistent_workers=True)
+assert kept == forked
 spawned = epochs(data, num_workers=1, multiprocessing_context="spawn", persistent_workers=True)
 assert spawned == epochs(data)
 for first, second in (forked, spawned):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from memguard.fixes.proposal import Rewrite
 from memguard.fixes.rewrites import (
     allocate_once,
+    before_training,
+    boosters,
     categories,
     chunked,
     copied_slice,
@@ -13,15 +15,18 @@ from memguard.fixes.rewrites import (
     float32,
     floored_time,
     free_first,
+    lazy_polars,
     lean_reads,
     many_reads,
     mistakes,
     neighbours,
     observed,
+    on_dask,
     one_hot,
     sampled,
     shrunk,
     stay_sparse,
+    streamed_fit,
 )
 
 # Rewrites that can keep the result, in order of preference.
@@ -33,6 +38,7 @@ KEEPING: tuple[Rewrite, ...] = (
     copied_slice.propose,
     allocate_once.propose,
     free_first.propose,
+    before_training.smaller_blocks,
     chunked.propose,
 )
 # Rewrites that always change it. The last is tried only if nothing else fits.
@@ -45,8 +51,17 @@ CHANGING: tuple[Rewrite, ...] = (
     one_hot.sparse,
     float32.propose,
     neighbours.propose,
+    streamed_fit.propose,
+    boosters.histogram_pool,
+    boosters.quantile_matrix,
+    boosters.binning_sample,
+    boosters.narrower_types,
+    before_training.free_sources,
+    boosters.fewer_bins,
+    lazy_polars.propose,
     downcast.propose,
     shrunk.propose,
     categories.propose,
+    on_dask.propose,
     sampled.propose,
 )

@@ -10,7 +10,7 @@ import pandas as pd
 
 from memguard.rehearsal import anatomy
 from memguard.rehearsal.anatomy import Array
-from memguard.rehearsal.boosters import Need, Table, lightgbm_float_bytes
+from memguard.rehearsal.boosters import Need, Table, lightgbm_float_bytes, needs_doubles
 from memguard.rehearsal.findings import Halt
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, quoted
@@ -103,7 +103,7 @@ def _why_doubles(table: Table, data: Any) -> str:
     if not isinstance(data, pd.DataFrame):
         return ""
     pairs = zip(data.columns, table.dtypes, strict=True)
-    wide = [label for label, dtype in pairs if np.result_type(np.float32, dtype).itemsize > 4]
+    wide = [label for label, dtype in pairs if needs_doubles(dtype)]
     return f", because of {quoted(wide)}" if len(wide) < len(table.dtypes) / 2 else ""
 
 

@@ -68,10 +68,10 @@ def _need(library: str, table: Table, parameters: dict[str, Any], quantile: bool
     return boosters.xgboost_need(table, parameters, quantile=quantile)
 
 
-def _facts(table: Table, parameters: dict[str, Any]) -> dict[str, object]:
+def _facts(table: Table, parameters: dict[str, Any], **more: object) -> dict[str, object]:
     """For the fixes, which work out the same formulas with other parameters."""
     simple = {k: v for k, v in parameters.items() if type(v) in (int, float, str, bool)}
-    return {"booster": (vars(table), simple)}
+    return {"booster": (table, simple), **more}
 
 
 def _build(call: Call, stage: Stage, data: Any, table: Table, need: Need, holder: object) -> None:
@@ -122,7 +122,8 @@ def _fit(call: Call, stage: Stage) -> Any:
     _keep_trees(stage, model, table, parameters, runs.rounds_of(parameters, 100))
     _train(call, stage, table, need)
     stage.ledger.drop_unseen(id(holder))
-    forked, facts = stage.direction.forked, _facts(table, parameters)
+    forked = stage.direction.forked
+    facts = _facts(table, parameters, may_rebin=True, frame=stage.log.glimpse(data))
     runs.uncounted(call, stage, lambda: runs.tiny_fit(call, given, forked=forked), facts=facts)
     return model
 
@@ -131,7 +132,8 @@ def _lazy_data_set(call: Call, stage: Stage) -> Any:
     """LightGBM does nothing until the data set is needed."""
     given = runs.arguments_of(call)
     table = table_of(given["data"], stage)
-    made = runs.uncounted(call, stage, call.run, facts=_facts(table, given.get("params") or {}))
+    facts = _facts(table, given.get("params") or {}, frame=stage.log.glimpse(given["data"]))
+    made = runs.uncounted(call, stage, call.run, facts=facts)
     made._memguard = _DataSet(table, None, parameters=dict(made.params or {}))
     return made
 
@@ -218,7 +220,9 @@ def _native(call: Call, stage: Stage) -> Any:
     data_set, parameters = given[key], dict(given["params"])
     others = given.get(others_key) or []
     others = others if isinstance(others, list | tuple) else [others]
+    may_rebin = type(data_set).__name__ == "DMatrix"
     if library == "lightgbm":
+        may_rebin = not _data_set(data_set, stage).built
         known = _construct(call, stage, data_set, parameters)
         parameters = {**known.parameters, **parameters}
         for other in others:
@@ -246,7 +250,7 @@ def _native(call: Call, stage: Stage) -> Any:
     small |= {others_key: checks} if others else {}
     for name in ("init_model", "xgb_model", "folds", *["callbacks"] * (not stage.direction.forked)):
         small.pop(name, None)
-    facts = _facts(table, parameters)
+    facts = _facts(table, parameters, may_rebin=may_rebin)
     result = runs.uncounted(call, stage, lambda: call.function(**small), facts=facts)
     if call.name == "cv":
         _cross_validate(call, stage, given, table, need)

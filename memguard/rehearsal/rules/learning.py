@@ -27,7 +27,7 @@ from memguard.rehearsal.words import count, names
 _FEWER = {"max_iter": 3, "n_init": 1, "n_estimators": 2, "n_iter": 2}
 # The size of a node of scikit-learn's trees, without its values.
 _NODE_BYTES = 64
-# Their memory depends on how the real rows lie. The others are sized only where the cell calls them.
+# Their memory depends on how the real rows lie. `SIZED` ones are hidden inside an ensemble.
 _UNSIZED = SIZED | names(
     "OPTICS MeanShift Birch GridSearchCV RandomizedSearchCV HalvingGridSearchCV "
     "HalvingRandomSearchCV"
@@ -106,9 +106,11 @@ def _fit(call: Call, stage: Stage) -> Any:
         with _cut_short(estimator):
             return call.run()
 
-    result = stage.measure(
-        call, Ruling(run, extra_working=_native_working(estimator, table, stage))
-    )
+    ruling = Ruling(run, extra_working=_native_working(estimator, table, stage))
+    if hasattr(estimator, "partial_fit"):
+        classifies = any(kind.__name__ == "ClassifierMixin" for kind in type(estimator).__mro__)
+        ruling.facts["incremental"] = classifies, hasattr(estimator, "max_iter")
+    result = stage.measure(call, ruling)
     trees = sum((_tree_bytes(part, ratio) for part in _parts(estimator)), Amount())
     stage.ledger.drop_unseen(id(estimator))
     if trees.best:

@@ -1,0 +1,91 @@
+"""``memguard.batches``, which a rehearsal can't make: it would parse every file and write one."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from memguard.lean import batching
+from memguard.lean.batch_preview import Preview, preview_of
+from memguard.lean.spool import taken
+from memguard.rehearsal.calls import PASS, Call, Ruling
+from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.numbers import plain
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count
+
+_BASIS = "the heads of the files, and the size of the buffer"
+_LARGEST_BATCH_MADE = 32_000_000
+
+
+class _Feed:
+    """Stands for the batches, with the head of the first file for each of them."""
+
+    def __init__(self, preview: Preview, batch_size: int) -> None:
+        self._form, self._batch_size = preview.form, batch_size
+        self._head = preview.head
+        self.rows, self.columns = round(preview.rows), list(preview.form.columns)
+
+    def __len__(self) -> int:
+        return math.ceil(self.rows / self._batch_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.islice(self.repeat(), len(self))
+
+    def epoch(self, _: int) -> _Feed:
+        return self
+
+    def repeat(self) -> Iterator[Any]:
+        places = np.arange(min(self._batch_size, self.rows)) % len(self._head[0])
+        while True:
+            yield self._form.unpack(taken(self._head, places))
+
+    def torch(self) -> Any:
+        raise Halt("it hands work to other threads or processes")
+
+    @property
+    def classes(self) -> Any:
+        found = np.unique(self._form.unpack(self._head)[1])
+        # The head of a sorted file has one class, and a classifier wants two.
+        return found if len(found) > 1 else np.append(found, _another(found[0]))
+
+
+def _another(label: Any) -> Any:
+    return f"{label}?" if isinstance(label, str) else type(label)(label == 0)
+
+
+def perform(call: Call, stage: Stage) -> Any:
+    if isinstance(call.receiver, _Feed) and not call.name.startswith("__"):
+        return call.run()
+    if (call.module, call.name) != (batching.__name__, "batches"):
+        return PASS
+    given = {name: plain(value) for name, value in call.kwargs.items()}
+    bound = inspect.signature(call.function).bind(*call.args, **given)
+    bound.apply_defaults()
+    options = bound.arguments
+    if isinstance(options["source"], Iterator):
+        options["source"] = sorted(options["source"])
+    listed = options["source"] if isinstance(options["source"], list) else [options["source"]]
+    paths = (os.path.abspath(path) for path in listed if isinstance(path, str | os.PathLike))
+    if stage.written.intersection(paths):
+        raise Halt("it reads a file that the cell writes")
+    preview = stage.meter.unhooked(lambda: preview_of(**options))
+    batch_size = options["batch_size"]
+    if min(batch_size, preview.rows) * preview.row_bytes > _LARGEST_BATCH_MADE:
+        raise Halt("its batches are too large to try")
+    feed = stage.measure(
+        call, Ruling(lambda: _Feed(preview, batch_size), working=Amount(), ratio=1)
+    )
+    # What parsing leaves in the heap is what the epochs' blocks then use.
+    mixing = min(preview.buffer, 2 * preview.rows * preview.row_bytes)
+    held = Amount.within(max(preview.parsing, mixing / 2) + mixing / 2, 1.4)
+    stage.ledger.add_unseen(held, feed)
+    cause = f"about {count(preview.rows)} rows are mixed in a buffer, a part at a time"
+    stage.use_briefly(Amount(), cause, _BASIS, held.best)
+    return feed
