@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from memguard.errors import MemoryLimitError
     from memguard.forecasting import forecast
     from memguard.host import budget
-    from memguard.lean import batches, chunks, read_csv, read_many, read_parquet, shrink
-    from memguard.notebook import load_ipython_extension, unload_ipython_extension
+    from memguard.lean import batches, chunks, on_dask, read_csv, read_many, read_parquet, shrink
+    from memguard.notebook import dashboard, load_ipython_extension, unload_ipython_extension
     from memguard.records import Budget, Fix, Forecast, Report, Step
     from memguard.run import guard, last_report
 
@@ -28,10 +28,12 @@ __all__ = [
     "batches",
     "budget",
     "chunks",
+    "dashboard",
     "forecast",
     "guard",
     "last_report",
     "load_ipython_extension",
+    "on_dask",
     "read_csv",
     "read_many",
     "read_parquet",
@@ -43,8 +45,8 @@ _HOMES = {
     "errors": ("MemoryLimitError",),
     "forecasting": ("forecast",),
     "host": ("budget",),
-    "lean": ("batches", "chunks", "read_csv", "read_many", "read_parquet", "shrink"),
-    "notebook": ("load_ipython_extension", "unload_ipython_extension"),
+    "lean": ("batches", "chunks", "on_dask", "read_csv", "read_many", "read_parquet", "shrink"),
+    "notebook": ("dashboard", "load_ipython_extension", "unload_ipython_extension"),
     "records": ("Budget", "Fix", "Forecast", "Report", "Step"),
     "run": ("guard", "last_report"),
 }

@@ -20,7 +20,7 @@ from memguard.rehearsal.findings import Findings, Glimpse, Sighting
 
 # A cell magic has to stay on the first line, and so does the title of a Colab form.
 _HEADER = re.compile(r"\A(?:\s*(?:%%|# ?@title).*\n)*")
-_USUAL_ALIASES = {"pandas": "pd", "numpy": "np", "polars": "pl"}
+_USUAL_ALIASES = {"pandas": "pd", "numpy": "np", "polars": "pl", "dask.dataframe": "dd"}
 _PLAIN = (str, int, float, bool, type(None))
 # A table under this share of the cell's peak isn't worth an edit.
 _NOTABLE_SHARE = 0.03
@@ -43,6 +43,8 @@ class Script(Text):
         self.namespace = namespace
         # How long a rewrite may read files to prove that it is safe.
         self.seconds: float = 0
+        # Whether the cell, or a rewrite such as chunking, fits without another engine.
+        self.is_served = False
         self.flow = Flow(self.parents, namespace)
         self.body = self.tree.body[len(self._helpers) :]
         self._taken = set(re.findall(r"\w+", self.text))

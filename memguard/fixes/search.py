@@ -126,6 +126,7 @@ class Search:
         self._original = original
         self._namespace = namespace
         self._forecaster = forecaster
+        self._keeping: Sequence[Rewrite] = ()
         self._started = time.monotonic()
         self._tried: dict[frozenset[str], Attempt | None] = {}
 
@@ -134,6 +135,7 @@ class Search:
 
         The last of ``changing`` is a last resort, tried only if nothing else fits.
         """
+        self._keeping = keeping
         for attempt in self._attempts([self._original], keeping, exact=True):
             self._extend(attempt, keeping, exact=True)
         for rewrite in (*keeping, *changing):
@@ -198,6 +200,10 @@ class Search:
             base.script = base.script or Script(base.forecast, base.findings, self._namespace)
             needed = not self._fitting() and not self._original.fits
             base.script.seconds = _PROOF_SECONDS if needed else _PROOF_SECONDS_ONCE_ONE_FITS
+            base.script.is_served = self._original.fits or any(
+                attempt.fits and all(used in self._keeping for used, _ in attempt.applied)
+                for attempt in self._made()
+            )
             try:
                 base.proposals[rewrite] = [p for p in rewrite(base.script) if p.edits]
             except Exception:

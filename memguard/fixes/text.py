@@ -72,7 +72,10 @@ class Text:
 
     def of(self, node: ast.AST, edits: Iterable[Edit] = ()) -> str:
         """A node as it was written, with any edits inside it."""
-        return _spliced(self.text, edits, self.start(node), self.end(node))
+        return self.between(self.start(node), self.end(node), edits)
+
+    def between(self, start: int, end: int, edits: Iterable[Edit]) -> str:
+        return _spliced(self.text, edits, start, end)
 
     def atom(self, node: ast.expr) -> str:
         """An expression in a form that an attribute or subscript can follow."""

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from memguard.lean.batching import batches
     from memguard.lean.chunking import chunks
     from memguard.lean.estimates import reads_part_by_part, working_memory
+    from memguard.lean.handoff import on_dask
     from memguard.lean.narrowing import narrow_dtypes
     from memguard.lean.readers import read_csv, read_many, read_parquet
     from memguard.lean.shrinking import shrink
@@ -20,6 +21,7 @@ _MODULES = {
     "batches": "batching",
     "chunks": "chunking",
     "narrow_dtypes": "narrowing",
+    "on_dask": "handoff",
     "read_csv": "readers",
     "read_many": "readers",
     "read_parquet": "readers",
@@ -31,6 +33,7 @@ __all__ = [
     "batches",
     "chunks",
     "narrow_dtypes",
+    "on_dask",
     "read_csv",
     "read_many",
     "read_parquet",

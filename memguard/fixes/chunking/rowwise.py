@@ -21,12 +21,12 @@ _ELEMENTWISE = names(
 # Their dtype depends on the values: integers turn into floats where there is a null.
 _WAVERING = names("where mask fillna clip floordiv mod")
 _ACROSS_COLUMNS = names("sum mean min max prod any all count std var median")
-_TEXT = names(
+TEXT_METHODS = names(
     "lower upper title capitalize casefold strip lstrip rstrip contains startswith endswith match "
     "fullmatch replace slice zfill pad removeprefix removesuffix isdigit isnumeric isalpha"
 )
 _TEXT_COUNTS = names("len count find")
-_TIME_PARTS = names(
+TIME_PARTS = names(
     "year month day hour minute second dayofweek day_of_week weekday dayofyear day_of_year "
     "quarter days seconds"
 )
@@ -34,7 +34,7 @@ _TIME_FLAGS = names("date time is_month_start is_month_end is_leap_year")
 _TIME_METHODS = names(
     "floor ceil round normalize strftime day_name month_name to_period total_seconds tz_convert"
 )
-_UFUNCS = names(
+UFUNCS = names(
     "log log1p log2 log10 exp expm1 sqrt square abs absolute fabs sign floor ceil rint round sin "
     "cos tan arcsin arccos arctan arctan2 radians degrees deg2rad hypot minimum maximum power "
     "isnan isfinite isinf clip"
@@ -116,8 +116,8 @@ class Rows:
             case ast.Subscript(owner, key):
                 return self.holds(owner) and (self._masks(key) or self._picks_columns(owner, key))
             case ast.Attribute(ast.Attribute(owner, "dt"), part):
-                self.wavering |= part in _TIME_PARTS
-                return part in _TIME_PARTS | _TIME_FLAGS and self.holds(owner)
+                self.wavering |= part in TIME_PARTS
+                return part in TIME_PARTS | _TIME_FLAGS and self.holds(owner)
             case ast.Attribute(owner, label):
                 return self.holds(owner) and is_column(self.script, node, label)
             case ast.Call(ast.Attribute(ast.Attribute(owner, "str" | "dt" as accessor), method)):
@@ -211,7 +211,7 @@ class Rows:
 
     def _accessor(self, call: ast.Call, accessor: str, method: str) -> bool:
         self.wavering |= accessor == "str" and method in _TEXT_COUNTS
-        known = _TEXT | _TEXT_COUNTS if accessor == "str" else _TIME_METHODS
+        known = TEXT_METHODS | _TEXT_COUNTS if accessor == "str" else _TIME_METHODS
         return method in known and self._fixed_arguments(call) and not keyword(call, "ambiguous")
 
     def method(self, call: ast.Call, method: str) -> bool:
@@ -349,7 +349,7 @@ class Rows:
 
     def _function(self, call: ast.Call) -> bool:
         library, _, name = self.script.function(call.func).partition(".")
-        if library in ("numpy", "builtins") and name in _UFUNCS and not call.keywords:
+        if library in ("numpy", "builtins") and name in UFUNCS and not call.keywords:
             return self._operands(call, call.args)
         if library != "pandas" or not call.args or not self.holds(call.args[0]):
             return False

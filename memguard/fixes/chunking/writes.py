@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import os
 from dataclasses import replace
+from fnmatch import fnmatch
 
 from memguard.fixes.chunking.totals import Loop, Total
 from memguard.fixes.loads import real_arguments
@@ -40,8 +41,8 @@ def written(loop: Loop, table: ast.expr) -> Total | None:
     if not isinstance(script.parents[call], ast.Expr) or len(call.args) > 1 or path is None:
         return None
     options = {option.arg: script.constant(option.value) for option in call.keywords}
-    target = _path_of(script, path)
-    if not target or not _spares_the_source(loop, target):
+    target, source = path_of(script, path), real_arguments(loop.rows.load)
+    if source is None or not spares(source[0], target):
         return None
     if any(v is UNKNOWN for k, v in options.items() if k not in ("path", "path_or_buf")):
         return None
@@ -96,7 +97,7 @@ def _dtypes_written(loop: Loop, table: ast.expr) -> set[str]:
     return {dtype for result in results if result for dtype in result.dtypes}
 
 
-def _path_of(script: Script, node: ast.expr) -> str:
+def path_of(script: Script, node: ast.expr) -> str:
     """The text of a path; empty if it can't be told without running the cell."""
     value = script.constant(node)
     value = script.lookup(node) if value is UNKNOWN else value
@@ -113,19 +114,19 @@ def _path_of(script: Script, node: ast.expr) -> str:
             pass
         case _:
             return ""
-    texts = [_path_of(script, piece) for piece in pieces]
+    texts = [path_of(script, piece) for piece in pieces]
     return os.path.join(*texts) if texts and all(texts) else ""
 
 
-def _spares_the_source(loop: Loop, target: str) -> bool:
+def spares(sources: list[str], target: str) -> bool:
     """Writing over a file while it is still being read would destroy it."""
-    arguments = real_arguments(loop.rows.load)
-    if arguments is None or "://" in target:
+    if not target or "://" in target:
         return False
     target = os.path.realpath(os.path.expanduser(target))
-    for source in map(os.path.realpath, arguments[0]):
-        if f"{target}{os.sep}".startswith(f"{source}{os.sep}"):
+    for source in map(os.path.realpath, sources):
+        # polars takes a source for a pattern.
+        if f"{target}{os.sep}".startswith(f"{source}{os.sep}") or fnmatch(target, source):
             return False
-        if os.path.exists(target) and os.path.samefile(source, target):
+        if os.path.exists(target) and os.path.exists(source) and os.path.samefile(source, target):
             return False
     return True

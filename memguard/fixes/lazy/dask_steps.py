@@ -1,0 +1,333 @@
+"""The pandas steps that Dask DataFrame does alike. Anything that isn't listed is left to pandas."""
+
+from __future__ import annotations
+
+import ast
+import math
+import os
+from typing import Any
+
+from memguard.fixes.chunking.rowwise import (
+    TEXT_METHODS,
+    TIME_PARTS,
+    UFUNCS,
+    is_column,
+    is_numeric,
+    is_steady,
+)
+from memguard.fixes.chunking.writes import path_of, spares
+from memguard.fixes.lazy.deferral import Deferral
+from memguard.fixes.loads import size_of
+from memguard.fixes.script import UNKNOWN, Script
+from memguard.fixes.text import Edit, argument, keyword
+from memguard.rehearsal.words import names
+
+# Methods with plain arguments, and the options that they may have. The second kind moves rows.
+_BY_ROW = {
+    "abs": "", "round": "decimals", "clip": "lower upper", "isna": "", "isnull": "", "notnull": "",
+    "between": "inclusive", "isin": "", "fillna": "value", "copy": "", "to_frame": "name",
+    "drop": "columns", "rename": "columns", "astype": "",
+}  # fmt: skip
+_MOVING = {
+    "dropna": "subset how",
+    "query": "",
+    "sort_values": "by ascending na_position",
+    "drop_duplicates": "",
+    "reset_index": "drop",
+}
+_BY_KEYWORD = names("drop rename dropna drop_duplicates reset_index")
+_MERGE_OPTIONS = names("how on left_on right_on suffixes")
+_TIME_METHODS = names("floor normalize strftime day_name month_name total_seconds")
+_TOTALS = names("sum mean min max count std var")
+_OF_GROUPS = _TOTALS | names("size median")
+_CSV_OPTIONS = names("index sep float_format date_format")
+
+
+class DaskSteps(Deferral):
+    """``reads`` has the text of each Dask read. ``partition`` is the bytes aimed at for each."""
+
+    COMPUTE = ".compute()"
+
+    def __init__(
+        self, script: Script, reads: dict[ast.expr, str], files: list[str], partition: float
+    ) -> None:
+        super().__init__(script, reads, small=2 * partition)
+        self._texts, self._files, self._partition = reads, files, partition
+        # Columns can be combined only where they have the same rows: those of the same origin.
+        self._origins: dict[str, object] = {}
+        self.notes: list[str] = []
+
+    def bind(self, name: str, value: ast.expr) -> None:
+        self._origins[name] = self._origin(value)
+        super().bind(name, value)
+
+    def _origin(self, node: ast.expr) -> object:
+        """The last step that made or moved the rows of a lazy expression."""
+        match node:
+            case ast.Name(name):
+                return self._origins.get(name)
+            case ast.Call() if node in self.reads:
+                return node
+            case ast.Subscript(_, key) if self.touches(key):
+                return node
+            case ast.Call(ast.Attribute(_, name)) if name in _MOVING or name == "merge":
+                return node
+        inner = (child for child in ast.iter_child_nodes(node) if self.touches(child))
+        return next((self._origin(c) for c in inner if isinstance(c, ast.expr)), node)
+
+    def lazily(self, node: ast.expr) -> list[Edit] | None:
+        match node:
+            case ast.Name(name):
+                return [] if name in self.names else None
+            case ast.Call() if node in self.reads:
+                return [self.script.replace(node, self._texts[node])]
+            case ast.BinOp(left, operator, right) if not isinstance(operator, ast.MatMult):
+                return self._together([left, right])
+            case ast.Compare(left, [ast.In() | ast.NotIn() | ast.Is() | ast.IsNot()]):
+                return None
+            case ast.Compare(left, [_], [right]):
+                return self._together([left, right])
+            case ast.UnaryOp(ast.Invert() | ast.USub(), operand):
+                return self.lazily(operand)
+            case ast.Subscript(ast.Attribute(owner, "loc"), ast.Tuple([mask, columns])):
+                return self._masked(owner, mask) if self._is_labels(columns) else None
+            case ast.Subscript(ast.Attribute(owner, "loc"), key):
+                return self._masked(owner, key)
+            case ast.Subscript(owner, key):
+                picks = self._is_labels(key) and self._is_frame(owner)
+                return self.lazily(owner) if picks else self._masked(owner, key)
+            case ast.Attribute(ast.Attribute(owner, "dt"), part):
+                return self.lazily(owner) if part in TIME_PARTS else None
+            case ast.Attribute(owner, label):
+                own = is_column(self.script, node, label) and label not in ("divisions", "expr")
+                return self.lazily(owner) if own else None
+            case ast.Call(ast.Attribute(ast.Attribute(owner, "str" | "dt" as kind), name)):
+                known = name in (TEXT_METHODS if kind == "str" else _TIME_METHODS)
+                return self.lazily(owner) if known and self._is_plain(node) else None
+            case ast.Call(function) if self.script.function(function):
+                return self._function(node)
+            case ast.Call(ast.Attribute(owner, name)):
+                return self._method(node, owner, name)
+        return None
+
+    def _together(self, operands: list[ast.expr]) -> list[Edit] | None:
+        """Lazy columns of one origin, and single values."""
+        moving = [operand for operand in operands if self.touches(operand)]
+        single = all(self._is_single(operand) for operand in operands if operand not in moving)
+        edits = [self.lazily(operand) for operand in moving]
+        if not single or None in edits or len({self._origin(one) for one in moving}) != 1:
+            return None
+        return [edit for some in edits for edit in some or ()]
+
+    def _is_single(self, node: ast.expr) -> bool:
+        value = self.script.constant(node)
+        value = self.script.lookup(node) if value is UNKNOWN else value
+        if value is UNKNOWN and isinstance(node, ast.Call):
+            return self.script.function(node.func) in ("pandas.Timestamp", "pandas.Timedelta")
+        dated = type(value).__name__ in ("Timestamp", "Timedelta", "datetime")
+        return dated or isinstance(value, str | int | float)
+
+    def _masked(self, owner: ast.expr, mask: ast.expr) -> list[Edit] | None:
+        table = self.table(mask) if self.touches(mask) and self.touches(owner) else None
+        is_mask = table is not None and table.kind == "pandas.Series" and table.dtypes == ("bool",)
+        return self._together([owner, mask]) if is_mask else None
+
+    def _is_frame(self, node: ast.expr) -> bool:
+        table = self.table(node)
+        return table is not None and table.kind == "pandas.DataFrame"
+
+    def _is_labels(self, node: ast.expr | None) -> bool:
+        value = self.script.constant(node)
+        return all(type(label) is str for label in (value if type(value) is list else [value]))
+
+    def _is_plain(self, call: ast.Call, options: str | None = None) -> bool:
+        known = options is None or {o.arg for o in call.keywords} <= set(options.split())
+        values = [*call.args, *(option.value for option in call.keywords)]
+        return known and all(
+            self.script.constant(value) is not UNKNOWN
+            or self._is_single(value)
+            or self.script.function(value).startswith(("builtins.", "numpy."))
+            for value in values
+        )
+
+    def _on_dask(self, function: ast.expr, name: str) -> Edit:
+        return self.script.replace(function, f"{self.script.module('dask.dataframe')}.{name}")
+
+    def _function(self, call: ast.Call) -> list[Edit] | None:
+        library, _, name = self.script.function(call.func).partition(".")
+        if library == "numpy" and name in UFUNCS - {"clip", "round"} and not call.keywords:
+            return self._together(call.args)
+        edits = None
+        if (library, name) == ("pandas", "merge") and len(call.args) == 2:
+            edits = self._merged(call, *call.args)
+        elif (library, name) == ("pandas", "to_datetime") and len(call.args) == 1:
+            # Without a format, each partition would go by its own first value.
+            formatted = [option.arg for option in call.keywords] == ["format"]
+            edits = self.lazily(call.args[0]) if formatted else None
+        return None if edits is None else [self._on_dask(call.func, name), *edits]
+
+    def _method(self, call: ast.Call, owner: ast.expr, name: str) -> list[Edit] | None:
+        script = self.script
+        if name == "merge" and len(call.args) == 1 and self.touches(owner):
+            return self._merged(call, owner, call.args[0])
+        if name == "merge" and len(call.args) == 1 and isinstance(owner, ast.Name):
+            edits = self._merged(call, owner, call.args[0])
+            opening = f"{script.module('dask.dataframe')}.merge({owner.id}, "
+            return None if edits is None else [
+                Edit(script.start(call), script.start(call.args[0]), opening),
+                *edits,
+            ]  # fmt: skip
+        if name == "assign" and not call.args and all(option.arg for option in call.keywords):
+            values = [option.value for option in call.keywords]
+            return self._together([owner, *values]) if self.touches(owner) else None
+        edits = self.lazily(owner)
+        if name == "notna" and edits is not None:
+            end = script.end(call.func)
+            return [*edits, Edit(end - len(name), end, "notnull")]
+        options = _BY_ROW.get(name, _MOVING.get(name))
+        if options is None or not self._is_plain(call, options):
+            return None
+        if (name in _BY_KEYWORD and call.args) or not self._suits(call, owner, name):
+            return None
+        return edits
+
+    def _suits(self, call: ast.Call, owner: ast.expr, name: str) -> bool:
+        script, result, source = self.script, self.script.result(call), self.table(owner)
+        if name == "astype" and result and source:
+            # Categories and text depend on what else is in a partition.
+            return all(is_numeric(new) or new in source.dtypes for new in result.dtypes)
+        if name == "query":
+            text = script.constant(argument(call, 0, "expr"))
+            return isinstance(text, str) and not any(mark in text for mark in ("@", "(", "index"))
+        if name == "reset_index":
+            return script.constant(keyword(call, "drop")) is True
+        if name in ("sort_values", "dropna", "drop", "rename"):
+            return self._is_frame(owner) or (name == "dropna" and not call.keywords)
+        return name != "astype" and (name != "isin" or not self._is_frame(owner))
+
+    def _merged(self, call: ast.Call, left: ast.expr, right: ast.expr) -> list[Edit] | None:
+        options = {option.arg: self.script.constant(option.value) for option in call.keywords}
+        if set(options) - _MERGE_OPTIONS or UNKNOWN in options.values():
+            return None
+        sighting = self.script.seen(call)
+        kinds = {table and table.kind for table in sighting.operands[:2]} if sighting else set()
+        sides = [self.lazily(side) for side in (left, right) if self.touches(side)]
+        if not sides or None in sides or kinds != {"pandas.DataFrame"}:
+            return None
+        if options.get("how") == "cross" or not (is_steady(right) or self.touches(right)):
+            return None
+        return [edit for side in sides for edit in side or ()]
+
+    def changes_in_place(self, statement: ast.stmt) -> list[Edit] | None:
+        match statement:
+            case ast.Assign([ast.Subscript(ast.Name() as frame, ast.Constant(str()))], value):
+                is_frame = frame.id in self.names and self._is_frame(frame)
+                return self._together([frame, value]) if is_frame else None
+        return None
+
+    def reduced(self, table: ast.expr) -> list[Edit] | None:
+        script, parent = self.script, self.script.parents[table]
+        if isinstance(parent, ast.Call) and script.function(parent.func) == "builtins.len":
+            return []
+        if isinstance(parent, ast.Attribute) and parent.attr == "columns":
+            return []
+        call, name = self.method_on(table) or (None, "")
+        if call is None:
+            return None
+        if name in ("to_csv", "to_parquet"):
+            return self._written(call, name)
+        if not self._is_plain(call):
+            return None
+        if name == "groupby":
+            return self._grouped(call)
+        if name == "head" and not call.keywords:
+            return [script.with_keyword(call, "npartitions", "-1")]
+        if name in ("nlargest", "nsmallest") and len(call.args) == 1 + self._is_frame(table):
+            return None if call.keywords else [self.followed_by(call, self.COMPUTE)]
+        if call.args or call.keywords or self._is_frame(table):
+            return None
+        if name == "value_counts":
+            ordered = f'{self.COMPUTE}.sort_values(ascending=False, kind="stable")'
+            return [self.followed_by(call, ordered)]
+        return [self.followed_by(call, self.COMPUTE)] if name in {*_TOTALS, "nunique"} else None
+
+    def _grouped(self, call: ast.Call) -> list[Edit] | None:
+        script, sighting = self.script, self.script.seen(call)
+        options = {option.arg: script.constant(option.value) for option in call.keywords}
+        by, frame = argument(call, 0, "by"), sighting.operands[0] if sighting else None
+        if by is None or frame is None or not self._is_labels(by) or len(call.args) > 1:
+            return None
+        keys, dtypes = script.constant(by), dict(zip(frame.columns, frame.dtypes, strict=False))
+        keys = keys if isinstance(keys, list) else [keys]
+        if set(options) - {"by", "as_index", "sort", "dropna", "observed"}:
+            return None
+        chosen: Any = script.parents[call]
+        picks = isinstance(chosen, ast.Subscript) and self._is_labels(chosen.slice)
+        chosen = chosen if picks or getattr(chosen, "attr", None) in dtypes else call
+        reduction, name = self.method_on(chosen) or (None, "")
+        result = script.result(reduction) if reduction else None
+        if not reduction or not result or not set(keys) <= set(dtypes):
+            return None
+        if not self._combines(reduction, name, is_column=chosen is not call):
+            return None
+        if any(dtypes[key] == "category" for key in keys):
+            if not options.get("observed", _pandas_version() >= 3):
+                return None
+            options["observed"] = True
+        kept = [f"{k}={options[k]}" for k in ("dropna", "observed") if k in options]
+        opening = script.text.index("(", script.end(call.func))
+        edits = [Edit(opening, script.end(call), f"({', '.join([script.argument(by), *kept])})")]
+        if (pieces := math.ceil(size_of(result) / self._partition)) > 1 and name != "median":
+            edits.append(script.with_keyword(reduction, "split_out", str(pieces)))
+        ending = self.COMPUTE + ".sort_index()" * bool(options.get("sort", True))
+        listed = script.constant(chosen.slice) if picks else None
+        if isinstance(listed, list) and len(listed) > 1 and name != "size":
+            # Dask may put the columns in another order.
+            by_name = name in ("agg", "aggregate") and (
+                reduction.keywords or _has_dict(script, reduction)
+            )
+            ending += "" if by_name else f"[{script.of(chosen.slice)}]"
+        if options.get("as_index") is False:
+            ending += '.reset_index(name="size")' if name == "size" else ".reset_index()"
+        return [*edits, self.followed_by(reduction, ending)]
+
+    def _combines(self, reduction: ast.Call, name: str, *, is_column: bool) -> bool:
+        if name not in ("agg", "aggregate"):
+            one = is_column and len(getattr(self.script.result(reduction), "shape", ())) == 1
+            known = name in _OF_GROUPS or (name == "nunique" and one)
+            return known and not reduction.args and not reduction.keywords
+        plan = [self.script.constant(given) for given in reduction.args]
+        for option in reduction.keywords:
+            named = self.script.constant(option.value)
+            plan.append(named[-1] if isinstance(named, tuple) else named)
+        plan = [one for p in plan for one in (p.values() if isinstance(p, dict) else [p])]
+        functions = [one for p in plan for one in (p if isinstance(p, list) else [p])]
+        return all(isinstance(f, str) and f in _OF_GROUPS for f in functions)
+
+    def _written(self, call: ast.Call, name: str) -> list[Edit] | None:
+        script = self.script
+        options = {option.arg: script.constant(option.value) for option in call.keywords}
+        target = path_of(script, call.args[0]) if len(call.args) == 1 else ""
+        if options.get("index") is not False or not spares(self._files, target):
+            return None
+        if name == "to_csv":
+            plain = set(options) <= _CSV_OPTIONS and target.lower().endswith((".csv", ".tsv"))
+            self.notes += ["numbers and times may be written in another form"] * plain
+            return [script.with_keyword(call, "single_file", "True")] if plain else None
+        # Dask would fail on a file of that name, and mix its parts with those in a folder.
+        if set(options) - {"index", "compression"} or os.path.exists(os.path.expanduser(target)):
+            return None
+        self.notes.append(f"{script.quote(call.args[0])} is a folder of Parquet files")
+        (index,) = (option for option in call.keywords if option.arg == "index")
+        # Numbers of one length keep the parts in order.
+        return [script.replace(index, 'write_index=False, name_function="{:06}.parquet".format')]
+
+
+def _has_dict(script: Script, call: ast.Call) -> bool:
+    return any(isinstance(script.constant(given), dict) for given in call.args)
+
+
+def _pandas_version() -> int:
+    import pandas as pd
+
+    return int(pd.__version__.partition(".")[0])

@@ -1,0 +1,144 @@
+"""Follows tables from their reads through a cell, and computes each where it has become small."""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+from memguard.fixes.flow import COMPREHENSIONS, Fate, binds
+from memguard.fixes.loads import size_of
+from memguard.fixes.script import Script
+from memguard.fixes.text import Edit
+from memguard.fixes.variables import assigned_name, count_mentions
+from memguard.rehearsal.findings import Glimpse
+
+
+class NeedsItAll(Exception):
+    """The cell does something with a whole table that the engine wouldn't do alike."""
+
+
+class Deferral(ABC):
+    """``reads`` are the calls that become lazy. A table up to ``small`` bytes may be computed."""
+
+    COMPUTE: str
+
+    def __init__(self, script: Script, reads: Collection[ast.expr], small: float) -> None:
+        self.script, self.reads, self.small = script, reads, small
+        # The variables that are lazy at this point of the cell, with their sizes.
+        self.names: dict[str, Glimpse | None] = {}
+        self.edits: list[Edit] = []
+        # The statements that use the engine, and the expressions that it computes.
+        self.statements: list[ast.stmt] = []
+        self.computed: list[ast.expr] = []
+
+    @abstractmethod
+    def lazily(self, node: ast.expr) -> list[Edit] | None:
+        """The edits that make an expression a lazy table; None if it can't be one."""
+
+    @abstractmethod
+    def reduced(self, table: ast.expr) -> list[Edit] | None:
+        """The edits that compute the reduction or write of which ``table`` is the start."""
+
+    def changes_in_place(self, statement: ast.stmt) -> list[Edit] | None:
+        return None
+
+    def bind(self, name: str, value: ast.expr) -> None:
+        self.names[name] = self.table(value)
+
+    def is_the_result(self, name: str, statement: ast.stmt) -> bool:
+        """Whether a variable is to be computed however large it is."""
+        return False
+
+    def follow(self) -> bool:
+        """Whether the whole cell can do with lazy tables."""
+        try:
+            for statement in self.script.body:
+                self._take(statement)
+        except NeedsItAll:
+            return False
+        return bool(self.computed)
+
+    def table(self, node: ast.expr) -> Glimpse | None:
+        return self.names.get(node.id) if isinstance(node, ast.Name) else self.script.result(node)
+
+    def touches(self, node: ast.AST) -> bool:
+        held = any(self.script.flow.may_read(node, name) for name in self.names)
+        return held or any(inner in self.reads for inner in ast.walk(node))
+
+    def _take(self, statement: ast.stmt) -> None:
+        name, value = assigned_name(statement), getattr(statement, "value", None)
+        if self.touches(statement):
+            self.statements.append(statement)
+            hidden = any(count_mentions(self.script, statement, n) >= 100 for n in self.names)
+            if not hidden and (edits := self.changes_in_place(statement)) is not None:
+                self.edits += edits
+                return
+            if hidden or not value or not isinstance(statement, ast.Assign | ast.Expr):
+                raise NeedsItAll
+            if any(map(self.touches, getattr(statement, "targets", ()))):
+                raise NeedsItAll
+            if name and self._stays_lazy(name, statement, value):
+                return
+            self._compute_in(value)
+        elif binds(statement) & set(self.names) and not isinstance(
+            statement, ast.Assign | ast.Delete
+        ):
+            raise NeedsItAll
+        for gone in binds(statement):
+            self.names.pop(gone, None)
+
+    def _stays_lazy(self, name: str, statement: ast.stmt, value: ast.expr) -> bool:
+        edits = self.lazily(value)
+        if edits is None or isinstance(value, ast.Name):
+            return False
+        if value not in self.reads and (
+            self._is_small(value) or self.is_the_result(name, statement)
+        ):
+            self.edits += [*edits, self.followed_by(value, self.COMPUTE)]
+            self.computed.append(value)
+            self.names.pop(name, None)
+        else:
+            self.edits += edits
+            self.bind(name, value)
+        return True
+
+    def _is_small(self, node: ast.expr) -> bool:
+        table = self.table(node)
+        return table is not None and size_of(table) <= self.small
+
+    def _compute_in(self, node: ast.AST) -> None:
+        if not self.touches(node):
+            return
+        if isinstance(node, ast.expr) and (edits := self.lazily(node)) is not None:
+            ending = self.reduced(node)
+            if ending is None and not self._is_small(node):
+                raise NeedsItAll
+            self.edits += edits + (
+                [self.followed_by(node, self.COMPUTE)] if ending is None else ending
+            )
+            self.computed.append(node)
+            return
+        children = [child for child in ast.iter_child_nodes(node) if self.touches(child)]
+        if not children or isinstance(node, (*COMPREHENSIONS, ast.Lambda, ast.NamedExpr)):
+            raise NeedsItAll
+        for child in children:
+            self._compute_in(child)
+
+    def followed_by(self, node: ast.expr, suffix: str) -> Edit:
+        """Unlike ``Script.append``, it leaves room for other edits inside the expression."""
+        if isinstance(node, ast.BinOp | ast.Compare | ast.UnaryOp):
+            self.edits.append(Edit(self.script.start(node), self.script.start(node), "("))
+            suffix = f"){suffix}"
+        return Edit(self.script.end(node), self.script.end(node), suffix)
+
+    def method_on(self, owner: ast.AST) -> tuple[ast.Call, str] | None:
+        """The call of a method of ``owner``, and its name."""
+        member = self.script.parents[owner]
+        call = self.script.parents.get(member)
+        if isinstance(member, ast.Attribute) and isinstance(call, ast.Call) and call.func is member:
+            return call, member.attr
+        return None
+
+    def is_used_after(self, name: str, statement: ast.stmt) -> bool:
+        return self.script.flow.fate(name, statement) is Fate.USED

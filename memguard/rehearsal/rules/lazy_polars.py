@@ -1,0 +1,117 @@
+"""A polars query that starts from a scan or ``.lazy()`` in the cell, and what collecting takes."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from dataclasses import replace
+from typing import Any
+
+from memguard.rehearsal.anatomy import is_polars
+from memguard.rehearsal.calls import Call
+from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.rules.lazy_plans import Node, Played, Player
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import names
+from memguard.sizes import MB
+
+NAME = "polars"
+# The share of a query's buffers that jemalloc still holds at the next step.
+LINGERS = 0.7
+
+_SCANS = names("scan_csv scan_parquet scan_ipc")
+_SINKS = names("sink_csv sink_parquet sink_ipc sink_ndjson")
+_UNCHANGED = names("lazy collect cache clone") | _SINKS
+_TUNING = names("cache low_memory rechunk parallel use_statistics retries memory_map")
+_DESCRIBING = {"collect_schema": "schema"}
+# Steps that take rows a batch at a time. Any other holds its input.
+_STREAMED = names(
+    "filter select with_columns drop rename cast head limit slice drop_nulls drop_nans fill_null "
+    "fill_nan explode unnest unpivot concat group_by agg len count sum mean min max first last "
+    "null_count with_row_index collect_schema top_k bottom_k"
+).union(_UNCHANGED, _SCANS)
+# Expressions that need a whole column or group at once, as polars prints them.
+_WHOLE = tuple(
+    f".{name}(" for name in names("median quantile over rank sort sort_by implode n_unique mode")
+)
+_START = 25 * MB
+_BATCHES_A_THREAD = 45 * MB
+_PARSED_A_THREAD = 25 * MB
+_GROUP_BYTES = 60
+
+
+def starts(call: Call) -> bool:
+    return call.name in _SCANS or (call.name == "lazy" and is_polars(call.receiver))
+
+
+def computes(node: Node) -> bool:
+    if node.name in _SINKS and node.call and node.call.kwargs.get("lazy"):
+        raise Halt("polars works this out lazily, where a rehearsal can't see")
+    return node.name in _SINKS or node.name == "collect" or node.name in _DESCRIBING
+
+
+def eager(call: Call, owner: Any, player: Player) -> tuple[Any, float]:
+    if call.name in _SINKS:
+        player.method(call.site, owner.head(0), "write_parquet", call.argument(0, "path"))
+        return None, 0
+    if call.name in _UNCHANGED:
+        return owner, 0
+    if call.name in _DESCRIBING:
+        return getattr(owner, _DESCRIBING[call.name]), 0
+    if owner is not None:
+        return player.method(call.site, owner, call.name, *call.args, **call.kwargs), 0
+    if call.name in _SCANS:
+        reader = getattr(sys.modules["polars"], call.name.replace("scan", "read"))
+        known = inspect.signature(reader).parameters
+        options = {k: v for k, v in call.kwargs.items() if k in known or k not in _TUNING}
+        call = Call.of(call.site, reader, call.args, options)
+    return player.perform(call), 0
+
+
+def labels_in(arguments: list[Any]) -> set[Any] | None:
+    """The columns that arguments name. None if one picks columns by a pattern or a type."""
+    labels = {given for given in arguments if isinstance(given, str)}
+    for expression in filter(_is_expression, arguments):
+        if expression.meta.has_multiple_outputs():
+            return None
+        labels.update(expression.meta.root_names())
+    return labels
+
+
+def _is_expression(value: object) -> bool:
+    return isinstance(value, sys.modules["polars"].Expr)
+
+
+def working(steps: list[Played], _: Stage) -> Amount:
+    """What a query needs beside its result. The high end is polars' in-memory engine."""
+    polars, last = sys.modules["polars"], steps[-1]
+    threads = polars.thread_pool_size()
+    buffers = 0.0
+    for step in (step for step in steps if step.node.name in _SCANS):
+        text = step.node.name == "scan_csv"
+        whole = sum(step.columns.values()) if text else step.size
+        buffers += min(whole, threads * (_PARSED_A_THREAD if text else _BATCHES_A_THREAD))
+    streamed = Amount.within(_START + buffers + sum(map(_held, steps)), 2)
+    largest = sorted(step.size for step in steps if step.value is not last.value)[-2:]
+    in_memory = streamed.at_least(Amount.within(_START + sum(largest), 1.5))
+    engine = last.node.call.kwargs.get("engine", "auto") if last.node.call else "auto"
+    streams_anyway = last.node.name != "collect" or int(polars.__version__.partition(".")[0]) >= 2
+    if engine == "streaming" or (engine == "auto" and streams_anyway):
+        return streamed
+    return replace(in_memory, low=streamed.low)
+
+
+def _held(step: Played) -> float:
+    call, inputs = step.node.call, step.tables
+    if call is None or not inputs:
+        return 0
+    given = [*call.args, *call.kwargs.values()]
+    given += [item for listed in given if isinstance(listed, list | tuple) for item in listed]
+    whole = any(word in str(e) for e in filter(_is_expression, given) for word in _WHOLE)
+    if step.node.name == "join":
+        smaller = min(inputs, key=lambda table: table.size)
+        return 2 * smaller.size + smaller.rows * _GROUP_BYTES
+    if whole or step.node.name not in _STREAMED:
+        return 1.5 * sum(table.size for table in inputs) + inputs[0].rows * 12
+    grouped = step.inputs[0].node.name == "group_by"
+    return 2 * step.size + step.rows * _GROUP_BYTES if grouped else 0

@@ -1,0 +1,169 @@
+"""The hand-off to Dask against pandas' answer, and the forecast of what Dask computes."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from fixes.notebook import assert_equal
+
+import memguard
+from memguard.fixes.rewrites import on_dask
+from memguard.sizes import MB
+
+dask = pytest.importorskip("dask")
+dd = pytest.importorskip("dask.dataframe")
+
+FREE = 12 * MB
+CSV = "df = pd.read_csv('trips.csv')\n"
+BOTH = CSV + "more = pd.read_parquet('trips.parquet', columns=['id', 'km', 'stops'])\n"
+JOINED = BOTH + "both = df.merge(more[more.stops > 0], on='id', how='left', suffixes=('', '_2'))\n"
+NAMES = "names = pd.DataFrame({'week': range(8), 'name': list('aabbccdd')})"
+
+
+def handed_off(notebook, cell):
+    """The variables after the cell and after its rewrite, which must be one that can be sized."""
+    notebook.setup = NAMES
+    made = notebook.rewritten(on_dask.propose, cell, free=FREE)
+    assert "another order" in made.changes
+    forecast, _ = notebook.forecast(made.code, notebook.variables(), 10**10)
+    assert forecast.verdict == "fits", forecast
+    return notebook.outcome(cell)[0], notebook.outcome(made.code)[0]
+
+
+def test_groups_of_a_join_give_pandas_answer(notebook):
+    wanted, got = handed_off(
+        notebook,
+        JOINED + "both['cost'] = np.log1p(both.fare) * both['km_2'] + 1\n"
+        "a = both.groupby('zone')['cost'].sum()\n"
+        "b = both.groupby(['kind', 'zone'], dropna=False, as_index=False)[['km', 'bags']].mean()\n"
+        "c = both.groupby('week').agg(n=('id', 'size'), mid=('fare', 'median'), s=('km', 'std'))\n"
+        "d = both[both.zone != 'north'].groupby('day').stops.nunique().head(40)\n"
+        "e = len(both), both['stops_2'].max(), int(both.zone.nunique())\n"
+        "f = both.groupby('id').agg({'fare': ['min', 'max'], 'km': 'sum'})\n"
+        "g = both.groupby('kind', as_index=False).size()\n"
+        "h = both[both.id < 0].groupby('zone').fare.max()",
+    )
+    for name in "abcdefgh":
+        assert_equal(wanted[name], got[name], name)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        CSV + "out = df.groupby(['zone', 'week'])['fare'].median()",
+        CSV + "out = df.sort_values(['week', 'nanos'], ascending=False).head(7)\n"
+        "out = out.reset_index(drop=True)",
+        BOTH + "out = pd.merge(df, more, on='id').nlargest(5, 'nanos').reset_index(drop=True)",
+        BOTH + "df = names.merge(df, on='week').dropna(subset=['fare']).merge(more, on='id')\n"
+        "df['day'] = pd.to_datetime(df['day'], format='%Y-%m-%d')\n"
+        "df = df.assign(month=df.day.dt.month, zone=df.zone.str.upper()).query('km_x > 9')\n"
+        "out = df.loc[df.zone.notna()].groupby(['name', 'month', 'zone']).km_y.max()",
+        "import memguard\ndf = memguard.read_many(sorted(glob.glob('parts/*.csv')), pd.read_csv)\n"
+        "out = df.drop_duplicates().groupby('week').stops.median()",
+    ],
+)
+def test_sorts_medians_and_steps_give_pandas_answer(notebook, cell):
+    wanted, got = handed_off(notebook, cell)
+    assert_equal(wanted["out"], got["out"], "out")
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_sorted_table_is_written_in_order(notebook, tmp_path, kind):
+    path = str(tmp_path / f"sorted.{kind}")
+    cell = f"{CSV}df.sort_values('nanos').to_{kind}({path!r}, index=False)"
+    code = notebook.rewritten(on_dask.propose, cell, free=FREE).code
+    assert notebook.forecast(code, notebook.variables(), 10**10)[0].verdict == "fits"
+    assert not os.path.exists(path)
+    notebook.outcome(code)
+    wanted = pd.read_csv("trips.csv").sort_values("nanos", ignore_index=True)
+    pd.testing.assert_frame_equal(getattr(pd, f"read_{kind}")(path), wanted)
+
+
+def test_comments_stay_and_the_last_value_is_still_shown(notebook):
+    cell = f"n = 3\n{CSV}\n# the middle\ndf.groupby('zone').fare.median()  # by zone"
+    made = notebook.rewritten(on_dask.propose, cell, free=FREE)
+    assert made.changes.startswith("`df` is a lazy Dask frame; ")
+    assert "\nn = 3\nwith memguard.on_dask(threads=2):\n    df = dd.read_csv(" in made.code
+    assert made.code.endswith(
+        "\n\n    # the middle\n"
+        "    result = df.groupby('zone').fare.median().compute().sort_index()  # by zone\nresult"
+    )
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        JOINED,
+        JOINED + "out = both.groupby('zone').km.first()",
+        JOINED + "out = both.drop_duplicates(subset='week').km.sum()",
+        JOINED + "both['x'] = df.km\nout = both.x.sum()",
+        JOINED + "both['x'] = both.km.shift()\nout = both.x.sum()",
+        JOINED + "out = both.to_numpy()",
+        JOINED + "for week in range(2):\n    out = both[both.week == week].km.sum()",
+        JOINED + "both.to_csv('trips.csv', index=False)",
+        JOINED + "both.to_parquet('trips.tsv', index=False)",
+    ],
+)
+def test_other_cells_are_not_handed_off(notebook, cell):
+    assert not notebook.proposals(on_dask.propose, cell, free=FREE)
+
+
+def test_a_file_with_line_breaks_in_its_fields_is_not_cut(notebook, tmp_path):
+    path = tmp_path / "notes.csv"
+    pd.DataFrame({"key": np.arange(60_000) % 9, "n": 1.5, "note": "two\nlines"}).to_csv(path)
+    cell = f"df = pd.read_csv({str(path)!r})\nout = df.groupby('key').median(numeric_only=True)"
+    assert not notebook.proposals(on_dask.propose, cell, free=MB)
+
+
+def test_it_is_offered_only_where_chunking_does_not_serve(notebook, tmp_path):
+    path = tmp_path / "long.parquet"
+    rows = np.arange(12_000_000)
+    table = pd.DataFrame({"shop": rows % 5000, "sold": rows % 7 + 0.1})
+    table.to_parquet(path, row_group_size=50_000)
+    notebook.setup = "import dask.dataframe as dd"
+    for function, first in [("sum", "Work through it in chunks"), ("median", "Hand it to Dask")]:
+        cell = f"out = pd.read_parquet({str(path)!r}).groupby('shop').sold.{function}()"
+        titles = [fix.title for fix in notebook.fixes(cell, free=150 * MB)]
+        assert titles[0] == first
+        assert "Hand it to Dask" not in titles[1:]
+
+
+def test_without_dask_it_is_not_offered(notebook, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    cell = CSV + "out = df.groupby('zone').fare.median()"
+    assert not notebook.proposals(on_dask.propose, cell, free=FREE)
+
+
+def test_the_block_leaves_no_files_and_no_settings(tmp_path):
+    import partd
+
+    before = dict(dask.config.config), partd.Buffer
+    settings = dask.config.set({"temporary-directory": str(tmp_path)})
+    with settings, pytest.raises(KeyError), memguard.on_dask():
+        dd.from_pandas(pd.DataFrame({"a": range(99)}), npartitions=3).shuffle("a").compute()
+        assert any(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
+        raise KeyError
+    assert not list(tmp_path.iterdir())
+    assert (dict(dask.config.config), partd.Buffer) == before
+    with pytest.raises(ValueError, match="threads= takes"), memguard.on_dask(threads=0):
+        pass
+
+
+@pytest.mark.parametrize("earlier", [True, False])
+def test_the_size_of_compute(notebook, tmp_path, earlier):
+    rows = np.arange(2_000_000)
+    pd.DataFrame({"a": rows, "b": rows % 4, "c": 0.5}).to_parquet(tmp_path / "long.parquet")
+    query = f"frame = dd.read_parquet({str(tmp_path)!r})\nframe = frame[frame.b > 0]\n"
+    notebook.setup = "import dask.dataframe as dd\n" + query * earlier
+    cell = query * (not earlier) + "out = frame.assign(d=frame.a * 2).compute()"
+    forecast, _ = notebook.forecast(cell, notebook.variables(), 10**10)
+    assert forecast.verdict == "fits"
+    assert forecast.kept == pytest.approx(1_500_000 * 40, rel=0.3)
+
+
+def test_an_earlier_frame_that_metadata_cannot_size_is_unknown(notebook):
+    notebook.setup = "import dask.dataframe as dd\nframe = dd.read_csv('trips.csv')"
+    forecast, _ = notebook.forecast("out = frame.compute()", notebook.variables(), 10**10)
+    assert forecast.verdict == "unknown"
+    assert "only Parquet" in forecast.steps[0].basis

@@ -1,0 +1,85 @@
+"""polars' reads as scans: the rewrite against the eager answer, and the forecast of a query."""
+
+import pytest
+
+from memguard.fixes.rewrites import lazy_polars
+from memguard.sizes import MB
+
+pl = pytest.importorskip("polars")
+testing = pytest.importorskip("polars.testing")
+
+SETUP = "import polars as pl\nnames = pl.DataFrame({'week': range(8), 'name': list('aabbccdd')})\n"
+CSV = "df = pl.read_csv('trips.csv')\n"
+PARTS = "pl.read_parquet('parts/0.parquet')"
+
+
+@pytest.fixture(autouse=True)
+def with_polars(notebook):
+    notebook.setup = SETUP
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "out = pl.read_csv('trips.csv').filter(pl.col('week') == 3).select('id', 'bags')",
+        CSV + "out = df.group_by('zone').agg(pl.col('fare').mean(), pl.len())",
+        CSV + "df = df.with_columns(x=pl.col('km') * 2)\nout = df.filter(pl.col('id') < 0)",
+        CSV + "df = df.join(names, on='week', how='left')\nout = df.group_by('name').len()",
+        CSV + f"more = {PARTS}\nout = df.join(more, on='id').select(pl.col('km_right').sum())",
+        "out = pl.read_csv('trips.csv', columns=['zone', 'km']).group_by('zone').max()",
+        f"out = (\n    {PARTS}  # the first\n    .sort('nanos')\n    .head(5)\n)",
+        CSV + "out = df.group_by('kind').agg(pl.col('km').median()).pivot('kind', values='km', "
+        "index='km').fill_null(0).select('km')",
+    ],
+)
+def test_a_scan_gives_the_eager_answer(notebook, cell):
+    made = notebook.rewritten(lazy_polars.propose, cell)
+    assert "pl.read_" not in made.code
+    assert ("LazyFrame" in made.changes) == cell.startswith("df")
+    wanted, got = (notebook.outcome(code)[0]["out"] for code in (cell, made.code))
+    testing.assert_frame_equal(got, wanted, check_row_order=False)
+    assert notebook.forecast(made.code, notebook.variables(), 10**9)[0].verdict == "fits"
+
+
+def test_a_write_becomes_a_sink_and_the_forecast_writes_nothing(notebook, tmp_path):
+    path = tmp_path / "out.parquet"
+    cell = f"{CSV}df.filter(pl.col('week') > 1).write_parquet({str(path)!r})"
+    code = notebook.rewritten(lazy_polars.propose, cell).code
+    assert notebook.forecast(code, notebook.variables(), 10**9)[0].verdict == "fits"
+    assert not path.exists()
+    notebook.outcome(code)
+    testing.assert_frame_equal(
+        pl.read_parquet(path), pl.read_csv("trips.csv").filter(pl.col("week") > 1)
+    )
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "",
+        "n = df.shape[0]\nout = df.head()",
+        "out = df.filter(df['km'] > 99)",
+        "out = df.filter(pl.col('km') > 9).to_numpy()",
+        "def top():\n    return df.height\nout = df.head(top())",
+        "for week in range(3):\n    out = df.filter(pl.col('week') == week)",
+        "df.filter(pl.col('km') > 9).write_csv('trips.csv')",
+    ],
+)
+def test_a_frame_that_is_needed_whole_is_not_scanned(notebook, steps):
+    assert not notebook.proposals(lazy_polars.propose, CSV + steps)
+
+
+def test_a_query_is_sized_by_its_result_and_never_run_whole(notebook):
+    notebook.setup += "left = pl.DataFrame({'week': np.arange(80_000) % 10, 'n': 1.5})"
+    join = "pl.scan_csv('trips.csv').select('week', 'km').join(left.lazy(), on='week')"
+    forecast, _ = notebook.forecast(f"out = {join}.collect()", notebook.variables(), 10**9)
+    assert forecast.verdict == "exceeds"
+    assert forecast.kept == pytest.approx(30_000 * 8_000 * 24, rel=0.15)
+    forecast, _ = notebook.forecast(f"out = {join}.sum().collect()", notebook.variables(), 10**9)
+    assert forecast.peak < 100 * MB
+
+
+def test_a_branch_on_a_lazy_value_is_unknown(notebook):
+    cell = "lazy = pl.scan_csv('trips.csv')\nfor name in lazy.columns:\n    print(name)"
+    forecast, _ = notebook.forecast(cell, notebook.variables(), 10**9)
+    assert forecast.steps[-1].basis == "it needs a value from a lazy polars query"
