@@ -42,6 +42,20 @@ def progress() -> bool:
     return _switch("progress", default=True)
 
 
+def record() -> bool:
+    """Whether a running cell is recorded for ``%memguard why``."""
+    return _switch("record", default=True)
+
+
+def record_folder() -> str | None:
+    """The folder in which to keep the folder of records, if one is set."""
+    value, origin = _lookup("record_folder")
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if path is None or (isinstance(path, str) and "\0" not in path and 0 < len(path) < 1000):
+        return path
+    raise OptionError(f"{origin} takes the path of a folder, not {repr(value)[:60]}.")
+
+
 def parse_seconds(value: object, origin: str) -> float:
     """Read a time, or raise an ``OptionError`` that names ``origin``."""
     try:

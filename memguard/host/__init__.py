@@ -23,9 +23,13 @@ def budget(limit: str | int | None = None) -> Budget:
     less what other processes under it hold. ``limit`` is a size such as ``"8GB"``, ``"80%"`` or
     ``"+500MB"``; it defaults to ``MEMGUARD_LIMIT``. Swap and GPU memory are not counted.
     """
+    return budget_given(used(), limit)
+
+
+def budget_given(now: int, limit: str | int | None) -> Budget:
+    """As ``budget``, for a caller that has just measured what is used."""
     given = settings.limit() if limit is None else limit
     size = None if given is None else parse_size(given)
-    now = used()
     found = [*enforced_ceilings(), *declared_ceilings(now)]
     tightest = min(found, key=lambda ceiling: min(ceiling.total, now + ceiling.free))
     most, source = min(tightest.total, now + tightest.free), tightest.source

@@ -1,4 +1,4 @@
-"""Limits that the environment declares and may not enforce: JupyterHub's and SLURM's."""
+"""Limits that the environment declares and may not enforce: JupyterHub's, SLURM's and Dask's."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 from memguard.errors import OptionError
 from memguard.host import proc
 from memguard.host.ceilings import Ceiling
+from memguard.host.cluster_processes import dask_worker_limit
 from memguard.sizes import parse_size
 
 
@@ -18,6 +19,8 @@ def declared_ceilings(used: int) -> list[Ceiling]:
     ):
         if total:
             found.append(Ceiling(total, max(0, total - used - _held_by_others(marker)), source))
+    if total := dask_worker_limit():
+        found.append(Ceiling(total, max(0, total - used), "the Dask worker"))
     return found
 
 

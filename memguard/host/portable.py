@@ -17,12 +17,23 @@ def ram() -> Ceiling:
 
 def used() -> int:
     """What this process and its descendants hold."""
+    return sum(used_by_each().values())
+
+
+def used_by_each() -> dict[int, int]:
     own = psutil.Process()
-    total = _resident(own)
+    sizes = {own.pid: _resident(own)}
     for child in own.children(recursive=True):
         with suppress(psutil.Error):
-            total += _unique(child)
-    return total
+            sizes[child.pid] = _unique(child)
+    return sizes
+
+
+def start_of(pid: int) -> int | None:
+    with suppress(psutil.Error):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return int(process.create_time())
+    return None
 
 
 def descendants() -> dict[int, int]:

@@ -200,13 +200,18 @@ def reset_high_water() -> bool:
 
 def used_by(pids: list[int]) -> int:
     """What these processes hold together, with shared pages counted once."""
+    return sum(used_by_each(pids).values())
+
+
+def used_by_each(pids: list[int]) -> dict[int, int]:
+    """A page that several of them map is divided among them."""
     found = {pid: memory for pid in pids if (memory := status(pid))}
     sharing = sharers(found)
-    total = 0
+    sizes = {}
     for pid, memory in found.items():
         exact = shares(pid) if pid in sharing else None
-        total += exact.anon + exact.shmem if exact else memory.used
-    return total
+        sizes[pid] = exact.anon + exact.shmem if exact else memory.used
+    return sizes
 
 
 def sharers(processes: dict[int, Status]) -> set[int]:

@@ -8,14 +8,17 @@ import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from IPython.core.displaypub import CapturingDisplayPublisher
 
+from memguard import clusters
 from memguard.run import Live
+from memguard.views import as_bundle, html
 from memguard.views import card as cards
-from memguard.views import html, text
 from memguard.views.model import Card
+from memguard.watch.outlook import shown_on_a_gauge
 
 # A cell that ends sooner than this never gets a widget, nor does one whose card stays quiet.
 FIRST_FRAME_SECONDS = 0.4
@@ -37,12 +40,14 @@ class StaticScreen:
         """The cell is about to start; ``read`` gives its memory so far."""
         self._warned = bool(card.offers) or card.tone == "warning"
         if self._warned:
-            self._publisher.publish(_bundle(card))
+            self._publisher.publish(as_bundle(card))
 
     def close(self, card: Card | None) -> None:
         """The cell is over, or won't run. Without a card, memguard has nothing to show for it."""
         if card:
-            self._publisher.publish(_bundle(cards.without_forecast(card) if self._warned else card))
+            self._publisher.publish(
+                as_bundle(cards.without_forecast(card) if self._warned else card)
+            )
 
 
 class LiveScreen(StaticScreen):
@@ -63,7 +68,7 @@ class LiveScreen(StaticScreen):
         # Here and not in the thread, where an import would run under the guard.
         import ipywidgets  # noqa: F401
 
-        self._publisher.publish(_bundle(card), transient=self._id)
+        self._publisher.publish(as_bundle(card), transient=self._id)
         # The context tells ipykernel which cell the thread's messages belong to.
         arguments = (self._animate, card, read)
         run = contextvars.copy_context().run
@@ -77,7 +82,7 @@ class LiveScreen(StaticScreen):
         self._over.set()
         self._thread.join()
         if card and card.tone != "danger":
-            self._replace(_bundle(card))
+            self._replace(as_bundle(card))
         else:
             # A stop is explained next to its error, below whatever the cell printed or cleared.
             self._replace({"text/plain": "", "text/html": ""})
@@ -90,6 +95,7 @@ class LiveScreen(StaticScreen):
     def _replace(self, bundle: dict[str, Any]) -> None:
         self._publisher.publish(bundle, transient=self._id, update=True)
 
+    @shown_on_a_gauge()
     def _animate(self, card: Card, read: Callable[[], Live]) -> None:
         pause = FIRST_FRAME_SECONDS
         while not self._over.wait(pause):
@@ -100,11 +106,11 @@ class LiveScreen(StaticScreen):
                 pause = PATIENT_FRAME_SECONDS if patient else FRAME_SECONDS
                 card = cards.measured(card, tuple(now.timeline), now.used, now.peak)
                 if not card.quiet:
-                    self._draw(card)
+                    self._draw(_with_details(card, now))
 
     def _draw(self, card: Card) -> None:
         if "google.colab" in sys.modules:  # it doesn't redraw a widget while a cell runs
-            self._replace(_bundle(card))
+            self._replace(as_bundle(card))
         elif self._widgets:
             self._widgets[0].value = html.render_halves(card)[0]
         else:
@@ -115,7 +121,7 @@ class LiveScreen(StaticScreen):
             box = ipywidgets.VBox([half for half in halves if half.value])
             self._widgets += [*halves, box]
             view = {"model_id": box.model_id, "version_major": 2, "version_minor": 0}
-            self._replace({**_bundle(card), WIDGET_VIEW: view})
+            self._replace({**as_bundle(card), WIDGET_VIEW: view})
 
 
 def screen_for(shell: Any) -> StaticScreen:
@@ -124,5 +130,13 @@ def screen_for(shell: Any) -> StaticScreen:
     return LiveScreen(shell) if live else StaticScreen(shell)
 
 
-def _bundle(card: Card) -> dict[str, Any]:
-    return {"text/plain": text.render(card), "text/html": html.render(card)}
+def show(shell: Any, card: Card) -> None:
+    """Display a card that stands alone."""
+    shell.display_pub.publish(as_bundle(card))
+
+
+def _with_details(card: Card, now: Live) -> Card:
+    assert card.gauge
+    outlook, alarm = (now.outlook.text, now.outlook.alarm) if now.outlook else ("", False)
+    gauge = replace(card.gauge, outlook=outlook, alarm=alarm, workers=now.workers)
+    return replace(card, gauge=replace(gauge, meters=clusters.meters()))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import base64
 from collections.abc import Sequence
 
-from memguard.sizes import format_size
+from memguard.sizes import MB, format_size
 from memguard.views.card import format_seconds
+from memguard.views.clusters import meters_html
 from memguard.views.model import Gauge, Tone
-from memguard.views.style import FORECAST, GREY, MUTED, TONES, block, div, span, tint
+from memguard.views.style import FORECAST, GREY, MUTED, TONES, block, div, literal, span, tint
 
 TRACE_POINTS = 160
 TRACE_HEIGHT = 44
@@ -16,15 +17,22 @@ TRACE_HEIGHT = 44
 NEAR_LIMIT = 0.85
 # How many times the limit a bar may span. A forecast beyond that is marked at the bar's end.
 REACH_BEFORE_A_RUN, REACH_IN_A_RUN = 5, 1.25
+MOST_WORKERS = 12
+# A process that holds less is a helper, such as multiprocessing's resource tracker.
+SMALLEST_WORKER = 10 * MB
 
 Colour = tuple[int, int, int]
 
 
 def render(gauge: Gauge, tone: Tone) -> str:
     if gauge.running:
-        tone = "warning" if (gauge.now or 0) > NEAR_LIMIT * gauge.limit else "calm"
+        tone = "warning" if gauge.alarm or (gauge.now or 0) > NEAR_LIMIT * gauge.limit else "calm"
     colour = TONES[tone]
-    return div("margin-top:8px", _bar(gauge, colour), _legend(gauge, colour), _trace(gauge, colour))
+    return div(
+        "margin-top:8px",
+        *(_bar(gauge, colour), _legend(gauge, colour), _trace(gauge, colour)),
+        *(_outlook(gauge), _workers(gauge, colour), meters_html(gauge.meters)),
+    )
 
 
 def thin(timeline: Sequence[tuple[float, int]], most: int) -> list[tuple[float, int]]:
@@ -102,6 +110,36 @@ def _legend(gauge: Gauge, colour: Colour) -> str:
         keys.append(key(_range_style(), f"forecast {extent}"))
     keys.append(key("width:0;border-left:2px solid", f"limit {format_size(gauge.limit)}"))
     return div("font-size:12px;margin-top:3px", *keys)
+
+
+def _outlook(gauge: Gauge) -> str:
+    if not gauge.alarm:
+        return div(f"font-size:12px;{MUTED}", literal(gauge.outlook)) if gauge.outlook else ""
+    paint = f"background-color:{tint(TONES['warning'], 0.2)}"
+    style = f"margin-top:2px;padding:3px 8px;border-radius:4px;{paint}"
+    return div(style, "<b>Warning.</b> ", literal(gauge.outlook))
+
+
+def _workers(gauge: Gauge, colour: Colour) -> str:
+    """The largest, in the order in which they started, so that their bars keep their places."""
+    workers = [(pid, size) for pid, size in gauge.workers if size >= SMALLEST_WORKER]
+    if not workers:
+        return ""
+    shown, rest = workers[:MOST_WORKERS], workers[MOST_WORKERS:]
+    largest = max(size for _, size in shown)
+
+    def tile(pid: int, size: int) -> str:
+        bar = block(0, size / largest, f"height:4px;background-color:{tint(colour)}")
+        return div(
+            "display:inline-block;width:150px;margin:2px 14px 0 0;white-space:nowrap",
+            span(MUTED, f"worker {pid} "),
+            format_size(size),
+            div(f"position:relative;height:4px;background-color:{tint(GREY, 0.18)}", bar),
+        )
+
+    more = f"and {len(rest)} more, {format_size(sum(size for _, size in rest))} in all"
+    tiles = [tile(*worker) for worker in sorted(shown)]
+    return div("margin-top:4px;font-size:12px", *tiles, span(MUTED, more) if rest else "")
 
 
 def _trace(gauge: Gauge, colour: Colour) -> str:

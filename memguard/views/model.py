@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from memguard.clusters import Meter
 from memguard.records import Budget
 
 Tone = Literal["calm", "good", "warning", "danger"]
@@ -22,6 +23,11 @@ class Gauge:
     peak: int | None = None
     running: bool = False
     timeline: tuple[tuple[float, int], ...] = ()
+    # While it runs: where the growth leads, and each worker's process id and bytes.
+    outlook: str = ""
+    alarm: bool = False
+    workers: tuple[tuple[int, int], ...] = ()
+    meters: tuple[Meter, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Measuring a run, and stopping it before it reaches the limit.
 
 ``lines`` says where a run is stopped. ``sentry`` measures, in the ``watcher`` process if there can
-be one. ``supervisor`` is the kernel's side, with a ``session`` for each run.
+be one. ``supervisor`` is the kernel's side, with a ``session`` for each run. ``trend`` and
+``outlook`` say where a run is heading. ``diary`` and ``diarist`` keep the record of a death.
 """
 
 from __future__ import annotations
@@ -14,7 +15,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from memguard.records import Budget, Stop
+from memguard.watch.archive import Archive
+from memguard.watch.diary import Diary
 from memguard.watch.lines import reserve
+from memguard.watch.link import Link
 from memguard.watch.record import Live
 from memguard.watch.session import Cell, Session
 from memguard.watch.supervisor import Supervisor
@@ -25,6 +29,7 @@ __all__ = [
     "Session",
     "begin",
     "end",
+    "open_diary",
     "reserve",
     "retire",
     "unguarded",
@@ -38,14 +43,31 @@ _retiring = False
 
 def begin(budget: Budget, cell: Cell, *, watch_only: bool) -> Session:
     """Start watching, in the thread that will run ``cell``."""
-    global _supervisor
     with _starting:
-        if _supervisor is None or not _supervisor.is_usable():
-            shut_down()
-            _supervisor = Supervisor()
-        session = Session(budget, cell, enforce=not watch_only)
-        _supervisor.add(session)
+        supervisor = _usable_supervisor()
+        session = Session(budget, cell, enforce=not watch_only, outermost=not supervisor.sessions)
+        supervisor.add(session)
     return session
+
+
+def open_diary(archive: Archive) -> Diary:
+    """A diary that the watcher keeps in ``archive``. Its first cell starts the watcher."""
+
+    def connect() -> Link:
+        global _retiring
+        with _starting:
+            _retiring = False
+            return _usable_supervisor().link
+
+    return Diary(archive, connect)
+
+
+def _usable_supervisor() -> Supervisor:
+    global _supervisor
+    if _supervisor is None or not _supervisor.is_usable():
+        shut_down()
+        _supervisor = Supervisor()
+    return _supervisor
 
 
 def end(session: Session, error: BaseException | None) -> Stop | None:

@@ -7,7 +7,10 @@ import mmap
 import os
 import struct
 
+from memguard.watch.diary_page import DiaryPage
+
 MOST_SPARED = 2000
+MOST_WORKERS = 256
 
 # A reading on its way to the kernel: time.monotonic() and used bytes.
 SAMPLE = struct.Struct("dq")
@@ -54,11 +57,16 @@ class Board(ctypes.Structure):
     most_file: int
     breached: int
     killed: int
+    worker_count: int
 
 
 Board._fields_ = [
     *((name, ctypes.c_int64) for name in Board.__annotations__),
     ("spared", ctypes.c_int32 * MOST_SPARED),
+    # The largest descendants, with what each holds beyond the pages that it shares with its parent.
+    ("worker_pids", ctypes.c_int32 * MOST_WORKERS),
+    ("worker_sizes", ctypes.c_int64 * MOST_WORKERS),
+    ("diary", DiaryPage),
 ]
 SIZE = ctypes.sizeof(Board)
 

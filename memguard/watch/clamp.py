@@ -118,13 +118,19 @@ class Clamp:
         if self._quick < _QUICK_CALLS and self._board.may_clamp:
             self.slide()
 
-    def exempt(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def exempt(
+        self,
+        function: Callable[..., Any],
+        before: Callable[[], object] = int,
+        after: Callable[[], object] = int,
+    ) -> Callable[..., Any]:
         """``function``, with no limit while it runs and no charge for what it only reserves."""
 
         @functools.wraps(function)
         def exempted(*args: Any, **kwargs: Any) -> Any:
             if self._link.forgotten:
                 return function(*args, **kwargs)
+            before()
             self.lift()
             try:
                 return function(*args, **kwargs)
@@ -133,6 +139,7 @@ class Clamp:
                 raise
             finally:
                 self.lower()
+                after()
 
         return exempted
 

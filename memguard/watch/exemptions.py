@@ -7,13 +7,13 @@ an allocation fails. The watcher goes on measuring and signalling during all of 
 from __future__ import annotations
 
 import ctypes
+import functools
 import mmap
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from memguard.watch import frames
 from memguard.watch.clamp import Clamp
 from memguard.watch.patches import Patches
 
@@ -31,23 +31,11 @@ _LOADERS = (("_imp", ("create_dynamic", "exec_dynamic")), ("ctypes", ("_dlopen",
 
 
 def exempt_loaders(patches: Patches, clamp: Clamp, on_load: Callable[[], None]) -> None:
-    def loader(function: Callable[..., Any]) -> Callable[..., Any]:
-        exempted = clamp.exempt(function)
-
-        def load(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return exempted(*args, **kwargs)
-            except BaseException as error:
-                frames.hide_from(error)
-                raise
-            finally:
-                on_load()
-
-        return load
-
     for module, names in _LOADERS:
         for name in names:
-            patches.wrap(sys.modules.get(module), name, loader)
+            patches.wrap(
+                sys.modules.get(module), name, functools.partial(clamp.exempt, after=on_load)
+            )
 
 
 def exempt_calls(patches: Patches, clamp: Clamp) -> None:
@@ -93,13 +81,18 @@ def _mapping_class(original: type, clamp: Clamp) -> type:
     create = clamp.exempt(original.__new__)
 
     class Likeness(type):
+        def __new__(cls, name: str, bases: tuple[type, ...], *args: Any, **kwargs: Any) -> Any:
+            # A class that the cell derives from the stand-in outlives the run.
+            if any(isinstance(base, Likeness) for base in bases):
+                bases = tuple(original if isinstance(base, Likeness) else base for base in bases)
+                return type(name, bases, *args, **kwargs)
+            return super().__new__(cls, name, bases, *args, **kwargs)
+
         def __instancecheck__(cls, instance: object) -> bool:
-            return cls.__subclasscheck__(type(instance))
+            return isinstance(instance, original)
 
         def __subclasscheck__(cls, other: type) -> bool:
-            return (
-                issubclass(other, original) if cls is Mapping else super().__subclasscheck__(other)
-            )
+            return issubclass(other, original)
 
     class Mapping(original, metaclass=Likeness):  # type: ignore[misc]
         def __new__(cls, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _MEMGUARD = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _GUARD = tuple(_MEMGUARD + part + os.sep for part in ("watch", "run"))
 # The guard's functions that only pass a call on. A stop may unwind through them.
-_PASSING = ("call", "call_async", "exempted", "load", "__new__")
+_PASSING = ("call", "call_async", "exempted", "__new__")
 
 
 def stack(frame: FrameType | None) -> list[FrameType]:

@@ -4,36 +4,52 @@ from __future__ import annotations
 
 import gc
 import itertools
-import sys
 import traceback
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from memguard.host import native
 
-Snapshot = dict[str, tuple[int, int]]
-
-_CONTAINERS = (list, tuple, set, frozenset, deque, dict)
+_CONTAINERS: tuple[Any, ...] = (list, set, deque, dict, bytearray)
 _WORTH_LISTING = 10**6
 _MOST_LISTED = 8
-_SAMPLE = (200, 12, 4)
+
+
+class Snapshot(NamedTuple):
+    ids: dict[str, int]
+    lengths: dict[str, int]
 
 
 def snapshot(variables: Mapping[str, Any]) -> Snapshot:
-    return {name: _identity(value) for name, value in list(variables.items())}
+    """Taken before every guarded cell, so the work for each name is kept in C."""
+    variables = dict(variables)
+    kinds = list(map(type, variables.values()))
+    distinct = dict(zip(map(id, kinds), kinds, strict=True))
+    sized = {key: length for key, kind in distinct.items() if (length := _length_of(kind))}
+    containers = itertools.compress(variables.items(), map(sized.get, map(id, kinds)))
+    return Snapshot(
+        dict(zip(variables, map(id, variables.values()), strict=True)),
+        {name: sized[id(type(value))](value) for name, value in containers},
+    )
 
 
 def partial_results(variables: Mapping[str, Any], before: Snapshot) -> tuple[tuple[str, int], ...]:
     """The names that were bound or grew since ``before``, with their sizes, largest first."""
-    found = []
-    for name, value in list(variables.items()):
+    from memguard.holdings import size_of
+
+    variables, found = dict(variables), []
+    now = snapshot(variables)
+    for name, value in variables.items():
         is_history = not isinstance(name, str) or name.startswith("_") or name in ("In", "Out")
-        if not is_history and before.get(name) != _identity(value):
-            # Sizing runs libraries' code on half-built objects.
+        has_changed = any(
+            old.get(name) != new.get(name) for old, new in zip(before, now, strict=True)
+        )
+        if has_changed and not is_history:
+            # The objects may be half built.
             with suppress(Exception):
-                found.append((name, _size(value, 0, set())))
+                found.append((name, size_of(value)))
     found.sort(key=lambda pair: -pair[1])
     return tuple(pair for pair in found[:_MOST_LISTED] if pair[1] >= _WORTH_LISTING)
 
@@ -46,48 +62,6 @@ def release(errors: Iterable[BaseException]) -> None:
     native.release_unused()
 
 
-def _identity(value: Any) -> tuple[int, int]:
-    for kind in (*_CONTAINERS, bytearray):
-        if issubclass(type(value), kind):
-            return id(value), kind.__len__(value)
-    return id(value), 0
-
-
-def _size(value: Any, depth: int, seen: set[int]) -> int:
-    """An estimate from a sample of each container."""
-    if id(value) in seen:
-        return 0
-    seen.add(id(value))
-    library = type(value).__module__.partition(".")[0]
-    if library == "pandas" and hasattr(value, "memory_usage"):
-        return _pandas_size(value)
-    if library == "polars" and hasattr(value, "estimated_size"):
-        return int(value.estimated_size())
-    if library in ("numpy", "pyarrow", "torch") and hasattr(value, "nbytes"):
-        return int(value.nbytes)
-    size = sys.getsizeof(value)
-    if depth == len(_SAMPLE) or callable(value) or isinstance(value, type(sys)):
-        return size
-    if not isinstance(value, _CONTAINERS):
-        attributes = getattr(value, "__dict__", None)
-        return size + (_size(attributes, depth, seen) if attributes else 0)
-    stride = max(1, len(value) // _SAMPLE[depth])
-    for items in (value.keys(), value.values()) if isinstance(value, dict) else (value,):
-        if isinstance(items, list | tuple):
-            sample = list(items[::stride])
-        else:
-            sample = list(itertools.islice(items, _SAMPLE[depth]))
-        size += (
-            sum(_size(item, depth + 1, seen) for item in sample) * len(value) // (len(sample) or 1)
-        )
-    return size
-
-
-def _pandas_size(value: Any) -> int:
-    def total(part: Any, deep: bool) -> int:
-        usage = part.memory_usage(deep=deep)
-        return int(usage.sum() if hasattr(usage, "sum") else usage)
-
-    sample = getattr(value, "iloc", value)[:: max(1, len(value) // 200)]
-    objects = total(sample, deep=True) - total(sample, deep=False)
-    return total(value, deep=False) + objects * len(value) // max(1, len(sample))
+def _length_of(kind: type) -> Callable[[Any], int] | None:
+    """The built-in container's own, since a subclass's is anyone's code."""
+    return next((base.__len__ for base in _CONTAINERS if issubclass(kind, base)), None)

@@ -13,7 +13,8 @@ from contextlib import suppress
 from memguard.watch import board as boards
 from memguard.watch import watcher
 from memguard.watch.board import SAMPLE, Board, FileLock
-from memguard.watch.sentry import Sentry
+from memguard.watch.diarist import Diarist
+from memguard.watch.sentry import Sentry, sooner
 
 Samples = list[tuple[float, int]]
 
@@ -116,21 +117,23 @@ class ThreadLink:
         self._woken = threading.Event()
         self._nap: float | None = None
         self._sentry = Sentry(os.getpid(), self.board, self.lock, self._emit, portable=portable)
+        self._diarist = Diarist(os.getpid(), self.board, portable=portable)
 
     def wake(self) -> None:
         self._woken.set()
 
     def wait(self, seconds: float | None) -> None:
-        self._woken.wait(min((s for s in (seconds, self._nap) if s is not None), default=None))
+        self._woken.wait(sooner(seconds, self._nap))
         self._woken.clear()
         self._nap = 0.01
-        self._nap = self._sentry.poll()
+        self._nap = sooner(self._sentry.poll(), self._diarist.poll())
 
     def take(self) -> Samples:
         samples, self._samples = self._samples, []
         return samples
 
     def close(self) -> None:
+        self._diarist.close()
         self.wake()
 
     def forget(self) -> None:

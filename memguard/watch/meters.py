@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
 from memguard.host import ceilings, proc
+from memguard.host.cluster_processes import belongs_to_cluster
 from memguard.host.tree import Tree
 from memguard.watch.board import Board
 
@@ -27,7 +28,8 @@ def started_since(
     """The run's own processes, among descendants of ``root`` that are given parents first.
 
     New children of older processes are theirs. The helpers that multiprocessing starts on first
-    use serve the whole session, though the fork server's children belong to whoever asked.
+    use serve the whole session, though the fork server's children belong to whoever asked. A Ray or
+    Dask cluster serves the whole session too.
     """
 
     def is_fork_server(pid: int) -> bool:
@@ -38,9 +40,13 @@ def started_since(
         if pid == root or pid in older or is_fork_server(pid):
             continue
         theirs = parent != root and parent not in own and not is_fork_server(parent)
-        if not theirs and b"resource_tracker import main" not in command(pid):
+        if not theirs and not serves_the_session(pid, command(pid)):
             own.append(pid)
     return own
+
+
+def serves_the_session(pid: int, command: bytes) -> bool:
+    return b"resource_tracker import main" in command or belongs_to_cluster(pid, command)
 
 
 def send(pids: Collection[int], number: int) -> None:
@@ -83,6 +89,11 @@ class ProcMeter:
         member = self._tree.members.get(self._root)
         return member.status if member else None
 
+    def workers(self) -> dict[int, int]:
+        members = self._tree.members
+        others = members.keys() - {self._root, os.getpid()}
+        return {pid: members[pid].status.anon - members[pid].shared for pid in others}
+
     def ceiling(self) -> int | None:
         """What RAM and the cgroups allow now, as other processes come and go. Follows ``read``."""
         if time.monotonic() > self._ceiling_due:
@@ -104,6 +115,8 @@ class ProcMeter:
         for pid, member in members.items():
             grew = member.status.used - member.first_used > _GROWING
             if grew and pid != self._root and pid not in own and pid not in self._held:
+                if serves_the_session(pid, proc.command(pid)):
+                    continue  # It would abort if it were refused memory.
                 with suppress(OSError, ValueError):
                     before = self._held[pid] = resource.prlimit(pid, resource.RLIMIT_DATA)
                     soft = member.status.data + _GROWING // 8
@@ -143,10 +156,17 @@ class PortableMeter:
 
     unseen = 0
 
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}
+
     def read(self, stop: int) -> int:
         from memguard.host import portable
 
-        return portable.used()
+        self._sizes = portable.used_by_each()
+        return sum(self._sizes.values())
+
+    def workers(self) -> dict[int, int]:
+        return {pid: size for pid, size in self._sizes.items() if pid != os.getpid()}
 
     def own(self) -> proc.Status | None:
         return None

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from types import FunctionType, ModuleType
 from typing import Any
+
+from memguard.watch import frames
 
 _INHERITED = object()
 
@@ -14,6 +19,7 @@ class Patches:
         self._made: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
         # Making the wrappers afresh would be most of what a short run costs.
         self._earlier: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
+        self._older_modules = 0
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
         """Replace ``owner.name`` with ``wrapper`` of it, if it exists and isn't replaced yet.
@@ -29,13 +35,19 @@ class Patches:
             replacement = wrapper(current)
             if isinstance(owner, type) and isinstance(original, staticmethod):
                 replacement = staticmethod(replacement)
+            if isinstance(owner, ModuleType) and isinstance(replacement, FunctionType):
+                # Pickle finds a function by these, as for `pool.map(os.system, commands)`.
+                replacement.__module__, replacement.__qualname__ = owner.__name__, name
             self._earlier[key] = owner, current, replacement
+        if not self._made:
+            self._older_modules = len(sys.modules)
         with suppress(TypeError, AttributeError):  # The class is immutable.
             setattr(owner, name, replacement)
             self._made[key] = owner, original, replacement
 
     def undo(self) -> None:
         """Put everything back, except what the cell has itself replaced since."""
+        self._take_back_copies()
         while self._made:
             (_, name), (owner, original, replacement) = self._made.popitem()
             if vars(owner).get(name) is not replacement:
@@ -44,3 +56,27 @@ class Patches:
                 delattr(owner, name)
             else:
                 setattr(owner, name, original)
+
+    def _take_back_copies(self) -> None:
+        """``from mmap import mmap``, in the cell or a module that it imported, bound a wrapper."""
+        originals = {
+            id(replacement): original
+            for owner, original, replacement in self._made.values()
+            if isinstance(owner, ModuleType) and original is not _INHERITED
+        }
+        for names in self._namespaces() if originals else ():
+            with suppress(RuntimeError):  # Another thread is importing into it.
+                if not originals.keys().isdisjoint(map(id, names.values())):
+                    copies = [name for name, value in names.items() if id(value) in originals]
+                    names.update({name: originals[id(names[name])] for name in copies})
+
+    def _namespaces(self) -> list[dict[str, Any]]:
+        """Those of the running code and of the modules that are new."""
+        found = [f.f_globals for f in frames.stack(sys._getframe()) if frames.is_users(f)]
+        modules = [sys.modules.get("__main__")]
+        if len(sys.modules) > self._older_modules:
+            modules += itertools.islice(sys.modules.copy().values(), self._older_modules, None)
+        # Any ordinary look at a lazy module would load it.
+        look = ModuleType.__getattribute__
+        found += [look(m, "__dict__") for m in modules if issubclass(type(m), ModuleType)]
+        return list({id(names): names for names in found}.values())

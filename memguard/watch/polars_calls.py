@@ -19,7 +19,6 @@ from contextlib import suppress
 from typing import Any
 
 from memguard.host import native, proc
-from memguard.watch import frames
 from memguard.watch.clamp import Clamp
 from memguard.watch.patches import Patches
 
@@ -60,7 +59,6 @@ class PolarsCalls:
         self._handler: Callable[..., None] | None = None
         self._restore_sigint: Callable[[], None] | None = None
         self._owed = 0
-        self._wrapped: dict[Any, Callable[..., Any]] = {}
         # Whether a KeyboardInterrupt may be this object's doing.
         self.interrupted = False
 
@@ -94,24 +92,12 @@ class PolarsCalls:
         self._owed = 0
 
     def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if function not in self._wrapped:
-            exempted = self._clamp.exempt(function)
+        return self._clamp.exempt(function, before=self._enter, after=self._running.pop)
 
-            @functools.wraps(function)
-            def call(*args: Any, **kwargs: Any) -> Any:
-                if self._restore_sigint is None:
-                    self._prepare()
-                self._running.append(None)
-                try:
-                    return exempted(*args, **kwargs)
-                except BaseException as error:
-                    frames.hide_from(error)
-                    raise
-                finally:
-                    self._running.pop()
-
-            self._wrapped[function] = call
-        return self._wrapped[function]
+    def _enter(self) -> None:
+        if self._restore_sigint is None:
+            self._prepare()
+        self._running.append(None)
 
     def _prepare(self) -> None:
         """Polars passes the signal on to Python, where it must not look like the user's."""

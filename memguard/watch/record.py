@@ -1,4 +1,4 @@
-"""One run's peak and timeline."""
+"""One run's peak, timeline and outlook."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import time
 from typing import NamedTuple
 
 from memguard.host import facilities, proc
+from memguard.watch.outlook import Lookout, Outlook
 from memguard.watch.timeline import Timeline
 
 _NOTICEABLE = 16 * 10**6
@@ -19,14 +20,21 @@ class Live(NamedTuple):
     used: int
     peak: int
     timeline: tuple[tuple[float, int], ...]
+    outlook: Outlook | None = None
+    # Whether the outlook has been an alarm at any time.
+    warned: bool = False
+    # Pairs of process id and bytes, largest first.
+    workers: tuple[tuple[int, int], ...] = ()
 
 
 class Record:
-    def __init__(self, baseline: int) -> None:
+    def __init__(self, baseline: int, *, outermost: bool) -> None:
         self.baseline = self._used = self._highest = baseline
         self._began = time.monotonic()
         self._seconds: float | None = None
         self._timeline = Timeline()
+        self.lookout = Lookout(outermost=outermost)
+        self.workers: tuple[tuple[int, int], ...] = ()
         own = proc.status(os.getpid())
         self.children = baseline - own.used if own else 0
 
@@ -55,6 +63,11 @@ class Record:
         if own and most_file < own.file + _NOTICEABLE:
             self.add_spike(own.high_water - max(most_file, own.file) + min(children, self.children))
 
+    def refit(self, line: int) -> None:
+        """Bring the outlook up to date, if it is time, for a run that may use up to ``line``."""
+        if self._seconds is None and self.lookout.is_due(time.monotonic() - self._began):
+            self.lookout.update(self.live().timeline, line)
+
     def close(self, used: int) -> None:
         self._used, self._highest = used, max(self._highest, used)
         self._seconds = time.monotonic() - self._began
@@ -62,4 +75,7 @@ class Record:
     def live(self) -> Live:
         seconds = time.monotonic() - self._began if self._seconds is None else self._seconds
         points = ((0.0, self.baseline), *self._timeline.points, (seconds, self._used))
-        return Live(seconds, self._used, self._highest - self.baseline, points)
+        peak, lookout = self._highest - self.baseline, self.lookout
+        return Live(
+            seconds, self._used, peak, points, lookout.outlook, lookout.warned, self.workers
+        )

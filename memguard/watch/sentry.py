@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from memguard.host import proc
 from memguard.watch import lines
-from memguard.watch.board import Board, FileLock
+from memguard.watch.board import MOST_WORKERS, Board, FileLock
 from memguard.watch.meters import PortableMeter, ProcMeter, send
 
 if sys.platform != "win32":
@@ -39,6 +39,11 @@ def slide(board: Board, pid: int) -> None:
     lines.account(board, own, guarded=bool(was_clamped))
     board.soft = lines.data_limit(board, own, guarded=bool(was_clamped))
     resource.prlimit(pid, resource.RLIMIT_DATA, (board.soft, board.own_hard))
+
+
+def sooner(*naps: float | None) -> float | None:
+    """The shortest of these, where None is for ever."""
+    return min((nap for nap in naps if nap is not None), default=None)
 
 
 class Sentry:
@@ -121,6 +126,13 @@ class Sentry:
         elif now > self._had_room + _STALLED_SECONDS:
             board.granted, self._had_room = own.data + 2 * lines.MB, now
 
+    def _post_workers(self) -> None:
+        board, sizes = self._board, self._meter.workers() if self._meter else {}
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:MOST_WORKERS]
+        board.worker_pids[: len(largest)] = largest
+        board.worker_sizes[: len(largest)] = [sizes[pid] for pid in largest]
+        board.worker_count = len(largest)
+
     def _report(self, now: float, used: int, *, alarm: bool) -> None:
         self._highest = max(self._highest, (used, now))
         self._board.unsent_peak = self._highest[0]
@@ -132,5 +144,6 @@ class Sentry:
         room = self._board.limit - self._board.baseline if self._board.enforce else 0
         level = abs(self._highest[0] - self._last_sent) < max(_LEVEL, room // 10)
         if urgent or now >= self._sampled + (_LEVEL_SAMPLE_SECONDS if level else _SAMPLE_SECONDS):
+            self._post_workers()
             self._emit(self._highest[1], self._highest[0])
             self._sampled, self._last_sent, self._highest = now, self._highest[0], (0, 0.0)

@@ -22,6 +22,11 @@ from memguard.watch.record import Record
 _HELPER_PATIENCE = 2.0
 _RAISES_MEMORY_ERROR = re.compile(r"\braise +MemoryError\b|\bMemoryError\(")
 
+CAUGHT = (
+    "The code caught the error of a refused allocation and went on, so its results may be wrong."
+    " If it is meant to, `--watch-only` or `watch_only=True` measures it without refusing anything."
+)
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -36,21 +41,23 @@ class Cell:
 
 
 class Session:
-    def __init__(self, budget: Budget, cell: Cell, *, enforce: bool) -> None:
+    def __init__(self, budget: Budget, cell: Cell, *, enforce: bool, outermost: bool) -> None:
         self.budget, self.cell, self.enforce = budget, cell, enforce
         self.target = Target(cell.owns_frame)
         self.older = set(workers.descendants())
-        self.record = Record(host.used())
+        self.record = Record(host.used(), outermost=outermost)
         self.lines = lines.lines(budget.limit, self.record.baseline)
         self.notes: list[str] = []
         self.stopping = False
         self.refused_at: float | None = None
+        # Whether a refusal became an exception that the cell could catch.
+        self.raised_refusal = False
         self.makes_memory_errors = bool(_RAISES_MEMORY_ERROR.search(cell.code))
         self.killed_by_watcher = 0
         self._requested: int | None = None
         self._place: tuple[int, str] | None = None
         self._ended: set[int] = set()
-        self._variables = leftovers.snapshot(cell.variables()) if enforce else {}
+        self._variables = leftovers.snapshot(cell.variables() if enforce else {})
         self._tracer: Any = None
 
     def note_refusal(self, error: BaseException | None, frame: FrameType | None) -> None:
@@ -58,6 +65,11 @@ class Session:
             self.refused_at = time.monotonic()
             self._requested = refusals.requested(error) if error else None
             self.note_place(frame)
+
+    def refit(self, ceiling: int) -> None:
+        """Follow the trend. ``ceiling`` is what other processes now leave."""
+        limit = min(self.budget.limit, ceiling)
+        self.record.refit(lines.lines(limit, self.record.baseline).stop if self.enforce else limit)
 
     def note_place(self, frame: FrameType | None) -> None:
         if self.target.is_suspended() and frame is not None and not self._place:
@@ -113,6 +125,8 @@ class Session:
         for link in reversed(errors):
             self._requested = self._requested or refusals.requested(link)
             self.note_traceback(link)
+        if self.raised_refusal and not any(map(refusals.is_refusal, errors)):
+            self.notes.append(CAUGHT)
         self.end_processes()
         workers.bury(self._ended)
         leftovers.release(errors)
@@ -138,8 +152,9 @@ class Session:
 
     def close(self, *, stopped: bool) -> None:
         self.record.close(host.used())
+        self.notes += self.record.lookout.notes(self.record.live().seconds, stopped=stopped)
         self.target.close(stopped=stopped)
-        self.cell, self._variables, self._tracer = Cell(), {}, None
+        self.cell, self._variables, self._tracer = Cell(), leftovers.Snapshot({}, {}), None
 
     def _note_line(self, places: Iterable[tuple[FrameType, int]]) -> None:
         """Keep the first place that is offered in the cell. ``places`` is innermost first."""

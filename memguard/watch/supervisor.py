@@ -59,6 +59,10 @@ class Supervisor:
         # Not a threading.Thread: code that joins every thread would wait for it forever.
         _thread.start_new_thread(self._mind, ())
 
+    @property
+    def link(self) -> Link:
+        return self._link
+
     def is_usable(self) -> bool:
         """Whether another run should use this supervisor, or get a fresh one."""
         self.collect()
@@ -159,7 +163,7 @@ class Supervisor:
             self._epoch += 1
             if fresh:
                 board.outermost, board.ceiling = self._epoch, _NO_LIMIT
-                board.most_file = board.unsent_peak = board.spare = 0
+                board.most_file = board.unsent_peak = board.spare = board.worker_count = 0
             if not any(session.stopping for session in enforcing):
                 board.breached = board.killed = board.unwinding = 0
             board.enforce = bool(enforcing)
@@ -254,11 +258,13 @@ class Supervisor:
         # With no error to tell whose it is, it may be one of a library's native threads.
         fallback = None if error else next(reversed(self._enforcing()), None)
         if session := self._session_of_this_thread() or fallback:
+            session.raised_refusal |= error is not None
             session.note_refusal(error, sys._getframe())
 
     def _notice_refusal(self) -> None:
         enforcing = self._enforcing()
         if enforcing and self._armour.tripwire.tripped() and not enforcing[-1].makes_memory_errors:
+            enforcing[-1].raised_refusal = True
             enforcing[-1].note_refusal(None, None)
 
     def _session_of_this_thread(self) -> Session | None:
@@ -304,8 +310,17 @@ class Supervisor:
                     if not self._closed:
                         self.collect()
                         self._tick()
+                self._look_ahead()
             except Exception:  # Memory is short, or the interpreter is shutting down.
                 time.sleep(_TICK_WHILE_STOPPING)
+
+    def _look_ahead(self) -> None:
+        board, count = self._board, self._board.worker_count
+        if self.sessions and not self.clamp.is_exhausted():
+            workers = tuple(zip(board.worker_pids[:count], board.worker_sizes[:count], strict=True))
+            for session in self.sessions:
+                session.record.workers = workers
+                session.refit(board.ceiling)
 
     def _tick(self) -> None:
         enforcing, main = self._enforcing(), threading.main_thread().ident
@@ -350,6 +365,7 @@ class Supervisor:
         def on_error(details: Any) -> None:
             error, session = details.exc_value, self._session_of_this_thread()
             if session and error and refusals.is_refusal(error):
+                session.raised_refusal = False  # Nobody caught it.
                 session.note_refusal(error, None)
                 session.note_traceback(error)
             elif not isinstance(error, refusals.Stopped):

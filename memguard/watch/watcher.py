@@ -1,7 +1,8 @@
 """The watcher process: ``python -I -S watcher.py KERNEL_PID``.
 
 It keeps measuring while the kernel's C code holds the GIL. Standard input wakes it, standard
-output takes its samples, and descriptor 3 is the board. It ends when the kernel does.
+output takes its samples, and descriptor 3 is the board. It ends when the kernel does, after
+noting how.
 """
 
 from __future__ import annotations
@@ -20,7 +21,8 @@ def main(kernel: int) -> None:
     _stand_in_for_packages()
     os.chdir("/")
     from memguard.watch.board import SAMPLE, FileLock, attach
-    from memguard.watch.sentry import Sentry
+    from memguard.watch.diarist import Diarist
+    from memguard.watch.sentry import Sentry, sooner
     from memguard.watch.timeline import Timeline
 
     backlog = Timeline()
@@ -35,17 +37,22 @@ def main(kernel: int) -> None:
                 del backlog.points[0]
             backlog = Timeline()
 
-    sentry = Sentry(kernel, attach(BOARD_DESCRIPTOR), FileLock(BOARD_DESCRIPTOR), emit)
+    board = attach(BOARD_DESCRIPTOR)
+    sentry = Sentry(kernel, board, FileLock(BOARD_DESCRIPTOR), emit)
+    diarist = Diarist(kernel, board)
     inputs = [0]
     # A fork made by native code keeps the pipe open after the kernel has gone.
     with suppress(OSError, AttributeError):
         inputs.append(os.pidfd_open(kernel))
     os.set_blocking(1, False)
     os.write(1, SAMPLE.pack(0, 0))
-    while os.getppid() == kernel:
-        ready = select.select(inputs, [], [], sentry.poll())[0]
-        if ready and (ready != [0] or not os.read(0, 4096)):
-            return
+    try:
+        while os.getppid() == kernel:
+            ready = select.select(inputs, [], [], sooner(sentry.poll(), diarist.poll()))[0]
+            if ready and (ready != [0] or not os.read(0, 4096)):
+                return
+    finally:
+        diarist.conclude()
 
 
 def _stand_in_for_packages() -> None:

@@ -7,6 +7,8 @@ import textwrap
 
 import pytest
 
+from memguard.host.breakdown import breakdown
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 SCRIPT = """
@@ -64,3 +66,13 @@ def test_growth(action, megabytes):
     assert exact == pytest.approx(megabytes, abs=12)
     assert measured == pytest.approx(megabytes, abs=12)
     assert at_most > megabytes - 12
+
+
+def test_the_breakdown_adds_up_and_names_each_worker():
+    code = "held = b'x' * 80_000_000; print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1) as worker:
+        worker.stdout.readline()
+        parts = breakdown()
+        worker.communicate(b"\n")
+    assert 80e6 < dict(parts.workers)[worker.pid] < 100e6
+    assert parts.kernel + sum(size for _, size in parts.workers) == parts.budget.used

@@ -212,3 +212,36 @@ def test_a_long_timeline_is_bounded_and_keeps_its_peak():
     assert MOST_POINTS // 2 <= len(times) <= MOST_POINTS
     assert (432.1, 999) in timeline.points
     assert max(b - a for a, b in itertools.pairwise(times)) < 100
+
+
+def test_names_imported_in_a_run_are_the_real_ones_afterwards(script):
+    script("""
+        import mmap as module, pickle
+        real = module.mmap, os.system
+        with open("library.py", "w") as file:
+            file.write("from mmap import mmap\\nclass Mapped(mmap): pass")
+        with guard("+500MB"):
+            from mmap import mmap
+            from os import system
+            import library
+            assert pickle.loads(pickle.dumps(system)) is system
+            assert isinstance(library.Mapped(-1, 10), mmap)
+        assert (mmap, system) == real and library.mmap is mmap
+        assert library.Mapped.__bases__ == (mmap,) and type(library.Mapped) is type
+    """)
+
+
+def test_only_a_cell_that_caught_its_refusal_is_told_of_watch_only(script):
+    script("""
+        import numpy as np
+        for allocate in (lambda: np.ones(10**8), lambda: b"x" * 8 * 10**8):
+            with stops(), guard("+300MB"):
+                try:
+                    allocate()
+                except MemoryError:
+                    pass
+            assert "watch_only" in repr(memguard.last_report())
+            with stops(), guard("+300MB"):
+                allocate()
+            assert "watch_only" not in repr(memguard.last_report())
+    """)

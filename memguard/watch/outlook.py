@@ -1,0 +1,148 @@
+"""What a run's trend means for it, in words, and when that is a warning."""
+
+from __future__ import annotations
+
+import _thread
+import contextvars
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from memguard.sizes import format_size
+from memguard.watch import trend as trends
+from memguard.watch.progress import Bars, Progress
+from memguard.watch.trend import Trend
+
+# Most warm-ups are over by then.
+EARLIEST_ALARM = 9.0
+# Growth that slows this much is given longer to level off.
+_TAPERING, _LONGEST_TAPER = 0.3, 30.0
+# Growth is not extended by more than this many times the stretch over which it was seen.
+REACH = 20
+_FIRST_LOOK, _PAUSES = 1.0, (0.5, 5.0)
+# A warning is logged again once the time left has shrunk to this share, down to a minute.
+_REMINDER = 0.25
+
+_gauges: list[None] = []
+
+
+class Outlook(NamedTuple):
+    text: str
+    alarm: bool
+    # Bytes a second.
+    rate: float
+    seconds_to_limit: float | None = None
+
+
+def judge(trend: Trend, progress: Progress | None, line: int) -> Outlook:
+    """Where ``trend`` leads a run that may use up to ``line``."""
+    growing = f"Growing by {_format_rate(trend.rate)}{', and slowing' * (trend.slowing > 0)}"
+    left, reach = trend.seconds_to(line), REACH * trend.span
+    # Memory that grew before the bar began will go on growing after it.
+    if progress and trend.span > 1.5 * progress.seconds:
+        progress = None
+    if progress and progress.seconds_left < min(left, reach):
+        level = format_size(trend.level_after(progress.seconds_left))
+        text = f"{growing}: will finish at about {level}, in {format_wait(progress.seconds_left)}."
+        return Outlook(text, False, trend.rate)
+    is_sure = 0 < left <= reach and trend.at_best().seconds_to(line) <= 3 * reach
+    may_taper = trend.most_slowing > _TAPERING and trend.age < min(_LONGEST_TAPER, left / 2)
+    if not is_sure or may_taper or trend.age < EARLIEST_ALARM:
+        return Outlook(f"{growing}.", False, trend.rate)
+    if progress:
+        share = min(0.99, progress.done + progress.pace * left)
+        text = f"{growing}: will reach the limit at about {share:.0%}, in {format_wait(left)}."
+    else:
+        text = f"{growing}: if that goes on, it will reach the limit in {format_wait(left)}."
+    return Outlook(text, True, trend.rate, left)
+
+
+class Lookout:
+    """Refits one run's trend as it goes. ``outlook`` is the latest word, for any thread to read."""
+
+    def __init__(self, *, outermost: bool) -> None:
+        self.outlook: Outlook | None = None
+        self._outermost = outermost
+        self._bars = Bars()
+        # It tells ipykernel which cell the warning belongs to.
+        self._context = contextvars.copy_context()
+        self._due = _FIRST_LOOK
+        self._first_alarm: float | None = None
+        self._last_alarm: tuple[float, Outlook] | None = None
+        self._logged = math.inf
+
+    @property
+    def warned(self) -> bool:
+        return self._last_alarm is not None
+
+    def is_due(self, age: float) -> bool:
+        return age >= self._due
+
+    def update(self, points: trends.Points, line: int) -> None:
+        age = points[-1][0]
+        self._due = age + min(max(age / 40, _PAUSES[0]), _PAUSES[1])
+        self._bars.note(age)
+        trend = trends.find(points)
+        outlook = trend and judge(trend, self._bars.progress(age, trend.span), line)
+        if outlook and outlook.seconds_to_limit:
+            self._first_alarm, self._last_alarm = self._first_alarm or age, (age, outlook)
+            self._announce(outlook.text, outlook.seconds_to_limit)
+        elif self._is_alarm_recent(age) and self.outlook and self.outlook.alarm:
+            return  # One uneven moment doesn't make the warning flicker.
+        self.outlook = outlook
+
+    def notes(self, age: float, *, stopped: bool) -> list[str]:
+        """What is left of a warning once the run is over."""
+        if self._last_alarm is None or self._first_alarm is None:
+            return []
+        moment, last = self._last_alarm
+        grew = f"Memory grew steadily, by {_format_rate(last.rate)}"
+        if stopped and self._is_alarm_recent(age):
+            return [f"{grew}. The warning came {format_wait(self._first_alarm)} into the run."]
+        when = format_wait(moment + (last.seconds_to_limit or 0))
+        ending = "" if self._is_alarm_recent(age) else " The growth did not go on like that."
+        return [f"{grew}, which would reach the limit {when} into the run.{ending}"]
+
+    def _is_alarm_recent(self, age: float) -> bool:
+        return self._last_alarm is not None and age - self._last_alarm[0] < max(3.0, age / 20)
+
+    def _announce(self, text: str, left: float) -> None:
+        is_news = self._logged == math.inf or 60 < left < self._logged * _REMINDER
+        if is_news and not (_gauges and self._outermost):
+            self._logged = left
+            # Writing may block, and the caller is the thread that stops runs.
+            with suppress(RuntimeError):
+                _thread.start_new_thread(self._context.copy().run, (_log, text))
+
+
+@contextmanager
+def shown_on_a_gauge() -> Iterator[None]:
+    """Meanwhile the outermost run's warning is not logged as well."""
+    _gauges.append(None)
+    try:
+        yield
+    finally:
+        _gauges.pop()
+
+
+def format_wait(seconds: float) -> str:
+    """No more exactly than an estimate deserves."""
+    if seconds < 147.5:
+        count, unit = max(1, round(seconds) if seconds < 20 else 5 * round(seconds / 5)), "second"
+        return f"{count} {unit}{'s' * (count != 1)}"
+    amount, unit = (seconds / 60, "minutes") if seconds < 5970 else (seconds / 3600, "hours")
+    return f"{round(amount * 2) / 2 if amount < 5 else round(amount):g} {unit}"
+
+
+def _format_rate(rate: float) -> str:
+    for seconds, unit in ((1, "a second"), (60, "a minute")):
+        if rate * seconds >= 2 * 10**6:
+            return f"{format_size(rate * seconds)} {unit}"
+    return f"{format_size(rate * 3600)} an hour"
+
+
+def _log(text: str) -> None:
+    import logging
+
+    logging.getLogger("memguard").warning("memguard: memory is %s", text[0].lower() + text[1:])

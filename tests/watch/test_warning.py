@@ -1,0 +1,85 @@
+"""The trend in real runs. Its patience is cut to a quarter, so that these take seconds."""
+
+import time
+
+import pytest
+from tqdm import tqdm
+
+from memguard.watch.progress import Bars
+
+# Leaks until it has been warned, however busy the machine is.
+LEAK = """
+import time
+from memguard.watch import outlook, trend
+outlook.EARLIEST_ALARM = trend.SHORTEST_SPAN = 1.5
+held = []
+
+def leak(steps, is_warned):
+    for _ in steps:
+        held.append(b"x" * 400_000)
+        time.sleep(0.02)
+        if is_warned():
+            return
+"""
+
+
+def test_a_script_is_warned_once_and_its_report_keeps_the_warning(script):
+    lines = script(
+        LEAK
+        + """
+from tqdm import tqdm
+sys.stderr = sys.stdout
+with guard("+500MB") as run:
+    leak(tqdm(range(10_000), file=open(os.devnull, "w")), lambda: run.live().warned)
+    time.sleep(0.7)
+print(*run.report.notes)
+"""
+    ).splitlines()
+    assert len(lines) == 2
+    assert lines[0].startswith("memguard: memory is growing by ")
+    assert "will reach the limit at about " in lines[0]
+    assert lines[1].startswith("Memory grew steadily, by ")
+
+
+def test_the_gauge_shows_the_warning_and_each_worker(kernel):
+    kernel.must(
+        LEAK
+        + """
+import subprocess, sys, memguard.notebook.live as live
+drawn, draw = [], live.LiveScreen._draw
+live.LiveScreen._draw = lambda self, card: (draw(self, card), drawn.append(card.gauge.alarm))
+WORKER = [sys.executable, "-c", "held = b'x' * 60_000_000; print(flush=True); input()"]
+"""
+    )
+    result = kernel.must(
+        "%%memguard --limit +650MB --rehearse 0\n"
+        "workers = [subprocess.Popen(WORKER, stdin=-1, stdout=-1) for _ in 'ab']\n"
+        "for worker in workers: worker.stdout.readline()\n"
+        "leak(range(10_000), lambda: any(drawn))\n"
+        "for worker in workers: worker.communicate(b'\\n')"
+    )
+    frame = next(str(m) for m in result.contents("comm_msg") if "Warning." in str(m))
+    assert "if that goes on, it will reach the limit in " in frame
+    for pid in kernel.value("[worker.pid for worker in workers]"):
+        assert f"worker {pid} </span>6" in frame
+    assert "Memory grew steadily" in result.card
+    assert result.stderr == ""
+
+
+def test_the_outermost_bar_of_this_run_gives_the_progress(tmp_path):
+    with open(tmp_path / "bars", "w") as file, tqdm(total=10, file=file):
+        time.sleep(0.02)
+        bars = Bars()
+        with (
+            tqdm(file=file),
+            tqdm(total=100, file=file) as outer,
+            tqdm(total=5, file=file) as inner,
+        ):
+            for second in range(5):
+                bars.note(second)
+                outer.update(2)
+                inner.update()
+            progress = bars.progress(4, span=3)
+            assert (progress.done, progress.seconds_left) == pytest.approx((0.08, 46))
+        bars.note(5)
+        assert bars.progress(5, span=3) is None
