@@ -10,12 +10,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from memguard.clusters.staging import stages
     from memguard.errors import MemoryLimitError
     from memguard.forecasting import forecast
     from memguard.host import budget
     from memguard.lean import batches, chunks, on_dask, read_csv, read_many, read_parquet, shrink
     from memguard.notebook import dashboard, load_ipython_extension, unload_ipython_extension
-    from memguard.records import Budget, Fix, Forecast, Report, Step
+    from memguard.records import Budget, Fix, Forecast, Report, Stage, Step
     from memguard.run import guard, last_report
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Forecast",
     "MemoryLimitError",
     "Report",
+    "Stage",
     "Step",
     "batches",
     "budget",
@@ -38,16 +40,18 @@ __all__ = [
     "read_many",
     "read_parquet",
     "shrink",
+    "stages",
     "unload_ipython_extension",
 ]
 
 _HOMES = {
+    "clusters.staging": ("stages",),
     "errors": ("MemoryLimitError",),
     "forecasting": ("forecast",),
     "host": ("budget",),
     "lean": ("batches", "chunks", "on_dask", "read_csv", "read_many", "read_parquet", "shrink"),
     "notebook": ("dashboard", "load_ipython_extension", "unload_ipython_extension"),
-    "records": ("Budget", "Fix", "Forecast", "Report", "Step"),
+    "records": ("Budget", "Fix", "Forecast", "Report", "Stage", "Step"),
     "run": ("guard", "last_report"),
 }
 

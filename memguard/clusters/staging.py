@@ -121,7 +121,7 @@ def _steady_store(stage: Probed, tasks: int, share: float, consumed: float) -> f
     """Ray's limit is soft: tasks that have started finish their blocks, whatever it says."""
     block = stage.flow.block or 0
     in_flight = tasks * min(_UNREAD_BLOCKS, stage.blocks_a_task) * block
-    held = max(share, in_flight + consumed)
+    held = max(share, in_flight + consumed) + tasks * block
     return held if stage.flow.total is None else min(held, stage.flow.total)
 
 

@@ -18,7 +18,7 @@ from memguard.records import Stages
 
 _MIB = 2**20
 # Of the store. Blocks run up to half as large again as their target.
-_STREAMING_SHARE = 0.45
+_STREAMING_SHARE = 0.4
 _SHUFFLE_BUFFER_BYTES = 100_000_000
 _MOST_BUFFERED_ROWS = 100_000
 _MAPS = ("map", "map_batches", "flat_map", "filter")
