@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from memguard.fixes.rewrites import CHANGING, KEEPING
+from memguard.fixes.rewrites import CHANGING, KEEPING, ON_DISK
 from memguard.fixes.search import Attempt, Forecaster, Search
 from memguard.records import Fix, Forecast
 from memguard.rehearsal.findings import Findings
@@ -16,4 +16,5 @@ def find_fixes(
     forecast: Forecast, findings: Findings, namespace: dict[str, Any], forecast_rewrite: Forecaster
 ) -> tuple[Fix, ...]:
     """At most three fixes: those that fit first, and among them the exact ones."""
-    return Search(Attempt(forecast, findings), namespace, forecast_rewrite).run(KEEPING, CHANGING)
+    search = Search(Attempt(forecast, findings), namespace, forecast_rewrite)
+    return search.run(KEEPING, CHANGING, ON_DISK)

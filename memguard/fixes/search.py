@@ -27,6 +27,8 @@ _SECONDS_ONCE_ONE_FITS = 4
 _PROOF_SECONDS = 20
 _PROOF_SECONDS_ONCE_ONE_FITS = 1
 _PATIENCE = 4
+# Narrower types save about half.
+_FAR_TOO_LARGE = 2.5
 _CODE_SHOWN = 40
 _LEAST_SAVING = 0.1
 _LEAST_PROGRESS = 0.03
@@ -130,15 +132,21 @@ class Search:
         self._started = time.monotonic()
         self._tried: dict[frozenset[str], Attempt | None] = {}
 
-    def run(self, keeping: Sequence[Rewrite], changing: Sequence[Rewrite]) -> tuple[Fix, ...]:
+    def run(
+        self,
+        keeping: Sequence[Rewrite],
+        changing: Sequence[Rewrite],
+        on_disk: Sequence[Rewrite] = (),
+    ) -> tuple[Fix, ...]:
         """``keeping`` are rewrites that can be exact. Each list is in order of preference.
 
-        The last of ``changing`` is a last resort, tried only if nothing else fits.
+        The last of ``changing`` is a last resort, tried only if nothing else fits. Those of
+        them that work ``on_disk`` get the first turn where the cell is far too large.
         """
         self._keeping = keeping
         for attempt in self._attempts([self._original], keeping, exact=True):
             self._extend(attempt, keeping, exact=True)
-        for rewrite in (*keeping, *changing):
+        for rewrite in self._in_turn(keeping, changing, on_disk):
             if rewrite is changing[-1] and self._fitting():
                 break
             # Some rewrites only find their place once a load has been made lean.
@@ -147,6 +155,14 @@ class Search:
                 attempt = self._extend(attempt, keeping, exact=True)
                 self._extend(attempt, changing[:-1], exact=False)
         return self._best([*keeping, *changing])
+
+    def _in_turn(
+        self, keeping: Sequence[Rewrite], changing: Sequence[Rewrite], on_disk: Sequence[Rewrite]
+    ) -> Iterator[Rewrite]:
+        yield from keeping
+        least = min(attempt.forecast.peak for attempt in (self._original, *self._made()))
+        far = least > self._original.forecast.budget.free * _FAR_TOO_LARGE
+        yield from sorted(changing, key=lambda rewrite: not (far and rewrite in on_disk))
 
     def _made(self) -> list[Attempt]:
         return [attempt for attempt in self._tried.values() if attempt]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 import tempfile
@@ -11,6 +12,10 @@ from typing import Any
 
 from memguard.host.native import release_unused
 from memguard.host.scratch import folder_on_disk
+from memguard.sizes import MB
+
+# Without any buffer, each of a shuffle's many small pieces would be synced to disk.
+BUFFER = 4 * MB
 
 
 @contextmanager
@@ -41,9 +46,26 @@ def on_dask(*, threads: int = 2) -> Iterator[None]:
             }
             # Each shuffle "on disk" would first fill a gigabyte of memory, which no setting limits.
             stack.callback(setattr, partd, "Buffer", partd.Buffer)
-            vars(partd)["Buffer"] = lambda _memory, disk: disk
+            vars(partd)["Buffer"] = functools.partial(partd.Buffer, available_memory=BUFFER)
+            stack.enter_context(_in_planned_order())
         stack.enter_context(config.set(settings))
         yield
+
+
+def _in_planned_order() -> Any:
+    """Have Dask's threads take the tasks in the order that it planned to save memory.
+
+    Left alone they take the newest, and so read one side of a join back whole before the other.
+    """
+    order = importlib.import_module("dask.order").order
+
+    def plan(graph: Any, state: dict[str, Any]) -> None:
+        state["places"] = order(graph)
+
+    def sort(_key: Any, _value: Any, _graph: Any, state: dict[str, Any], _thread: Any) -> None:
+        state["ready"].sort(key=state["places"].get, reverse=True)
+
+    return importlib.import_module("dask.callbacks").Callback(start_state=plan, posttask=sort)
 
 
 def dask_client() -> Any:

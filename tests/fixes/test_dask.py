@@ -141,7 +141,7 @@ def test_the_block_leaves_no_files_and_no_settings(tmp_path):
     before = dict(dask.config.config), partd.Buffer
     settings = dask.config.set({"temporary-directory": str(tmp_path)})
     with settings, pytest.raises(KeyError), memguard.on_dask():
-        dd.from_pandas(pd.DataFrame({"a": range(99)}), npartitions=3).shuffle("a").compute()
+        dd.from_pandas(pd.DataFrame({"a": range(10**6)}), npartitions=3).shuffle("a").compute()
         assert any(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
         raise KeyError
     assert not list(tmp_path.iterdir())

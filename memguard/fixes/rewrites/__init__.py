@@ -76,3 +76,5 @@ CHANGING: tuple[Rewrite, ...] = (
     on_dask.propose,
     sampled.propose,
 )
+# Those of them whose peak doesn't depend on the size of the files.
+ON_DISK: tuple[Rewrite, ...] = (lazy_polars.propose, on_dask.propose)

@@ -16,7 +16,7 @@ from memguard.rehearsal.cell import ipython_call
 from memguard.rehearsal.words import names
 
 # Each thread holds several copies of a partition as it parses, splits and joins it.
-_PARTITION_SHARE_OF_FREE = 1 / 24
+_PARTITION_SHARE_OF_FREE = 1 / 18
 _SMALLEST_PARTITION, _LARGEST_PARTITION = 100_000, 200_000_000
 _SMALLEST_BLOCK = 400_000
 _FREE_FOR_A_THREAD = 1_000_000_000
@@ -51,6 +51,8 @@ def propose(script: Script) -> Iterator[Proposal]:
     for load in large:
         if text := _dask_read(script, load, share):
             reads[load.call] = text
+        elif load.frame and size_of(load.frame) > free / 2:
+            return
     files = [path for load in large for path in (real_arguments(load) or ([], {}))[0]]
     steps = DaskSteps(script, reads, files, aim)
     if not reads or not steps.follow() or not (block := _in_a_block(script, steps, threads)):
