@@ -110,7 +110,7 @@ def lightgbm_need(table: Table, parameters: Parameters | None = None) -> Need:
         1 if table.total_bins(most) <= 256 else 2 if table.total_bins(most) <= 65536 else 4
     )
     if table.nonzero < _SPARSE_COLUMN_BELOW:
-        data_set, by_row = 2 * stored, index_bytes * stored * 1.5
+        data_set, by_row = 2 * stored, (index_bytes * 1.5 + 10) * stored
         # Pairs of row and bin, until the columns are complete.
         binning += 9 * stored
     else:
@@ -166,7 +166,7 @@ def xgboost_need(
         training += max(by_row + by_column, sketch) if method != "exact" else 0
     depth = min(setting(parameters, "max_depth", 6) or 30, 30)
     # Only nodes that may be split have one, and a deep tree runs out of rows to split.
-    nodes = 1 / (1 / 2**depth + 50 / table.rows)
+    nodes = 1 / (1 / 2**depth + 22 / table.rows)
     nodes = min(nodes, 2 * (setting(parameters, "leaves", 0) or math.inf))
     nodes = min(nodes, setting(parameters, "max_cached_hist_node", 65536))
     histograms = 0 if method == "exact" else nodes * table.total_bins(most) * _HISTOGRAM_BIN
@@ -176,10 +176,11 @@ def xgboost_need(
 def _sketch_bytes(table: Table, most: int, stored: float) -> float:
     """Each column has a queue, and summaries of its values at several levels."""
     values = max(stored / table.columns, 1)
-    levels = max(math.log2(max(values / (8 * most), 2)) - 2, 1)
+    levels = next(n for n in range(1, 64) if 2**n * min(values, 8 * most * n) >= values)
     entries = min(values, 8 * most * levels)
-    kept = fmean([min(n, entries) for n in table.distinct or [entries]])
-    return table.columns * 16 * (min(values / 2, entries) + kept * (levels + 1))
+    filled = fmean(min(n, entries) for n in table.distinct or [entries])
+    summaries = 2 if values <= entries else 2.7 + math.log2(values / entries)
+    return table.columns * 16 * (entries + filled * summaries)
 
 
 def model_bytes(rounds: float, leaves: float, classes: float = 1) -> float:

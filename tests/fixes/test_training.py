@@ -80,7 +80,8 @@ def test_float32_keeps_the_names_and_here_the_model(lightgbm, table):
 
 def test_a_quantile_matrix_gives_its_bins_to_the_validation_set(xgboost):
     cell = (
-        "train = xgb.DMatrix(X, label=y, nthread=1)\nvalid = xgb.DMatrix(X[:2000], y[:2000], nthread=1)\n"
+        "train = xgb.DMatrix(X, label=y, nthread=1)\n"
+        "valid = xgb.DMatrix(X[:2000], y[:2000], nthread=1)\n"
         "model = xgb.train({'max_bin': 128, 'nthread': 1}, train, 2, [(valid, 'v')])\n"
         "scores = model.predict(valid)"
     )
@@ -93,7 +94,8 @@ def test_a_quantile_matrix_gives_its_bins_to_the_validation_set(xgboost):
 
 
 def test_only_tables_that_are_done_with_are_freed(lightgbm):
-    cell = "wide = X * 2.0\npart = wide[::2].copy()\nspare = wide[1::2].copy()\nearlier.fit(part, y[::2])"
+    cell = "wide = X * 2.0\npart = wide[::2].copy()\nspare = wide[1::2].copy()\n"
+    cell += "earlier.fit(part, y[::2])"
     own, every = lightgbm.proposals(before_training.free_sources, cell)
     assert "del wide\n" in own.code
     assert "can't run again" in every.changes

@@ -203,7 +203,7 @@ def quantile_matrix(script: Script) -> Iterator[Proposal]:
                 script.replace(use.call, f"{module}.QuantileDMatrix({', '.join(arguments)})")
             )
     what = (
-        f"`{given.id}` holds only bins, so it can't be sliced, saved or given to `cv`, and the bins' "
-        f"edges may move a little, {_MAY_CHANGE}"
+        f"`{given.id}` holds only bins, so it can't be sliced, saved or given to `cv`, and "
+        f"the bins' edges may move a little, {_MAY_CHANGE}"
     )
     yield Proposal("Use a QuantileDMatrix", edits, what)

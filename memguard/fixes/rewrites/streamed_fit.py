@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from memguard.fixes.flow import binds, names_in
 from memguard.fixes.loads import load_at, reader_named
 from memguard.fixes.proposal import Proposal, joined, no_longer_made
 from memguard.fixes.script import Script
 from memguard.fixes.text import STEP, Edit, argument, keyword, wrapped
-from memguard.fixes.variables import appended, assigned_name, is_empty_list, without_deletions
+from memguard.fixes.variables import appended, assigned_name, is_empty_list, without_names
 
 _FLOATS = ("float32", "float64", "float", "numpy.float32", "numpy.float64", "builtins.float")
 _FILE_READERS = ("read_csv", "read_table", "read_parquet", "read_json")
@@ -95,7 +96,7 @@ class _Trail:
                     return self.origin(table), ""
             case ast.Subscript(table, ast.Name() | ast.List() | ast.ListComp() as columns):
                 chosen = script.seen(found)
-                labels = chosen.arguments.get(1) if chosen else None
+                labels = chosen.arguments.get(1) if chosen else script.constant(columns)
                 if (
                     isinstance(labels, list)
                     and target not in labels
@@ -205,11 +206,20 @@ def _streamed(script: Script, statement: ast.stmt, fit: ast.Call) -> Proposal:
         if keyword(fit, "validation_split"):
             changes += "; `validation_split` is left out: give `validation_data` from other files"
     last = max(trail.statements, key=script.start, default=statement)
-    # It is made where the table's last part was, so the arguments have their values by then.
+    # It is made where the table's last part was, unless an argument gets its value after that.
+    between = script.body[script.body.index(last) + 1 : script.body.index(statement)]
+    needed = names_in(ast.parse("\n".join(definition)))
+    if late := [s for s in between if binds(s) & needed]:
+        last = late[-1]
     if last is statement:
         lines = [*definition, *lines]
     edits = [script.in_place_of(s, definition if s is last else ()) for s in trail.statements]
-    edits += [script.in_place_of(statement, lines), *without_deletions(script, trail.names, last)]
+    edits += [
+        script.in_place_of(statement, lines),
+        *(script.after(last, definition) for _ in late[:1]),
+    ]
+    deletions = (s for s in script.body if isinstance(s, ast.Delete) and names_in(s) & trail.names)
+    edits += [without_names(script, deletion, trail.names) for deletion in deletions]
     features = getattr(given_features, "id", "")
     edits += _other_uses(script, trail, statement, last, features, name)
     if any(isinstance(n, ast.Name) and n.id in trail.names for n in _kept_arguments(fit)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,12 @@ from memguard.rehearsal.rules.booster_tables import (
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Shown
 from memguard.rehearsal.words import names
+from memguard.sources import Cost
 
 _TITLES = {"lightgbm": "LightGBM", "xgboost": "XGBoost"}
 _BASIS = "the library's data structures, for this table and these parameters"
 _STAND_IN_ROWS = 256
+_MOST_RETAINED = 150e6
 # These take and give nothing large.
 _SMALL = names(
     "early_stopping log_evaluation record_evaluation reset_parameter EarlyStopping set_params "
@@ -74,18 +76,25 @@ def _facts(table: Table, parameters: dict[str, Any], **more: object) -> dict[str
     return {"booster": (table, simple), **more}
 
 
+def _work(stage: Stage, working: Amount, in_pieces: float, cause: str, added: float) -> None:
+    """Much of what is allocated column by column stays in the heap, for the next step to reuse."""
+    retained = min(in_pieces / 2, _MOST_RETAINED)
+    best, low, high, retained = map(round, (*astuple(working), retained))
+    stage.read(Cost(best, low, high, retained, cause, reusable=True), _BASIS, added)
+
+
 def _build(call: Call, stage: Stage, data: Any, table: Table, need: Need, holder: object) -> None:
     stage.ledger.add_unseen(Amount.within(need.data_set, 1.15), holder)
     doubt = getattr(stage.extents.of(data), "doubt", 1)
     working = Amount.within(need.copy, doubt) + Amount.within(need.binning, 1.25 * doubt)
     cause = building_cause(_TITLES[call.library], table, need, data)
-    stage.use_briefly(working, cause, _BASIS, need.data_set)
+    _work(stage, working, need.binning, cause, need.data_set)
 
 
 def _train(call: Call, stage: Stage, table: Table, need: Need, copies: float = 1) -> None:
     working = Amount.within(need.training, 1.25) + Amount.within(need.histograms, 1.4)
     cause = training_cause(_TITLES[call.library], table, need)
-    stage.use_briefly(working.times(copies), cause, _BASIS, need.data_set)
+    _work(stage, working.times(copies), working.best * copies, cause, need.data_set)
 
 
 def _keep_trees(stage: Stage, model: Any, table: Table, given: dict[str, Any], rounds: int) -> None:

@@ -25,6 +25,7 @@ from memguard.rehearsal.words import count, names
 
 # More rounds of these take time and no more memory.
 _FEWER = {"max_iter": 3, "n_init": 1, "n_estimators": 2, "n_iter": 2}
+_BINNED_ROWS = 200_000
 # The size of a node of scikit-learn's trees, without its values.
 _NODE_BYTES = 64
 # Their memory depends on how the real rows lie. `SIZED` ones are hidden inside an ensemble.
@@ -98,15 +99,13 @@ def _fit(call: Call, stage: Stage) -> Any:
     ratio = stage.extents.row_ratio(table)
     _check_sizable(estimator, ratio > 1)
 
-    if getattr(estimator, "early_stopping", None) == "auto":
-        # Histogram boosting sets rows aside, in a copy, only when there are many.
-        estimator.early_stopping = stage.extents.rows_of(table) > 10_000
-
     def run() -> Any:
         with _cut_short(estimator):
             return call.run()
 
     ruling = Ruling(run, extra_working=_native_working(estimator, table, stage))
+    if type(estimator).__name__.startswith("HistGradientBoosting") and is_table(table):
+        ruling.working, ruling.ratio = _histogram_boosting(call, table, stage), 1
     if hasattr(estimator, "partial_fit"):
         classifies = any(kind.__name__ == "ClassifierMixin" for kind in type(estimator).__mro__)
         ruling.facts["incremental"] = classifies, hasattr(estimator, "max_iter")
@@ -120,6 +119,24 @@ def _fit(call: Call, stage: Stage) -> Any:
             Amount.within(held, 1.5), "the trees grow with the rows", "two of its trees", trees.best
         )
     return result
+
+
+def _histogram_boosting(call: Call, table: Any, stage: Stage) -> Amount:
+    """It copies rows only when there are many: to set some aside, and to choose the bins."""
+    model, extent = call.receiver, stage.extents.of(table)
+    assert extent is not None
+    rows, columns = extent.full
+    stopping = rows > 10_000 if model.early_stopping == "auto" else model.early_stopping
+    doubles = isinstance(table, np.ndarray) and table.dtype == float
+    doubles |= isinstance(table, pd.DataFrame) and [b.dtype for b in table._mgr.blocks] == [float]
+    held = rows * columns * (8 * (not doubles) + 8 * bool(stopping) + 1)
+    classes = (
+        len(pd.unique(np.ravel(call.argument(1, "y")))) if hasattr(model, "predict_proba") else 1
+    )
+    binning = 8 * columns * _BINNED_ROWS * (rows > _BINNED_ROWS)
+    histograms = (model.max_leaf_nodes or 256) * columns * 256 * 20
+    training = rows * (30 + 24 * (classes if classes > 2 else 1)) + histograms
+    return Amount.within(held + 16 * rows + max(binning, training), 1.2)
 
 
 def _native_working(estimator: Any, table: Any, stage: Stage) -> Amount:
@@ -242,6 +259,18 @@ def _densify(call: Call, stage: Stage) -> Any:
     )
 
 
+def _confusion(call: Call, stage: Stage) -> Any:
+    """Its fixed costs would swamp those of a short sample, and its classes don't grow with rows."""
+    labels = as_column(call.argument(0, "y_true"))
+    rows = stage.extents.rows_of(call.argument(0, "y_true"))
+    if labels is None or rows <= len(labels):
+        return PASS
+    each = 16 if labels.dtype.kind in "iub" else 32 if labels.dtype.kind == "f" else 100
+    return Ruling(
+        shape=lambda matrix: matrix.shape, working=Amount.within(rows * each, 1.6), ratio=1
+    )
+
+
 _PAIRWISE = (
     "cosine_similarity cosine_distances euclidean_distances manhattan_distances pairwise_distances "
     "pairwise_kernels linear_kernel rbf_kernel haversine_distances cdist pdist distance_matrix"
@@ -251,6 +280,7 @@ RULES: Rules = [
     ("sklearn", "split", _folds),
     ("sklearn", "fit transform fit_transform", _one_hot),
     ("sklearn", "fit fit_transform fit_predict", _fit),
+    ("sklearn", "confusion_matrix", _confusion),
     ("sklearn scipy", _PAIRWISE, _all_pairs),
     ("scipy", "toarray todense", _densify),
 ]

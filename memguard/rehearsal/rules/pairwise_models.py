@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,9 @@ _BASIS = "the estimator's data structures, for this many rows"
 _SUPPORT_VECTORS = names("SVC SVR NuSVC NuSVR OneClassSVM")
 # Matrices of all pairs: how many are held at the peak, and how many stay in the model.
 _SQUARES = {
-    "AffinityPropagation": (5, 1), "GaussianProcessClassifier": (5, 1), "Isomap": (3, 2),
-    "GaussianProcessRegressor": (3, 1), "KernelPCA": (2, 0), "KernelRidge": (3, 0), "MDS": (6, 1),
-    "SpectralClustering": (4, 1), "LabelPropagation": (1, 0), "LabelSpreading": (2, 0),
+    "AffinityPropagation": (5, 1), "GaussianProcessClassifier": (6.3, 1), "Isomap": (3, 2),
+    "GaussianProcessRegressor": (2.7, 1), "KernelPCA": (1, 0), "KernelRidge": (3, 0), "MDS": (6, 1),
+    "SpectralClustering": (4, 1), "LabelPropagation": (1, 0), "LabelSpreading": (3, 0),
 }  # fmt: skip
 # Settings that only cost time, and their values for the small fit.
 _QUICK = {"max_iter": 250, "n_init": 1, "n_restarts_optimizer": 0, "n_jobs": 1, "perplexity": 5}
@@ -99,12 +99,15 @@ def _neighbourhoods(model: Any, data: _Data) -> _Size:
     spread = 2 * math.sqrt(2 * found + 2) + 0.1 * found
     pairs = Amount(found, max(found - spread, 0), found + spread).times(data.rows**2 / compared)
     # By brute force, the lists are built in C++ first.
-    each = 20 if is_sparse(sample) or sample.shape[1] > 15 or model.metric == "cosine" else 8.5
+    brute = is_sparse(sample) or sample.shape[1] > 15 or model.metric == "cosine"
+    # A cluster's stack of rows to visit has up to half of its pairs.
+    each = (23, 14, 26) if brute else (12.5, 8, 14)
+    lists = Amount(*(size * number for size, number in zip(each, astuple(pairs), strict=True)))
     cause = (
         f"lists the neighbours of every row: {rough_count(pairs.best)} pairs are within "
         f"eps={model.eps:g}"
     )
-    return _Size(pairs.times(each) + Amount.within(data.size + 220 * data.rows, 1.2), cause)
+    return _Size(lists + Amount.within(data.size + 220 * data.rows, 1.2), cause)
 
 
 def _linkage(model: Any, data: _Data) -> _Size:
@@ -136,7 +139,10 @@ def _squares(model: Any, data: _Data) -> _Size:
     peak, kept = _SQUARES[type(model).__name__]
     if getattr(model, "optimizer", None):
         # The gradient has a matrix for each of the kernel's parameters, and is joined from parts.
-        peak += 2 * (model.kernel.n_dims if model.kernel is not None else 2)
+        peak += 1 + 2 * (model.kernel.n_dims if model.kernel is not None else 2)
+    if type(model).__name__ == "KernelPCA" and (model.n_components or math.inf) >= 10:
+        # From ten components on, the dense solver is chosen.
+        peak += 1 + (model.n_components is None)
     if "nearest_neighbors" in str(getattr(model, "affinity", "")) or (
         getattr(model, "kernel", "") == "knn"
     ):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memguard.rehearsal.anatomy import is_sparse, is_table, take_rows
+from memguard.rehearsal.anatomy import is_sparse, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.stage import Stage
@@ -115,18 +115,15 @@ def _settle(whole: Any, X: Any, as_frame: bool) -> None:
 def _side_by_side(call: Call, stage: Stage, parts: list[Any], *, as_frame: bool) -> Any:
     if call.receiver.sparse_output_:
         sparse = sys.modules["scipy.sparse"]
-        blocks = [stage.call(call.site, sparse.coo_matrix, part) if _is_dense(part) else part
-                  for part in parts]  # fmt: skip
+        blocks = [
+            part if is_sparse(part) else stage.call(call.site, np.asarray, part) for part in parts
+        ]
         joined = stage.call(call.site, sparse.hstack, blocks)
         return stage.call(call.site, joined.tocsr)
     dense = [stage.call(call.site, part.toarray) if is_sparse(part) else part for part in parts]
     if as_frame:
         return stage.call(call.site, pd.concat, dense, axis=1)
     return stage.call(call.site, np.hstack, dense)
-
-
-def _is_dense(part: Any) -> bool:
-    return is_table(part) and not is_sparse(part)
 
 
 RULES: Rules = [("sklearn", f"fit fit_transform fit_predict {APPLYING}", _composite)]
