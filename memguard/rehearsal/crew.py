@@ -8,21 +8,25 @@ import math
 import pickle
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
-from memguard.rehearsal.anatomy import is_table, shape_of
+from memguard.rehearsal import workers as costs
+from memguard.rehearsal.anatomy import CONTAINERS, is_table, shape_of, tables_in
 from memguard.rehearsal.calls import Call
+from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.holders import name_of, reached_from
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
-from memguard.rehearsal.workers import Payload, forked_worker, payload_of, spawned_worker
+from memguard.rehearsal.workers import Load, Payload, payload_of
 from memguard.sizes import format_size
 
 Start = Literal["fork", "spawn", "loky", "running", "thread"]
 _WEIGHED_TASKS = 8
-# How much of one worker's peak each of the others is at, at that moment: best, low and high.
-_IN_STEP = (0.85, 0.45, 1)
+_LIGHT = 1_000_000
+# A quick task makes few calls, each short on a sample.
+_FEW_CALLS, _SHORT_CALL = 60, 0.004
 _WORTH_SHARING = 1_000_000
 
 
@@ -45,7 +49,8 @@ class Task(StandIn):
 class Crew:
     def __init__(self, stage: Stage, call: Call, workers: int, start: Start) -> None:
         self.stage, self.workers, self.start = stage, int(workers), start
-        self._made_by = self._called_by = call
+        # Where the cell last called the pool.
+        self.site = call.site
         # joblib puts large arrays in shared memory, once for all workers.
         self.maps_arrays = False
         self.tasks_each: int | None = None
@@ -55,19 +60,15 @@ class Crew:
         self._previous: tuple[Any, ...] = ()
         self._weighed: list[tuple[Payload, Payload]] = []
         self._shared = Payload()
-        self._initial = Amount()
-        self.stage.log.sight(self._without_operands(call), None, self._facts)
-
-    @staticmethod
-    def _without_operands(call: Call) -> Call:
-        return Call(call.site, call.function, call.module, call.name, None, (), {})
-
-    def called_at(self, call: Call) -> None:
-        self._called_by = self._without_operands(call)
+        self._quick = self._light = self._makes_containers = False
+        self._left = self._left_held = Amount()
+        self._heap = costs.kernel_objects(stage) if start == "fork" else 0
+        self._initial = self._starting = Amount()
+        stage.log.sight(replace(call, args=(), kwargs={}), None, self._facts)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """As the cell would call it."""
-        site = self._called_by.site
+        site = self.site
         return self.stage.tracing.run(
             True, lambda: self.stage.call(site, function, *args, **kwargs)
         )
@@ -79,6 +80,18 @@ class Crew:
         self._tasks, self._weighed = 0, []
         results: Iterator[Any] = self.call(map, Task(self, function, chunk, star=star), items)
         return results
+
+    def gather(self, results: Iterator[Any]) -> Any:
+        """All the results, as copies in the kernel. What the workers have freed stays theirs."""
+        before = self.stage.growth()
+        gathered = self.call(list, results)
+        if self.start != "thread":
+            copies = payload_of(gathered, self.stage).rebuilt - (self.stage.growth() - before).best
+            self.stage.ledger.add_unseen(Amount.within(max(copies, 0), 1.2), gathered)
+            more = (self._left - self._left_held).at_least(Amount())
+            self._left_held += more
+            self.hold(more, "the workers hold on to what they used for their tasks")
+        return gathered
 
     def hold(self, amount: Amount, cause: str) -> None:
         """Memory that is taken until the pool ends."""
@@ -109,14 +122,15 @@ class Crew:
     def _begin(self, function: Any, operands: tuple[Any, ...]) -> None:
         self._started = True
         if self.start == "fork":
-            each = forked_worker(self.stage)
+            each = costs.FORK
         else:
             reached = reached_from({name_of(function): function})
             libraries = ("joblib", "numpy") if self.start == "loky" else ()
-            each = spawned_worker([*reached.values(), *operands], libraries)
+            each = costs.spawned_worker([*reached.values(), *operands], libraries)
         helper = Amount.within(0 if self.start == "fork" else 12e6, 1.5)
         cause = f"{self.workers} workers take about {format_size(each.best)} each to start"
-        self.hold(each.times(self.workers) + helper, cause)
+        self._starting = each.times(self.workers) + helper
+        self.hold(self._starting, cause)
 
     def run(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], chunk: float = 1,
@@ -132,22 +146,31 @@ class Crew:
             first.apart, first.processes, first.owner = True, self.workers, self.holder
             first.lifetime = (self.tasks_each or math.inf) * chunk
         weighs = self._tasks <= _WEIGHED_TASKS
+        if not weighs and self._light and self._tasks & (self._tasks - 1):
+            return self.call(function, *args, **kwargs)
         marks = _checksums(operands) if self._tasks == 1 else None
         before, outer, log.recent_peak = stage.growth(), log.recent_peak, Amount()
+        began, calls = Clock.now(), stage.meter.calls_begun
         result = self.call(function, *args, **kwargs)
+        seconds, calls = Clock.now() - began, stage.meter.calls_begun - calls
         working = (log.recent_peak.at_least(stage.growth()) - before).at_least(Amount())
         log.recent_peak = log.recent_peak.at_least(outer)
         if marks is not None:
             self._facts["changes_arguments"] = marks != _checksums(operands)
-            log.sight(self._called_by, None, self._facts)
         if weighs:
+            self._quick = calls < _FEW_CALLS and seconds < _SHORT_CALL * (calls + 1)
+            self._light = working.high < _LIGHT and (self._light or self._tasks <= 2)
             self._weigh(operands, result)
         tasks = max(self._tasks, stage.loop_lengths[-1] if stage.loop_lengths else 1)
         chunks = 1 if alone else math.ceil(tasks / chunk)
         extra, cause = self._at_once(working, chunk, chunks)
-        log.reach(before + extra)
-        if weighs:
-            self._facts["busy"] = min(self.workers, chunks)
+        # The first task doesn't show which of its arguments the others share.
+        if self._tasks > 1 or chunks == 1 or tasks == 1:
+            log.reach(before + extra)
+        if weighs and (self._tasks > 1 or tasks == 1):
+            busy, taken = min(self.workers, chunks), (extra + self._starting).best
+            overhead = taken - costs.side_by_side(working, busy).best
+            self._facts.update(busy=busy, taken=taken, overhead=overhead)
             log.explain(extra.best, cause, f"tried on the first of {count(tasks)} tasks")
         return result
 
@@ -159,6 +182,7 @@ class Crew:
         self._previous = operands
         self._shared = sum(itertools.compress(sizes, same), Payload())
         own = sum((size for size, it in zip(sizes, same, strict=True) if not it), Payload())
+        self._makes_containers = isinstance(result, CONTAINERS) and not any(tables_in(result))
         self._weighed[: self._tasks == 2] = []
         self._weighed.append((own, payload_of(result, self.stage)))
         if self._tasks > 1:
@@ -177,33 +201,29 @@ class Crew:
         early = Amount.within(made.rebuilt * min(self._tasks - 1, busy - 1))
         each = f"each of {busy} workers needs about {format_size(working.best)} for its task"
         if self.start == "thread":
-            return _side_by_side(working, busy) - early, each if busy > 1 else ""
+            return costs.side_by_side(working, busy) - early, each if busy > 1 else ""
         sent, made = self._shared + own.times(chunk), made.times(chunk)
+        self._facts["sent"] = sent.rebuilt
         mapped = Amount()
         if self.maps_arrays:
             # They stay until the call ends.
             mapped = Amount.within(self._shared.buffers + own.buffers * max(self._tasks, busy))
             sent = Payload(0, sent.objects)
-        leaving = Amount.within(made.rebuilt + made.in_transit)
-        held = Amount.within(sent.rebuilt)
-        worker = held + working.at_least(leaving).at_least(held)
-        usual = held + working.at_least(Amount.within(made.rebuilt))
-        sending = Amount(sent.in_transit, sent.in_transit / 2, sent.in_transit)
-        sending = sending.times(1 if chunks > busy else 0.5)
-        total = worker + _side_by_side(usual, busy) - usual + sending + mapped - early
+        load = Load(sent, made, working, self._quick)
+        piled_up = made.objects * chunks / busy * self._makes_containers
+        collected = costs.copied_by_collection(self._heap, piled_up).times(busy)
+        self._left = load.left_in_worker().times(busy) + collected
+        # The kernel pickles the next task meanwhile.
+        sending = Amount(0.65, 0.45, 1).times(sent.in_transit)
+        total = load.in_workers(busy) + sending + mapped + collected - early - self._left_held
         if sent.rebuilt * 2 > working.best and sent.rebuilt > made.rebuilt:
             each = (
                 f"{format_size(sent.rebuilt)} of arguments is pickled for each task, and rebuilt "
                 f"in each of {busy} workers"
             )
-        elif leaving.best > working.best:
+        elif made.rebuilt + made.in_transit > working.best:
             each = f"results of {format_size(made.rebuilt)} are pickled in each of {busy} workers"
         return total, each
-
-
-def _side_by_side(one: Amount, workers: int) -> Amount:
-    parts = zip((one.best, one.low, one.high), _IN_STEP, strict=True)
-    return Amount(*(size * (1 + (workers - 1) * share) for size, share in parts))
 
 
 def _checksums(operands: tuple[Any, ...]) -> list[int]:

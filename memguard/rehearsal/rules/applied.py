@@ -69,6 +69,7 @@ def _applied(call: Call, stage: Stage) -> Any:
         cause = f"{growth.cause(name_of(function))}: {format_size(state.best)} in all"
         stage.use_briefly(Amount(), cause, growth.basis(rows), state.best)
         ruling.facts.update(holder=growth.holder, holder_kind=growth.kind, state=state.best)
+        ruling.facts["plain_results"] = _is_plain(result.to_numpy(object).ravel()[:64].tolist())
     elif grew:
         added = stage.log.recent_peak.best
         stage.log.explain(added, f"`{grew[0].label}` keeps something of every row", ruling.basis)
@@ -117,6 +118,13 @@ def _on_some_rows(
     return result
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether a result holds nothing of the library that made it."""
+    if type(value) in (list, tuple, set, dict):
+        return all(map(_is_plain, value.items() if type(value) is dict else value))
+    return value is None or isinstance(value, str | int | float | np.generic)
+
+
 def _without_waiting(call: Call) -> Any:
     with trials.unhindered():
         return call.run()
@@ -126,7 +134,7 @@ def _describe(call: Call, stage: Stage, result: Any, facts: dict[str, object]) -
     if isinstance(result, pd.DataFrame) and "apply" in call.name and call.name != "applymap":
         rows = stage.extents.rows_of(result)
         cause = f"a Series is made for each of {count(rows)} rows, and all are held at once"
-        stage.log.explain(stage.log.recent_peak.best, cause, stage.log.sizing().basis)
+        stage.log.explain(stage.log.recent_peak.high, cause, stage.log.sizing().basis)
         with contextlib.suppress(TypeError):
             numeric = all(dtype.kind in "if" for dtype in result.dtypes)
             facts["same_numbers"] = numeric and bool(result.notna().all(axis=None))

@@ -32,7 +32,7 @@ from memguard.rehearsal.holders import name_of, reached_from
 from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
-from memguard.rehearsal.workers import Payload, forked_worker, payload_of, spawned_worker
+from memguard.rehearsal.workers import FORK, Payload, payload_of, spawned_worker
 from memguard.sizes import format_size
 
 _IN_MEMORY = {
@@ -175,12 +175,9 @@ def _account(
             f"{count(mapping.at_once)} rows are held at once (`{option}`): "
             f"{format_size(working.best)} {each}",
         ),
-        "output": (
-            (held + filling).best,
-            f"its output of {format_size(held.best)} stays in memory",
-        ),
+        "output": (held.best * 1.5, f"its output of {format_size(held.best)} stays in memory"),
         "copies": (copies.best, f"data in memory is pickled to and from {workers} workers"),
-        "workers": (started.best, f"{workers} workers each copy a part of the kernel"),
+        "started": (started.best, f"{workers} workers each copy a part of the kernel"),
     }
     largest = max(causes, key=lambda cause: causes[cause][0])
     stage.use_briefly(peak, causes[largest][1], growth.basis(mapping.source.length))
@@ -191,7 +188,8 @@ def _account(
     return {
         **parts, "cause": largest, "holder": growth.holder, "holder_kind": growth.kind,
         "workers": workers, "rows": mapping.source.length, "at_once": mapping.at_once,
-        "batch_option": option, "on_disk": mapping.on_disk, "one_worker": _spawns_one_worker(),
+        "batch_option": option, "on_disk": mapping.on_disk,
+        "from_disk": mapping.source.on_disk, "plain_results": True, "one_worker": _spawns_one_worker(),
         "state_by_shards": {n: growth.after(mapping.shard / n).high * processes for n in _SHARDS},
     }  # fmt: skip
 
@@ -208,7 +206,7 @@ def _workers(mapping: _Mapping, held: Amount) -> tuple[Amount, Amount]:
         each = spawned_worker(reached, ("datasets",))
         given += sum((payload_of(value, stage) for value in reached[1:]), Payload())
     else:
-        each = forked_worker(stage) + _WORKER
+        each = FORK + _WORKER
     if not mapping.source.on_disk:
         given += Payload(row_bytes(mapping.source.rows) * mapping.shard)
     sent = Amount.within(given.rebuilt * workers + given.in_transit, 1.5)

@@ -84,6 +84,9 @@ def _for_each_split(call: Call, stage: Stage) -> Any:
         name: stage.call(call.site, getattr(split, call.name), *call.args, **call.kwargs)
         for name, split in splits.items()
     }
+    place = stage.sites[call.site]
+    if seen := stage.log.findings.sightings.get((place.home, place.span)):
+        seen.facts.update(splits=True, state_by_shards=None)
     return type(splits)(results) if all(map(kind_of, results.values())) else None
 
 

@@ -66,7 +66,7 @@ class _Pool(_Closing):
         items = self._crew.listed(iterable)
         total = lengths_of(items, self._crew.stage.extents)[1] or 1
         chunk = at_full_size(chunksize) or -(-total // (4 * self._crew.workers))
-        return self._crew.listed(self._crew.each(func, items, chunk, star=star))
+        return self._crew.gather(self._crew.each(func, items, chunk, star=star))
 
     def starmap(self, func: Any, iterable: Any, chunksize: int | None = None) -> Any:
         return self.map(func, iterable, chunksize, star=True)
@@ -127,7 +127,7 @@ class _Parallel(_Closing):
 
     def __call__(self, tasks: Any) -> Any:
         results = self._crew.each(None, tasks, 1)
-        return results if self.lazily else self._crew.listed(results)
+        return results if self.lazily else self._crew.gather(results)
 
     def __exit__(self, *_: object) -> None:
         """joblib keeps its workers for the next call."""
@@ -136,7 +136,7 @@ class _Parallel(_Closing):
 def perform(call: Call, stage: Stage) -> Any:
     if isinstance(call.receiver, StandIn):
         if isinstance(call.receiver, _Closing):
-            call.receiver._crew.called_at(call)
+            call.receiver._crew.site = call.site
         return call.function(*call.args, **call.kwargs)
     if call.library not in LIBRARIES:
         return PASS
@@ -185,7 +185,7 @@ def _with_progress(call: Call, stage: Stage) -> Any:
     options = {"max_workers": call.kwargs.get("max_workers")}
     with _executor(Call.of(call.site, call.function, (), options), stage) as executor:
         results = executor.map(*call.args, chunksize=call.kwargs.get("chunksize", 1))
-        return executor._crew.listed(results)
+        return executor._crew.gather(results)
 
 
 def _parallel(call: Call, stage: Stage) -> _Parallel:

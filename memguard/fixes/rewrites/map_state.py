@@ -1,0 +1,108 @@
+"""For a map whose function keeps something as it goes: free it after each call, or each shard."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from memguard.fixes.maps import DATASET_MAPS, batching_changes, room_for, top_statement
+from memguard.fixes.proposal import Proposal, joined
+from memguard.fixes.script import Script
+from memguard.fixes.text import STEP, argument, keyword
+
+# With these, a row's result or the cache's name depends on where the shards begin.
+_BOUND_TO_THE_WHOLE = (
+    "with_indices", "with_rank", "cache_file_name", "new_fingerprint", "drop_last_batch",
+)  # fmt: skip
+
+
+def memory_zone(script: Script) -> Iterator[Proposal]:
+    """spaCy 3.8 forgets the words that it met inside `memory_zone`."""
+    edits = []
+    applies = script.calls("pandas", "apply map progress_apply progress_map")
+    for call, sighting in (*script.calls(*DATASET_MAPS), *applies):
+        facts, function = sighting.facts, argument(call, 0, "function")
+        pipeline = str(facts.get("holder")).removesuffix(".vocab")
+        statement = top_statement(script, call)
+        if facts.get("holder_kind") != "vocabulary" or not facts.get("plain_results"):
+            continue
+        if not (function and statement and script.is_notable(facts["state"]) and _has_zones()):  # type: ignore[arg-type]
+            continue
+        if not _is_global(script, pipeline, statement) or not script.flow.runs_once(call):
+            continue
+        name = script.fresh(f"{getattr(function, 'id', 'function')}_in_zone")
+        definition = [
+            f"def {name}(*args, **kwargs):",
+            f"{STEP}with {pipeline}.memory_zone():",
+            f"{STEP * 2}return {script.atom(function)}(*args, **kwargs)",
+            "",
+        ]
+        edits += [script.before(statement, definition), script.replace(function, name)]
+    warning = "it is slower, and a `Doc` or `Token` must not be kept beyond the function"
+    yield Proposal("Let spaCy forget each batch's words", edits, warning=warning)
+
+
+def _has_zones() -> bool:
+    language = getattr(sys.modules.get("spacy"), "Language", None)
+    # A cell that imports spaCy itself is checked by its own forecast.
+    return language is None or hasattr(language, "memory_zone")
+
+
+def _is_global(script: Script, path: str, statement: ast.stmt) -> bool:
+    root = path.partition(".")[0]
+    earlier = script.body[: script.body.index(statement)]
+    known = root in script.namespace or script.flow.mentions(earlier, root)
+    return known and all(part.isidentifier() for part in path.split("."))
+
+
+def fresh_workers(script: Script) -> Iterator[Proposal]:
+    for call, sighting in script.calls(*DATASET_MAPS):
+        facts: dict[str, Any] = sighting.facts
+        dataset = getattr(call.func, "value", None)
+        if facts.get("cause") != "state" or not facts.get("state_by_shards") or len(call.args) > 1:
+            continue
+        given = {option.arg for option in call.keywords}
+        if dataset is None or given & {None, *_BOUND_TO_THE_WHOLE}:
+            continue
+        if not _is_plain_name(dataset):
+            continue
+        # A fifth of what is kept now is reached soon. Further shards only take longer.
+        room = min(room_for(script, facts["state"]), facts["state"] / 5)
+        by_shards = {
+            n: size for n, size in facts["state_by_shards"].items() if n < facts["rows"] / 8
+        }
+        if not by_shards:
+            continue
+        shards = next((n for n, size in by_shards.items() if size <= room), max(by_shards))
+        number = script.fresh("shard")
+        inner = [script.append(dataset, f".shard({shards}, {number}, contiguous=True)")]
+        if not facts["workers"]:
+            inner.append(script.with_keyword(call, "num_proc", "1" if facts["one_worker"] else "2"))
+        indent = script.indent(script.flow.statement_of(call))
+        lines = [
+            f"{script.module('datasets')}.concatenate_datasets([",
+            STEP + script.of(call, inner),
+            f"{STEP}for {number} in range({shards})",
+            "])",
+        ]
+        edit = script.replace(call, f"\n{indent}".join(lines))
+        changes = joined(batching_changes(facts, keyword(call, "with_rank")), _forgotten(facts))
+        yield Proposal("Start fresh workers for each shard", [edit], changes)
+
+
+def _is_plain_name(node: ast.expr) -> bool:
+    """It is worked out again for every shard."""
+    match node:
+        case ast.Attribute(owner) | ast.Subscript(owner, ast.Constant() | ast.Name()):
+            return _is_plain_name(owner)
+    return isinstance(node, ast.Name)
+
+
+def _forgotten(facts: dict[str, Any]) -> str:
+    if facts["holder_kind"] in ("vocabulary", "cache"):
+        return ""
+    what = f"`{facts['holder']}`" if facts["holder"] else "what the function keeps"
+    stays = "" if facts["workers"] else ", and the kernel's own copy is no longer filled"
+    return f"{what} starts afresh in each shard, so a result that depends on it changes{stays}"

@@ -1,0 +1,177 @@
+"""For a pool: fewer workers, and data that they inherit instead of being sent a copy."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+from memguard.fixes.flow import binds, free_names
+from memguard.fixes.maps import DATASET_MAPS, batching_changes, room_for, top_statement
+from memguard.fixes.proposal import Proposal, joined
+from memguard.fixes.script import Script
+from memguard.fixes.text import STEP, Edit, argument, keyword
+
+_WORKERS_OPTION = {
+    "Pool": "processes", "ThreadPool": "processes", "ProcessPoolExecutor": "max_workers",
+    "ThreadPoolExecutor": "max_workers", "process_map": "max_workers", "thread_map": "max_workers",
+    "Parallel": "n_jobs",
+}  # fmt: skip
+_LIBRARIES = "multiprocessing multiprocess concurrent joblib tqdm"
+_BY_NUMBER = {
+    "map": "map", "starmap": "map", "imap": "imap", "imap_unordered": "imap_unordered",
+    "map_async": "map_async", "starmap_async": "map_async",
+}  # fmt: skip
+_READ_ONLY = "tasks now share the data, so they must not change it; those that were tried didn't"
+
+
+def _pools(script: Script) -> Iterator[tuple[ast.Call, str, dict[str, Any]]]:
+    for call, sighting in script.calls(_LIBRARIES, " ".join(_WORKERS_OPTION)):
+        if "busy" in sighting.facts:
+            yield call, sighting.name, sighting.facts
+
+
+def fewer_workers(script: Script) -> Iterator[Proposal]:
+    edits, changes, counts = [], [], []
+
+    def fewer(workers: int, taken: float) -> str:
+        counts.append(max(1, int(workers * room_for(script, taken) / taken)))
+        return str(counts[-1])
+
+    for call, name, facts in _pools(script):
+        if facts["busy"] > 1 and script.is_notable(facts["taken"]):
+            workers = fewer(facts["busy"], facts["taken"])
+            first = call.args[0] if call.args and not name.endswith("_map") else None
+            option = script.with_keyword(call, _WORKERS_OPTION[name], workers)
+            edits.append(script.replace(first, workers) if first else option)
+    for call, sighting in script.calls(*DATASET_MAPS):
+        facts = sighting.facts
+        if facts.get("cause") in ("batch", "started") and facts["workers"] > 1:
+            workers = fewer(facts["workers"], facts["batch"] + facts["started"])
+            edits.append(script.with_keyword(call, "num_proc", workers))
+            changes.append(batching_changes(facts, keyword(call, "with_rank")))
+            if facts["holder_kind"] in ("keys", "items"):
+                changes.append(f"`{facts['holder']}` is filled from other rows in each worker")
+    most = max(counts, default=0)
+    title = "Use one worker" if most == 1 else f"Use {most} workers"
+    yield Proposal(title, edits, joined(*changes), "it takes longer")
+
+
+def threads(script: Script) -> Iterator[Proposal]:
+    edits = [
+        script.with_keyword(call, "backend", '"threading"')
+        for call, name, facts in _pools(script)
+        if name == "Parallel" and facts["start"] != "thread" and len(call.args) < 2
+        if facts["changes_arguments"] is False and facts["overhead"] > facts["taken"] / 2
+    ]
+    warning = joined(_READ_ONLY, "plain Python runs on one core")
+    yield Proposal("Use threads, which share the data", edits, warning=warning)
+
+
+def inherited_data(script: Script) -> Iterator[Proposal]:
+    """A forked worker already has every variable that was there when the pool began."""
+    edits: list[Edit] = []
+    for call, name, facts in _pools(script):
+        opening = top_statement(script, call)
+        if facts["start"] != "fork" or facts["changes_arguments"] or not opening:
+            continue
+        if script.is_notable(facts["sent"]) and (found := _first_use(script, opening, call)):
+            use, method = found
+            made = _by_number(script, use, method, name != "Pool") if method in _BY_NUMBER else None
+            made = made or _without_shared(script, use, method, facts)
+            if made and not binds(*_block(script, opening)) & made[2]:
+                edits += [script.before(opening, [*made[0], ""]), *made[1]]
+    yield Proposal("Let the workers inherit the data", edits, warning=_READ_ONLY)
+
+
+def _block(script: Script, opening: ast.stmt) -> list[ast.stmt]:
+    """The statement that makes the pool, and the one that first uses it."""
+    place = script.body.index(opening)
+    return script.body[place : place + (1 if isinstance(opening, ast.With) else 2)]
+
+
+def _first_use(script: Script, opening: ast.stmt, pool: ast.Call) -> tuple[ast.Call, str] | None:
+    """The call that hands out the tasks, where nothing runs between the fork and it."""
+    match opening:
+        case ast.With([ast.withitem(made, ast.Name(name))], [first, *_]) if made is pool:
+            pass
+        case ast.Assign([ast.Name(name)], made) if made is pool and opening is not script.body[-1]:
+            first = _block(script, opening)[1]
+        case _:
+            return None
+    for node in ast.walk(first):
+        match node:
+            case ast.Call(ast.Attribute(ast.Name(owner), method)) if owner == name:
+                return node, method
+    return None
+
+
+# Lines to put before the pool, edits of the call, and the names that those lines go by.
+_Rewritten = tuple[list[str], list[Edit], set[str]]
+
+
+def _by_number(script: Script, use: ast.Call, method: str, executor: bool) -> _Rewritten | None:
+    """Each worker looks its task up in a list."""
+    several = executor and len(use.args) > 2
+    if len(use.args) < 2 or any(isinstance(given, ast.Starred) for given in use.args):
+        return None
+    if not script.flow.runs_once(use) and not _heads_loop(script, use):
+        return None
+    function, iterables = use.args[0], use.args[1:] if several else use.args[1:2]
+    tasks, run = script.fresh("tasks"), script.fresh("run_task")
+    items = ", ".join(map(script.argument, iterables))
+    listed = isinstance(iterables[0], ast.List | ast.ListComp)
+    items = f"list(zip({items}))" if several else items if listed else f"list({items})"
+    star = "*" * bool(several or method.startswith("star"))
+    lines = [
+        f"{tasks} = {items}",
+        "",
+        f"def {run}(number):",
+        f"{STEP}return {script.atom(function)}({star}{tasks}[number])",
+    ]
+    numbers = f"{run}, range(len({tasks}))"
+    assert isinstance(use.func, ast.Attribute)
+    edits = [
+        script.replace(use.func, f"{script.of(use.func.value)}.{_BY_NUMBER[method]}"),
+        Edit(script.start(function), script.end(iterables[-1]), numbers),
+    ]
+    names = set().union(*map(free_names, (function, *iterables)))
+    return None if "number" in free_names(function) else (lines, edits, names)
+
+
+def _heads_loop(script: Script, use: ast.Call) -> bool:
+    statement = script.flow.statement_of(use)
+    return isinstance(statement, ast.For) and use in ast.walk(statement.iter)
+
+
+def _without_shared(
+    script: Script, use: ast.Call, method: str, facts: dict[str, Any]
+) -> _Rewritten | None:
+    """`submit(function, frame, key)` becomes a call of a function that knows the frame."""
+    packed = argument(use, 1, "args") if method == "apply_async" else None
+    if method != "submit" and not isinstance(packed, ast.Tuple | ast.List):
+        return None
+    given = list(packed.elts if isinstance(packed, ast.Tuple | ast.List) else use.args[1:])
+    function = argument(use, 0, "func")
+    places = [place - 1 for place in facts.get("sent_to_all", ()) if 0 < place <= len(given)]
+    if function is None or not places or any(isinstance(node, ast.Starred) for node in given):
+        return None
+    moved = [function, *(given[place] for place in places)]
+    names = {node.id for node in moved if isinstance(node, ast.Name)}
+    loops = (node for node in script.flow.ancestors(use) if hasattr(node, "generators"))
+    if len(names) < len(moved) or any(names - free_names(loop) for loop in loops):
+        return None
+    run = script.fresh("run_task")
+    own = [script.fresh(f"arg{place}") for place in range(len(given))]
+    passed = [script.of(node) if n in places else own[n] for n, node in enumerate(given)]
+    parameters = [name for n, name in enumerate(own) if n not in places]
+    lines = [
+        f"def {run}({', '.join([*parameters, '**options'])}):",
+        f"{STEP}return {script.of(function)}({', '.join(passed)}, **options)",
+    ]
+    rest = [script.argument(node) for n, node in enumerate(given) if n not in places]
+    if packed is not None:
+        arguments = script.replace(packed, f"[{', '.join(rest)}]")
+        return lines, [script.replace(function, run), arguments], names
+    edit = Edit(script.start(function), script.end(given[-1]), ", ".join([run, *rest]))
+    return lines, [edit], names
