@@ -105,6 +105,8 @@ def _chunks(
     for stream in streams:
         with _explained(stream.name), naming(stream.name):
             layouts.append(stream.known_layout() or survey(stream))
+    if not exact and columns is None:
+        columns = _without_padding(layouts)
     labels, dtypes = _as_concat(layouts) if exact else _agreed(streams, layouts, columns)
     if columns is not None:
         if absent := [name for name in columns if name not in labels]:
@@ -133,6 +135,20 @@ def _explained(name: str) -> Iterator[None]:
         yield
     except NotLean as reason:
         raise ValueError(f"{name} can't be read in chunks: {reason}.") from None
+
+
+def _without_padding(layouts: list[Layout]) -> list[Hashable] | None:
+    """The real columns, where separators at the end of every line make nameless, empty ones."""
+    real = []
+    for layout in layouts:
+        seen = [column for column in layout.seen if not column.in_index]
+        while (
+            len(seen) > 1 and seen[-1].label == f"Unnamed: {len(seen) - 1}" and not seen[-1].valid
+        ):
+            seen.pop()
+        real.append([column.label for column in seen])
+    padded = any(len(some) < len(one.labels) for some, one in zip(real, layouts, strict=True))
+    return real[0] if padded and all(set(some) == set(real[0]) for some in real) else None
 
 
 def _as_concat(layouts: list[Layout]) -> tuple[pd.Index, list[Dtype]]:

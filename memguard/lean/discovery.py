@@ -127,7 +127,8 @@ def _format(path: str) -> str:
     if head.startswith(b"PAR1"):
         return PARQUET
     text = head.decode(guess_encoding(head), errors="replace").lstrip()
-    if "\0" in text[:4096]:
+    # Fixed-width exports pad their text with NULs, but not their header.
+    if "\0" in (text.partition("\n")[0] if suffix in _FORMATS else text)[:4096]:
         raise ValueError(f"{path} is not CSV, Parquet or JSON lines: it holds NUL bytes.")
     first = text.partition("\n")[0].strip()
     if suffix not in _FORMATS and first.startswith("{") and first.endswith("}"):

@@ -26,6 +26,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_WITH_UNIT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*\s?[$€£¥%]")
 _SPACED = re.compile(r"[-+]?\d{1,3}(\s\d{3})*([.,]\d+)?")
 # Each reading of a number's marks, as (decimal, thousands), with the numbers that it allows.
 _READINGS = {
@@ -250,7 +251,8 @@ def _stray_value(table: list[list[str]], thousands: str | None) -> tuple[str, st
     for name, *cells in zip(*(row for row in table if len(row) == len(table[0])), strict=True):
         values = [cell for cell in cells if cell not in STR_NA_VALUES and "inf" not in cell.lower()]
         text = [cell for cell in values if not _NUMBER.fullmatch(cell.replace(thousands or "", ""))]
-        if text and len(text) <= len(values) * _STRAY_SHARE:
+        few = len(text) <= len(values) * _STRAY_SHARE
+        if text and (few or all(map(_WITH_UNIT.fullmatch, text))):
             return name, text[0]
     return None
 

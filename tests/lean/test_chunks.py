@@ -206,3 +206,23 @@ def test_a_wrong_source_fails_at_the_call(tmp_path):
         chunks(TABLE)
     with pytest.raises(TypeError, match="rows= instead of chunksize="):
         chunks(tmp_path, chunksize=5)
+
+
+def test_separators_that_end_every_line_make_no_column(tmp_path):
+    write(tmp_path / "1.csv", "a,b,,\n1,2,,\n")
+    write(tmp_path / "2.csv", "a,b\n3,4\n")
+    assert pd.concat(chunks(tmp_path)).to_dict("list") == {"a": [1, 3], "b": [2, 4]}
+    late = write(tmp_path / "3.csv", "a,b,\n" + "1,2,\n" * 900 + "1,2,3\n")
+    assert pd.concat(chunks(late))["Unnamed: 2"].sum() == 3
+
+
+def test_text_that_is_padded_with_nuls_is_still_a_csv(tmp_path):
+    path = write(tmp_path / "export.csv", "city,n\nOslo\0\0,1\nRome,2\n")
+    pd.testing.assert_frame_equal(next(chunks(path)), pd.read_csv(path))
+
+
+@pytest.mark.parametrize("price", ["$1.5", "15%", "-2.25 €"])
+def test_numbers_with_a_unit_are_named(tmp_path, price):
+    path = write(tmp_path / "prices.csv", f"id,price\n1,{price}\n2,{price}\n")
+    with pytest.warns(pd.errors.DtypeWarning, match="column 'price' is read as text"):
+        assert next(chunks(path))["price"].tolist() == [price, price]
