@@ -103,10 +103,17 @@ def test_what_does_not_combine_sees_all_its_rows_at_once(notebook):
         "df = df.ffill()\nout = df.fare.sum()",
         "total = df.km.sum()\ndf['share'] = df.km / total\nout = df.share.max()",
         "df[df.week > 2].to_csv('trips.csv')",
+        "os.makedirs('made', exist_ok=True)\ndf[df.week > 2].to_csv('made.csv')",
+        "if os.path.exists('o.csv'):\n    os.remove('o.csv')\ndf[df.week > 2].to_csv('o.csv')",
+        "df[df.week > 2].to_csv('o.csv')\ndf[df.week > 5].to_csv('./o.csv')",
+        "df = df.merge(names, on='week')\nout = df.query('index < 20_000').km.sum()",
+        "out = df[df.zone.isin(lazy)].km.sum()",
+        "zones = (z for z in ['north'])\nout = df[df.zone.isin(zones)].km.sum()",
     ],
 )
-def test_steps_that_need_the_whole_table_are_not_chunked(notebook, steps):
-    notebook.setup = "weights = np.ones(30_000)"
+def test_steps_that_would_go_wrong_in_a_loop_are_not_chunked(notebook, steps):
+    notebook.setup = "weights, names = np.ones(30_000), pd.DataFrame({'week': range(8)})\n"
+    notebook.setup += "lazy = map(str.lower, ['North'])"
     assert not notebook.proposals(chunked.propose, f"{CSV}{steps}\ndel df")
 
 

@@ -21,18 +21,18 @@ ids = list(range(3000))
 """
 
 
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "out = log.set_index('time')['temp'].resample('1min').mean().dropna()",
-        "out = timed.resample('30s').agg(['mean', 'count']).dropna()",
-        "out = log.resample('2min', on='time').temp.first().dropna()",
-        "out = timed['hits'].resample('1min').max().dropna()",
-        "out = log.groupby(pd.Grouper(key='time', freq='1min'))['temp'].last().dropna()",
-        "out = log.groupby([pd.Grouper(key='time', freq='30s')]).mean().dropna()",
-        "step = '2min'\nout = timed.groupby(by=pd.Grouper(freq=step)).hits.min().dropna()",
-    ],
-)
+DROPPED_BINS = [
+    "out = log.set_index('time')['temp'].resample('1min').mean().dropna()",
+    "out = timed.resample('30s').agg(['mean', 'count']).dropna()",
+    "out = log.resample('2min', on='time').temp.first().dropna()",
+    "out = timed['hits'].resample('1min').max().dropna()",
+    "out = log.groupby(pd.Grouper(key='time', freq='1min'))['temp'].last().dropna()",
+    "out = log.groupby([pd.Grouper(key='time', freq='30s')]).mean().dropna()",
+    "step = '2min'\nout = timed.groupby(by=pd.Grouper(freq=step)).hits.min().dropna()",
+]
+
+
+@pytest.mark.parametrize("cell", DROPPED_BINS)
 def test_empty_bins_that_get_dropped_are_never_made(notebook, cell):
     notebook.setup = LOG
     assert ".floor(" in notebook.assert_exact(floored_time.propose, cell)
@@ -45,23 +45,6 @@ def test_empty_bins_that_would_stay_are_mentioned(notebook):
     assert made.changes == "bins with no rows are left out"
     wanted = notebook.outcome(cell)[0]["out"]
     assert notebook.outcome(made.code)[0]["out"].equals(wanted[wanted > 0])
-
-
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "out = timed.resample('7min').mean().dropna()",
-        "out = timed.resample('1min', closed='right').mean().dropna()",
-        "out = berlin.resample('2min').mean().dropna()",
-        "out = timed.resample('1min').mean().interpolate()",
-        "out = timed.resample('1D').mean().dropna()",
-        "out = timed.groupby(pd.Grouper(freq='1min', label='right')).mean().dropna()",
-        "out = log.groupby(pd.Grouper(key='time', freq='1min'), as_index=False).mean().dropna()",
-    ],
-)
-def test_bins_that_are_not_floors_are_left_alone(notebook, cell):
-    notebook.setup = LOG
-    assert not notebook.proposals(floored_time.propose, cell)
 
 
 @pytest.mark.parametrize(
@@ -85,27 +68,6 @@ def test_an_item_of_a_wider_type_is_an_error_and_not_cut_down(notebook):
     notebook.setup += "def image(n):\n    return np.full((24, 24, 3), 0.5)"
     with pytest.raises(TypeError, match="safe"):
         notebook.outcome(made.code)
-
-
-def test_a_list_that_stays_is_named(notebook):
-    notebook.setup = IMAGES
-    cell = "images = []\nfor n in ids:\n    images.append(image(n))\nX = np.stack(images)"
-    made = notebook.rewritten(allocate_once.propose, cell)
-    assert made.changes == "`images` is no longer made"
-    notebook.assert_same(cell, made.code, but=["images"])
-
-
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "X = np.stack([image(n) for n in ids], axis=1)",
-        "X = []\nfor n in ids:\n    a = image(n)\n    X.append(a)\n    a //= 2\nX = np.array(X)",
-        "images = [image(n) for n in ids]\nX = np.array(images)\nfirst = images[0]",
-    ],
-)
-def test_other_stacks_are_left_alone(notebook, cell):
-    notebook.setup = IMAGES
-    assert not notebook.proposals(allocate_once.propose, cell)
 
 
 @pytest.mark.parametrize(
@@ -139,3 +101,26 @@ def test_the_old_value_is_freed_before_a_rerun(notebook):
 def test_an_old_value_that_is_needed_stays(notebook, cell):
     notebook.setup = "big = np.ones(10**6)\ndef twice():\n    return big * 2"
     assert not notebook.proposals(free_first.propose, cell)
+
+
+BINS_THAT_ARE_NOT_FLOORS = [
+    "out = timed.resample('7min').mean().dropna()",
+    "out = timed.resample('1min', closed='right').mean().dropna()",
+    "out = berlin.resample('2min').mean().dropna()",
+    "out = timed.resample('1min').mean().interpolate()",
+    "out = timed.resample('1D').mean().dropna()",
+    "out = timed.groupby(pd.Grouper(freq='1min', label='right')).mean().dropna()",
+    "out = log.groupby(pd.Grouper(key='time', freq='1min'), as_index=False).mean().dropna()",
+]
+OTHER_STACKS = [
+    "X = np.stack([image(n) for n in ids], axis=1)",
+    "X = []\nfor n in ids:\n    a = image(n)\n    X.append(a)\n    a //= 2\nX = np.array(X)",
+    "images = [image(n) for n in ids]\nX = np.array(images)\nfirst = images[0]",
+]
+
+
+@pytest.mark.parametrize("cell", [*BINS_THAT_ARE_NOT_FLOORS, *OTHER_STACKS])
+def test_other_bins_and_stacks_are_left_alone(notebook, cell):
+    is_stack = cell in OTHER_STACKS
+    notebook.setup = IMAGES if is_stack else LOG
+    assert not notebook.proposals((allocate_once if is_stack else floored_time).propose, cell)

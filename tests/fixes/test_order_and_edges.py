@@ -13,22 +13,6 @@ PARTS = "parts = [pd.read_csv(f) for f in sorted(glob.glob('parts/*.csv'))]\n"
 @pytest.mark.parametrize(
     "steps",
     [
-        "os.makedirs('made', exist_ok=True)\ndf[df.week > 2].to_csv('made.csv')",
-        "if os.path.exists('o.csv'):\n    os.remove('o.csv')\ndf[df.week > 2].to_csv('o.csv')",
-        "df[df.week > 2].to_csv('o.csv')\ndf[df.week > 5].to_csv('./o.csv')",
-        "df = df.merge(names, on='week')\nout = df.query('index < 20_000').km.sum()",
-        "out = df[df.zone.isin(lazy)].km.sum()",
-        "zones = (z for z in ['north'])\nout = df[df.zone.isin(zones)].km.sum()",
-    ],
-)
-def test_steps_that_would_go_wrong_in_a_loop_are_not_chunked(notebook, steps):
-    notebook.setup = "names = pd.DataFrame({'week': range(8)})\nlazy = map(str.lower, ['North'])"
-    assert not notebook.proposals(chunked.propose, f"{CSV}{steps}\ndel df")
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
         "results.append(df.km.sum())\nn = len(results)\ntop = df.fare.max()",
         "out = df[df.km < 0][['km', 'stops']].max()",
         "out = df.groupby('stops', as_index=False).stops.count()",
@@ -105,3 +89,17 @@ def test_integers_that_only_some_chunks_turn_into_floats(notebook, tmp_path, ste
     made = notebook.rewritten(chunked.propose, cell)
     assert "may overflow in a chunk without nulls" in made.changes
     assert not notebook.outcome(made.code)[0]["df"].equals(notebook.outcome(cell)[0]["df"])
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "item", "joining"),
+    [
+        (allocate_once, "np.full(500_000, n)", "np.stack"),
+        (many_reads, "pd.read_csv(f'parts/{n}.csv')", "pd.concat"),
+    ],
+)
+def test_a_list_that_would_stay_is_named(notebook, rewrite, item, joining):
+    cell = f"parts = []\nfor n in range(3):\n    parts.append({item})\nout = {joining}(parts)"
+    made = notebook.rewritten(rewrite.propose, cell)
+    assert made.changes == "`parts` is no longer made"
+    notebook.assert_same(cell, made.code, but=["parts"])

@@ -69,14 +69,6 @@ def test_a_concat_of_reads_becomes_read_many(notebook, cell):
     assert "concat" not in code
 
 
-def test_a_list_of_parts_that_stays_is_named(notebook):
-    notebook.setup = FILES
-    cell = "parts = []\nfor f in files:\n    parts.append(pd.read_csv(f))\ndf = pd.concat(parts)"
-    made = notebook.rewritten(many_reads.propose, cell)
-    assert made.changes == "`parts` is no longer made"
-    notebook.assert_same(cell, made.code, but=["parts"])
-
-
 def test_a_temporary_that_is_used_later_keeps_its_value(notebook):
     notebook.setup = FILES
     cell = (
