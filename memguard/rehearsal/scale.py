@@ -82,10 +82,16 @@ class Scale:
         return self._positions[full]
 
 
+def run_lengths(count: int) -> Array:
+    """The lengths of the runs of neighbours in a sample of ``count`` rows."""
+    runs = max(1, min(_RUNS, count // 2))
+    return np.diff(np.arange(runs + 1) * count // runs)
+
+
 def spread_positions(full: int, count: int) -> Array:
     """``count`` sorted positions, in runs from all over ``full`` rows."""
-    runs = max(1, min(_RUNS, count // 2))
-    lengths = np.diff(np.arange(runs + 1) * count // runs)
+    lengths = run_lengths(count)
+    runs = len(lengths)
     edges = np.arange(runs + 1) * full // runs
     room = np.maximum(np.diff(edges) - lengths, 0)
     # An irrational stride, so that the runs don't fall in step with a period in the data.

@@ -15,6 +15,7 @@ from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rules.distinct import real_hash_table
 from memguard.rehearsal.rules.folding import index_columns, key_columns
 from memguard.rehearsal.scale import spread_positions
+from memguard.rehearsal.self_joins import self_join
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.tally import Join, hash_rows, join_of, tally_of
 from memguard.rehearsal.words import count, quoted, rough_count
@@ -161,7 +162,16 @@ def _whole_join(
     if right_unique and in_sample.left_matched > 0.99:
         # The right side was made from the left's own rows, as an aggregate is.
         return Join(left.rows, 1, in_sample.right_matched, 1.02)
-    return join_of(*(stage.keys.tally(side.keys(), side.rows) for side in (left, right)))
+    tallies = [stage.keys.tally(side.keys(), side.rows) for side in (left, right)]
+    only_samples = all(
+        side.sampled and tally.seen == len(side.table) > 3
+        for side, tally in zip((left, right), tallies, strict=True)
+    )
+    if only_samples and not right_unique:
+        hashes = hash_rows(left.keys()), hash_rows(right.keys())
+        counts_rows = bool(stage.words & {"cumsum", "arange", "range"})
+        return self_join(*hashes, (left.rows, right.rows), counts_rows=counts_rows)
+    return join_of(*tallies)
 
 
 def _thin(table: Any, rows: int) -> Any:
