@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -34,7 +35,8 @@ def _kilobyte_fields(path: str, *names: str) -> int:
 class Kernel:
     def __init__(self, folder: Path) -> None:
         self._manager = _Manager(ip="127.0.0.1")
-        environment = {**os.environ, "MPLBACKEND": "Agg"}
+        self._records = tempfile.TemporaryDirectory()
+        environment = {**os.environ, "MPLBACKEND": "Agg", "XDG_STATE_HOME": self._records.name}
         self._manager.start_kernel(cwd=str(folder), env=environment, stderr=subprocess.DEVNULL)
         self._client = self._manager.client()
         self._client.start_channels()
@@ -47,6 +49,7 @@ class Kernel:
     def __exit__(self, *_: object) -> None:
         self._client.stop_channels()
         self._manager.shutdown_kernel(now=True)
+        self._records.cleanup()
 
     def run(self, code: str, *, may_fail: bool = False) -> str:
         """What the cell printed, or the name of its error."""
