@@ -14,6 +14,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,8 @@ def main() -> int:
     parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(HERE.glob("*.ipynb"))[:1])
     # The story shouldn't depend on how busy the machine is.
     os.environ.setdefault("MEMGUARD_REHEARSE", "30")
+    records = tempfile.TemporaryDirectory()
+    os.environ["XDG_STATE_HOME"] = records.name
     for path in parser.parse_args().notebooks:
         if not path.is_file():
             parser.error(f"there is no notebook at {path}")
