@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from memguard.holdings import crowds
 from memguard.holdings.blocks import Block
-from memguard.holdings.survey import Survey
+from memguard.holdings.survey import Claim, Survey
 from memguard.host.mappings import mapped_files
 from memguard.host.pages import resident_share
 
@@ -27,6 +27,9 @@ _WORTH_PROBING = 4 * 10**6
 # An object that so many values reach is not followed for one more.
 _MOST_HOLDERS = 12
 _ELSEWHERE = -1
+_ARENA, _SMALL_OBJECT = 2**20, 600
+# Items that stand for fewer than this are of a container too short to fill an arena.
+_MANY_COPIES = 90
 
 
 @dataclass
@@ -81,7 +84,7 @@ def shares_of(values: Mapping[Key, object], walls: Iterable[int] = ()) -> Shares
     sizes: dict[Holders, float] = defaultdict(float)
     for address, node in survey.nodes.items():
         sizes[holders[address]] += node.size
-    for owners, size in _claimed(survey, holders, began + _SEARCH_SECONDS):
+    for owners, size in _by_arena(_claimed(survey, holders, began + _SEARCH_SECONDS)):
         sizes[owners] += size
     files = mapped_files() or []
     found = [(block, holders[key]) for key, node in survey.nodes.items() for block in node.blocks]
@@ -133,14 +136,15 @@ def _holders(survey: Survey, roots: list[int]) -> dict[int, Holders]:
 
 def _claimed(
     survey: Survey, holders: dict[int, Holders], deadline: float
-) -> Iterator[tuple[Holders, float]]:
+) -> Iterator[tuple[Holders, Claim]]:
     """Look in every long container for the sampled items that have more than one reference."""
     stakes: dict[int, float] = defaultdict(float)
     places: dict[int, set[int]] = defaultdict(set)
     for claim in survey.claims:
-        stakes[claim.crowd] += claim.size
+        stakes[claim.crowd] += claim.size * (claim.references > 1)
         places[claim.item].add(claim.crowd)
-    wanted = {claim.item for claim in survey.claims if stakes[claim.crowd] > _WORTH_A_SEARCH}
+    shared = (claim for claim in survey.claims if claim.references > 1)
+    wanted = {claim.item for claim in shared if stakes[claim.crowd] > _WORTH_A_SEARCH}
     found: Counter[int] = Counter()
     searched_all = True
     # A container of a few values, each in very many rows, is slow to search and tells little.
@@ -156,7 +160,20 @@ def _claimed(
         is_known = searched_all and claim.direct and claim.item in wanted
         if is_known and found[claim.item] < claim.references:
             owners |= {_ELSEWHERE}
-        yield owners, claim.size
+        yield owners, claim
+
+
+def _by_arena(claims: Iterable[tuple[Holders, Claim]]) -> Iterator[tuple[Holders, float]]:
+    """Python gives back an arena of small objects only when all of them are gone."""
+    owners: dict[int, Holders] = defaultdict(frozenset)
+    sizes: dict[int, float] = defaultdict(float)
+    for holders, claim in claims:
+        if claim.copies >= _MANY_COPIES and claim.size <= _SMALL_OBJECT * claim.copies:
+            owners[claim.item // _ARENA] |= holders
+            sizes[claim.item // _ARENA] += claim.size
+        else:
+            yield holders, claim.size
+    yield from ((owners[arena], size) for arena, size in sizes.items())
 
 
 def _merged(found: list[tuple[Block, Holders]]) -> Iterator[tuple[Block, Holders]]:

@@ -51,13 +51,14 @@ class Node:
 
 @dataclass(slots=True)
 class Claim:
-    """A sampled object that has other references too, and the bytes that it stands for."""
+    """A sampled item, or a part of one that has other references too, and its share of bytes."""
 
     item: int
     references: int
     crowd: int
     # Whether it is an item of the crowd, rather than a part of one.
     direct: bool
+    copies: float
     size: float = 0
 
 
@@ -66,7 +67,7 @@ class Bundle(list[object]):
 
 
 class Survey:
-    """``effort`` is the largest sample. The walk stops at the objects whose ids are in ``walls``."""
+    """``effort`` is the largest sample. The walk stops at objects whose ids are in ``walls``."""
 
     def __init__(self, effort: int, walls: Iterable[int] = ()) -> None:
         self.effort = effort
@@ -132,8 +133,10 @@ class Survey:
                 self._link(node, part)
             elif depth < _DEEPEST_IN_A_SAMPLE and self._may_enter(part):
                 payer = account
-                if count > 1:
-                    self.claims.append(payer := Claim(id(part), count, home, direct=depth == 0))
+                if count > 1 or depth == 0:
+                    self.claims.append(
+                        payer := Claim(id(part), count, home, depth == 0, stands_for)
+                    )
                 self._visit(part, node, payer, home, stands_for, depth + 1)
 
     def _array(

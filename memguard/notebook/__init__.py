@@ -1,5 +1,5 @@
 """The IPython edge: the magics, their settings, and the cards they show."""
 
-from memguard.notebook.extension import load_ipython_extension, unload_ipython_extension
+from memguard.notebook.extension import dashboard, load_ipython_extension, unload_ipython_extension
 
-__all__ = ["load_ipython_extension", "unload_ipython_extension"]
+__all__ = ["dashboard", "load_ipython_extension", "unload_ipython_extension"]

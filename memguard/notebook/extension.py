@@ -7,8 +7,11 @@ import sys
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from IPython.core.getipython import get_ipython
+
 from memguard import settings
 from memguard.errors import OptionError
+from memguard.notebook import why
 from memguard.notebook.execution import cell_runner
 from memguard.notebook.header import HeaderTransformer
 from memguard.notebook.magics import MemGuard
@@ -36,6 +39,7 @@ def load_ipython_extension(shell: Any) -> None:
 
         undo.enter_context(patched(shell, "run_ast_nodes", cell_runner(shell, magics.state)))
         _choose_arrow_pool(shell, undo)
+        why.install(shell, undo)
         _undo_by_shell[shell] = undo.pop_all()
 
 
@@ -45,6 +49,19 @@ def unload_ipython_extension(shell: Any) -> None:
         _undo_by_shell.pop(shell).close()
         if watch := sys.modules.get("memguard.watch"):
             watch.retire()
+
+
+def dashboard() -> Any:
+    """A widget that shows memory, the cells, the largest variables and the latest fixes.
+
+    It is kept up to date until it is closed. The extension is loaded if it isn't yet.
+    """
+    shell = get_ipython()
+    if shell is None:
+        raise RuntimeError("The dashboard needs a notebook. In a script, use memguard.budget().")
+    if shell not in _undo_by_shell:
+        shell.extension_manager.load_extension("memguard")
+    return shell.magics_manager.registry[MemGuard.__name__].dashboard()
 
 
 def _choose_arrow_pool(shell: Any, undo: ExitStack) -> None:

@@ -61,7 +61,7 @@ class GuardedCell:
             if not self._silent:
                 card = cards.running(run.budget, run.forecast, run.applied, self._header)
                 self._screen.open(card, run.live)
-            self._state.journal.begin(self._entry(), run.live)
+            self._state.journal.begin(self._entry(), run)
         run.start(lambda frame: frame.f_code.co_filename == filename)
 
     def is_stop(self, error: BaseException | None) -> bool:

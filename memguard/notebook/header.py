@@ -57,6 +57,10 @@ def is_under_another_magic(raw_cell: str) -> bool:
     return _BELOW_ANOTHER.match(raw_cell) is not None
 
 
+def has_the_magic(raw_cell: str) -> bool:
+    return raw_cell.lstrip().startswith("%%memguard") or is_under_another_magic(raw_cell)
+
+
 def python_of(shell: Any, cell: Cell) -> str:
     """The cell as Python under the marker, with each line where the editor has it."""
     lines = cell.code.splitlines(keepends=True)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
 from typing import Protocol
 
 from memguard.records import Report
-from memguard.run import Live
+from memguard.run import Run
 from memguard.views.gauge import thin
 from memguard.views.model import CellEntry
 
@@ -30,27 +29,24 @@ class Journal:
         # The latest report that had fixes, and its cell's number.
         self.fixable: tuple[int, Report] | None = None
         self.listeners: list[Listener] = []
-        self._running: tuple[CellEntry, Callable[[], Live]] | None = None
+        self.run: Run | None = None
+        self._entry = CellEntry(0, "")
 
-    @property
-    def is_running(self) -> bool:
-        return self._running is not None
-
-    def begin(self, entry: CellEntry, read: Callable[[], Live]) -> None:
-        self._running = entry, read
+    def begin(self, entry: CellEntry, run: Run) -> None:
+        self._entry, self.run = entry, run
         for listener in self.listeners:
             listener.cell_began()
 
     def running(self) -> CellEntry | None:
         """The cell that is running, so far. Any thread may ask."""
-        if (running := self._running) is None:
+        if (run := self.run) is None:
             return None
-        entry, now = running[0], running[1]()
+        entry, now = self._entry, run.live()
         points = tuple(thin(now.timeline, _MOST_POINTS))
-        return entry._replace(peak=now.peak, seconds=now.seconds, timeline=points)
+        return entry._replace(peak=now.peak, seconds=now.seconds, timeline=points or entry.timeline)
 
     def end(self, entry: CellEntry, report: Report) -> None:
-        self._running = None
+        self.run = None
         points = tuple(thin(report.timeline, _MOST_POINTS))
         self.cells.append(
             entry._replace(

@@ -15,7 +15,7 @@ from IPython.display import display
 
 from memguard import host, settings, views
 from memguard.errors import OptionError
-from memguard.notebook import flags
+from memguard.notebook import flags, why
 from memguard.notebook.execution import run_inside_magic
 from memguard.notebook.guarded import as_usage_error
 from memguard.notebook.header import Cell
@@ -45,13 +45,17 @@ class MemGuard(Magics):
     rehearse = _setting("The default for --rehearse, in seconds.")
     arrow_system_pool = _setting("Whether %load_ext may choose Arrow's system allocator.")
     progress = _setting("Whether long loads show a progress bar.")
+    record = _setting("Whether the running cell is recorded on disk, for %memguard why.")
+    record_folder = _setting("Where the folder of those records is kept.")
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         super().__init__(shell)
         self.state = State()
 
-    @traitlets.observe("limit", "rehearse", "arrow_system_pool", "progress")
+    @traitlets.observe(
+        "limit", "rehearse", "arrow_system_pool", "progress", "record", "record_folder"
+    )
     def _pass_on(self, change: Any) -> None:
         """Hand a setting to the rest of memguard. A bad one is reported now, and when it's used."""
         settings.configured[change.name] = change.new
@@ -80,6 +84,7 @@ class MemGuard(Magics):
         %memguard dashboard   memory, cells, variables and fixes, kept up to date
         %memguard vars        what holds memory
         %memguard free        release what only Out, tracebacks and allocators hold
+        %memguard why         why the last kernel died
 
         `%config MemGuard` lists the defaults that can be set.
         """
@@ -90,8 +95,10 @@ class MemGuard(Magics):
             "fix": self._insert_fix,
             "on": self._turn_on,
             "off": self._turn_off,
+            "dashboard": self._show_dashboard,
             "vars": self._show_variables,
             "free": self._free,
+            "why": lambda arguments: why.explain(self._shell),
             **dict.fromkeys(["help", "--help", "-h"], self._show_help),
         }
         name, *arguments = line.partition("#")[0].split() or [""]
@@ -132,6 +139,18 @@ class MemGuard(Magics):
         self.state.always = None
         self.state.journal.changed()
         _say("only cells with %%memguard are guarded.")
+
+    def dashboard(self) -> Any:
+        """The shell's one dashboard, which may be shown in any number of places."""
+        from memguard.notebook.board import Dashboard
+
+        return next(iter(self.state.journal.listeners), None) or Dashboard(self._shell, self.state)
+
+    def _show_dashboard(self, arguments: list[str]) -> None:
+        if getattr(self._shell, "kernel", None) is None:  # A terminal draws no widget.
+            self._show_variables([])
+        else:
+            display(self.dashboard())
 
     def _show_variables(self, arguments: list[str]) -> None:
         from memguard.notebook.variables import take_inventory

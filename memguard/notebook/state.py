@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from memguard.notebook import flags
-from memguard.notebook.header import Cell, is_under_another_magic
+from memguard.notebook.header import Cell, has_the_magic
 from memguard.notebook.journal import Journal
 from memguard.records import Report
 from memguard.run import Options, last_report
@@ -34,7 +34,7 @@ class State:
         if self.always is None and not self.journal.listeners:
             return None
         commands = len(raw_cell) < _LONGEST_COMMANDS and _ONLY_COMMANDS.fullmatch(raw_cell)
-        if commands or is_under_another_magic(raw_cell):
+        if commands or has_the_magic(raw_cell):
             return None
         # IPython drops these, and counts lines without them.
         return Cell(None, _BLANK_LINES.sub("", raw_cell), first_line=1)

@@ -131,7 +131,7 @@ def _of_forecast(forecast: Forecast, magic: str | None) -> Card:
         rows=shown,
         all_rows=all_rows,
         notes=forecast.notes,
-        offers=_offers(forecast, magic),
+        offers=offers_of(forecast, magic),
         advice=_fix_advice(forecast, magic),
     )
 
@@ -309,7 +309,7 @@ def _gauge(budget: Budget, forecast: Forecast | None, applied: Fix | None) -> Ga
     return replace(gauge, forecast=levels, at_least=forecast.verdict == "unknown")
 
 
-def _offers(forecast: Forecast, magic: str | None) -> tuple[Offer, ...]:
+def offers_of(forecast: Forecast, magic: str | None) -> tuple[Offer, ...]:
     return tuple(
         offer_of(fix, forecast._code, number, _cell(fix, magic))
         for number, fix in enumerate(forecast.fixes, start=1)

@@ -28,6 +28,11 @@ def framed(content: str) -> str:
     return _root(Card("", ""), content)
 
 
+def unframed(*content: str) -> str:
+    """Some HTML in a card's type, with no frame."""
+    return _root(Card("", "", quiet=True), "".join(content))
+
+
 def render_halves(card: Card) -> tuple[str, str]:
     """The gauge, and what is below it, to be stacked as one card.
 
@@ -59,7 +64,7 @@ def _details(card: Card) -> str:
         label = f"All {len(card.all_rows)} steps"
         summary = f'<summary style="cursor:pointer;font-size:12px">{label}</summary>'
         parts.append(f"<details>{summary}{_rows(card.all_rows, card.tone)}</details>")
-    parts += [*notes, *map(_offer, card.offers)]
+    parts += [*notes, *map(offer_html, card.offers)]
     if card.advice:
         parts.append(div(_SECTION, prose(" ".join(card.advice))))
     if any(offer.cell for offer in card.offers):
@@ -119,7 +124,7 @@ def _row(row: Row, tone: Tone) -> str:
     )
 
 
-def _offer(offer: Offer) -> str:
+def offer_html(offer: Offer) -> str:
     number = f"{offer.number}. " if offer.number else ""
     same, _, caveat = offer.result.partition("; ") if offer.exact else ("", "", offer.result)
     heading = div(
@@ -127,8 +132,8 @@ def _offer(offer: Offer) -> str:
         _insert_button(offer.cell) if offer.cell else "",
         f"<b>{number}{prose(offer.title)}</b> ",
         span("margin:0 4px 0 8px;white-space:nowrap", offer.peak),
-        _chip("fits", "good") if offer.fits else _chip("doesn't fit", "danger"),
-        _chip(same, "good") if offer.exact else _chip("changes the result", "warning"),
+        chip("fits", "good") if offer.fits else chip("doesn't fit", "danger"),
+        chip(same, "good") if offer.exact else chip("changes the result", "warning"),
     )
     lines = [
         div(
@@ -145,7 +150,7 @@ def _offer(offer: Offer) -> str:
     )
 
 
-def _chip(label: str, tone: Tone) -> str:
+def chip(label: str, tone: Tone) -> str:
     style = "margin-left:4px;padding:1px 8px;border-radius:9px;font-size:12px;white-space:nowrap"
     return " " + span(f"{style};background-color:{tint(TONES[tone], 0.22)}", literal(label))
 

@@ -84,7 +84,8 @@ def _headline(inventory: Inventory) -> str:
     rest = max(budget.used - inventory.in_variables - inventory.releasable, 0)
     return (
         f"{format_size(budget.used)} used and {format_size(budget.free)} free. Variables hold"
-        f" {format_size(inventory.in_variables)}; Python, libraries and workers {format_size(rest)}."
+        f" {format_size(inventory.in_variables)}, and Python, libraries and workers"
+        f" {format_size(rest)}."
     )
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 
 import pytest
@@ -52,3 +53,57 @@ def test_the_gauge_moves_and_insert_gives_a_cell_that_runs(tmp_path):
         lab.page.locator(".jp-Cell").nth(3).get_by_text("read_parquet").wait_for()
         assert 'memguard.read_parquet("<b>$t$.parquet")' in lab.sources()[3]
         lab.run(3).get_by_text("Finished:").wait_for()
+
+
+ANALYSIS = [
+    "%load_ext memguard\n%memguard on --limit +900MB --rehearse 60\n%memguard dashboard",
+    "import os, time\nimport numpy as np, pandas as pd",
+    "visits = pd.DataFrame({name: np.arange(4_000_000) % 30_000 for name in 'abcd'})",
+    "wide = pd.get_dummies(visits['a'].head(60_000))",
+    """for stage in ("first", "second"):
+    globals()[stage] = np.ones(13_000_000)
+    while not os.path.exists(stage):
+        time.sleep(0.05)""",
+    "print(visits['a'].dtype, 'first' in globals())",
+]
+
+
+@pytest.mark.skipif(bool(MISSING) and not os.getenv("CI"), reason=f"needs {MISSING}")
+def test_the_dashboard_moves_and_its_buttons_work(tmp_path):
+    """It leaves a screenshot of each theme in ``tmp_path``."""
+    assert not MISSING, f"CI must have {MISSING}"
+    from .lab import jupyterlab
+
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python"}}
+    notebook = new_notebook(cells=list(map(new_code_cell, ANALYSIS)), metadata=metadata)
+    with jupyterlab(tmp_path, height=2200) as lab:
+        lab.open("dashboard.ipynb", notebook)
+        board = lab.run(0).locator(".widget-vbox")
+        board.get_by_text("every cell is guarded").wait_for()
+        for index in (1, 2, 3):
+            lab.run(index)
+        board.get_by_text("Latest fixes").wait_for()
+
+        lab.run(4)
+        for stage, peak in [("first", r"1\d\d MB"), ("second", r"2\d\d MB")]:
+            board.get_by_text(re.compile(rf"for stage.*{peak}.*running")).last.wait_for()
+            (tmp_path / stage).touch()
+
+        def click(label, variable):
+            row = board.locator(".widget-hbox", has=lab.page.get_by_text(variable, exact=True))
+            row.get_by_role("button", name=label).click()
+            board.get_by_role("button", name="Confirm").wait_for()
+
+        click("Shrink", "visits")
+        board.screenshot(path=tmp_path / "light.png")
+        board.get_by_role("button", name="Confirm").click()
+        board.get_by_text("Shrank").wait_for()
+        click("Delete", "first")
+        board.get_by_role("button", name="Confirm").click()
+        board.get_by_text("Deleted").wait_for()
+        lab.run(5).get_by_text("int32 False").wait_for()
+
+        lab.command("apputils:change-theme", theme="JupyterLab Dark")
+        lab.page.locator("body[data-jp-theme-light=false]").wait_for(state="attached")
+        lab.page.locator("#jupyterlab-splash").wait_for(state="detached")
+        board.screenshot(path=tmp_path / "dark.png")

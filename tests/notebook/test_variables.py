@@ -1,0 +1,80 @@
+"""`%memguard vars` and `free`, in a real kernel."""
+
+import re
+
+import pytest
+
+
+@pytest.fixture
+def kernel(module_kernel):
+    module_kernel.must("%reset -f")
+    module_kernel.must("import numpy as np, pandas as pd, weakref\n%memguard free")
+    return module_kernel
+
+
+def megabytes(pattern, text):
+    return float(re.search(pattern + r" *([\d.]+) MB", text)[1])
+
+
+def test_vars_names_who_shares_what(kernel):
+    kernel.must("whole = np.ones(5_000_000); part = whole[:5]; a = b = np.ones(2_000_000)")
+    kernel.must("globals()['<i>x'] = np.ones(10**6)")
+    result = kernel.must("%memguard vars")
+    assert re.search(r"part .* shares 40 MB with whole", result.card)
+    assert re.search(r"a, b +float64 array, 2,000,000 +16 MB", result.card)
+    assert megabytes("Variables hold", result.card) == pytest.approx(64, abs=1)
+    assert "&lt;i&gt;x" in result.displays[0]["text/html"]
+
+
+def test_free_releases_what_only_out_and_a_traceback_hold(kernel):
+    kernel.must("np.ones(10_000_000)[:3]")
+    kernel.must("mine = np.ones(5_000_000)\nmine")
+    kernel.run("def fail():\n    local = np.ones(7_500_000)\n    1 / 0\nfail()")
+    card = kernel.must("%memguard vars").card
+    assert megabytes("Only in Out", card) == pytest.approx(80, abs=1)
+    assert megabytes("Only in a traceback", card) == pytest.approx(60, abs=2)
+    assert "shares 40 MB with Out" in card
+
+    assert megabytes("memguard:", kernel.must("%memguard free").card) == pytest.approx(140, abs=15)
+    assert kernel.value("[len(mine), len(Out)]") == [5_000_000, 0]
+    kernel.must("6 * 7")
+    assert kernel.value("[_, len(Out)]") == [42, 1]
+
+
+def test_free_leaves_the_users_own_underscores_and_errors(kernel):
+    number = kernel.must("'shown'").reply["execution_count"]
+    kernel.run(
+        f"_ = 'mine'; _{number} = 'also mine'\ndef fail(local):\n    1 / 0\n"
+        "try:\n    fail(5)\nexcept Exception as e:\n    error = e\n    raise"
+    )
+    kernel.must("%memguard free")
+    kept = f"[_, _{number}, error.__traceback__.tb_next.tb_next.tb_frame.f_locals['local']]"
+    assert kernel.value(kept) == ["mine", "also mine", 5]
+
+
+def test_what_the_allocator_holds_is_told_and_comes_back(kernel):
+    kernel.must("pieces = [b'x' * 50_000 + b'%d' % n for n in range(2000)]\ndel pieces[:-1]")
+    said = megabytes("Allocators", kernel.must("%memguard vars").card)
+    assert said == pytest.approx(100, rel=0.15)
+    assert megabytes("memguard:", kernel.must("%memguard free").card) == pytest.approx(
+        said, rel=0.1
+    )
+
+
+def test_vars_keeps_nothing_alive(kernel):
+    kernel.must(
+        "x = np.array(['a'] * 1000, object); alive = weakref.ref(x)\nimport gc; gc.disable()"
+    )
+    assert kernel.value("[get_ipython().run_line_magic('memguard', 'vars')]") == [None]
+    kernel.must("del x; gone = alive() is None; gc.enable()")
+    assert kernel.value("gone")
+
+
+def test_a_refusal_says_when_free_alone_would_do(kernel):
+    limit = kernel.value("__import__('memguard').budget().used") + 500_000_000
+    cell = f"%%memguard --limit {limit} --rehearse 30\nx = np.ones({{}})"
+    kernel.must("np.ones(40_000_000)")
+    assert "%memguard free" not in kernel.run(cell.format(60_000_000)).card
+    assert "`%memguard free` would make it fit" in kernel.run(cell.format(35_000_000)).card
+    kernel.must("%memguard free")
+    kernel.must(cell.format(35_000_000))

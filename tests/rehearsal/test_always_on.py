@@ -1,0 +1,146 @@
+"""The always-on mode's rules: which cells it rehearses, and on what evidence it refuses."""
+
+import json
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from memguard import forecasting
+from memguard.records import Budget
+from memguard.rehearsal.cell import parse_cell
+from memguard.rehearsal.reach import could_reach
+
+ROOM = 400_000_000
+BUDGET = Budget(2 * ROOM, ROOM, ROOM, "a test")
+
+
+def all_pairs(values):
+    return values[:, None] - values
+
+
+@pytest.fixture(scope="module")
+def namespace(tmp_path_factory):
+    root = tmp_path_factory.mktemp("files")
+    (root / "parts").mkdir()
+    ones = pd.DataFrame(np.ones((500_000, 20), "float32")).rename(columns=str)
+    for number in range(8):
+        ones.to_parquet(root / "parts" / f"{number}.parquet")
+    ones.head().to_parquet(root / "small.parquet")
+    ones.head().to_csv(root / "small.csv")
+    return {
+        "__name__": __name__,
+        "np": np,
+        "pd": pd,
+        "json": json,
+        "rng": np.random.default_rng(0),
+        "root": root,
+        "paths": sorted(root.glob("parts/*")),
+        "wide": ones,
+        "small": pd.DataFrame({"key": range(500), "value": 1.5}),
+        "events": pd.DataFrame({"key": np.arange(40_000) % 10, "value": 1.5}),
+        "line": np.arange(30_000.0),
+        "config": types.SimpleNamespace(rows=10**6, columns=500),
+        "all_pairs": all_pairs,
+    }
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x = 1",
+        "wide",
+        "wide.shape, wide.dtypes, len(wide)",
+        "print(wide.head())",
+        "wide['3'].mean()",
+        "del wide",
+        "small.merge(small, on='key').plot()",
+        "events.groupby('key')['value'].sum()",
+        "rng = np.random.default_rng(20240101)\nx = rng.integers(0, 10**9, 1000)",
+        "total = 0\nfor n in range(1000):\n    total += n",
+        "def later():\n    return np.ones(10**10)",
+        "pd.read_csv(root / 'small.csv')",
+        "pd.read_parquet(f'{root}/small.parquet')",
+        "pd.read_csv('https://example.org/a.csv')",
+        "json.loads('[1]')",
+        "with open('new.txt', 'w') as file:\n    file.write('a')",
+        "pd.date_range('2024', periods=100, freq='s')",
+        "!ls\n%pwd",
+        "%%bash\necho 99999999999",
+        "import a_large_library\nnp.ones(10**10)",
+    ],
+)
+def test_a_cell_that_is_far_from_the_limit_is_not_rehearsed(namespace, code):
+    assert not could_reach(parse_cell(code), namespace, ROOM)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "wide.astype(float).cumsum()",
+        "%%time\nwide.sort_values('1')",
+        "events.merge(events, on='key')",
+        "pd.get_dummies(events['key'])",
+        "all_pairs(line)",
+        "def make(n):\n    return np.ones((n, 10**8))\nmake(5)",
+        "n, m = 10**5, 10**4\nx = rng.random((n, m))",
+        "np.zeros((config.rows, config.columns))",
+        "np.random.rand(50_000, 50_000)",
+        "np.empty((len(line), line.shape[0]))",
+        "np.arange(0, 1, 1e-9)",
+        "x = [0] * 10**9",
+        "x = b'x' * 4 * 10**8",
+        "[(a, b) for a in range(5000) for b in range(5000)]",
+        "kept = []\nfor _ in range(500):\n    kept.append(np.ones(10**6))",
+        "pd.read_parquet(root / 'parts')",
+        "pd.concat(pd.read_parquet(path) for path in paths)",
+        "[pd.read_parquet(f'{root}/parts/{n}.parquet') for n in range(8)]",
+        "pd.read_parquet(find_it())",
+        "small.resample('1s').mean()",
+    ],
+)
+def test_a_cell_that_could_come_near_it_is(namespace, code):
+    assert could_reach(parse_cell(code), namespace, ROOM)
+
+
+def forecast(code, namespace, monkeypatch):
+    monkeypatch.setattr("memguard.fixes.find_fixes", lambda *_: ("sought",))
+    # With time to spare, since the machine may be busy.
+    return forecasting.forecast_if_near(code, namespace, BUDGET, rehearse=20)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x = np.ones((20_000, 20_000))",
+        "x = all_pairs(line)",
+        "x = events.merge(events, on='key')",
+        "x = pd.concat([wide.astype(float)] * 10)",
+        "x = pd.read_parquet(root / 'parts').astype(float)",
+        "x = pd.concat([pd.read_parquet(path) for path in paths])",
+    ],
+)
+def test_shapes_keys_and_metadata_refuse_a_cell(namespace, code, monkeypatch):
+    result = forecast(code, namespace, monkeypatch)
+    assert (result.verdict, result.fixes) == ("exceeds", ("sought",)), result.steps
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x = [{'n': str(n)} for n in range(10**7)]",
+        "x = []\nfor n in range(500):\n    x.append(np.ones(10**6))",
+        "x = [str(n) for n in range(10**7)]\ny = np.ones(10**6)",
+    ],
+)
+def test_samples_alone_only_warn(namespace, code, monkeypatch):
+    result = forecast(code, namespace, monkeypatch)
+    assert (result.verdict, result.fixes) == ("tight", ()), result.steps
+    assert result.low <= ROOM < result.peak
+    assert "samples alone" in result.notes[-1]
+
+
+def test_no_fixes_are_sought_for_a_cell_that_fits(namespace, monkeypatch):
+    result = forecast("x = wide * 2", namespace, monkeypatch)
+    assert (result.verdict, result.fixes) == ("fits", ())
