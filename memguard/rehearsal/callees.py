@@ -49,7 +49,8 @@ class Callees:
                 else None
             )
         if not is_own(function):
-            return None
+            # A callback that already goes through the tracer, given to a pool's stand-in.
+            return function if function.__code__.co_filename == __file__ else None
         hooked = (
             function if function.__code__.co_filename == REHEARSED_FILE else self._rebuilt(function)
         )

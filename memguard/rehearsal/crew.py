@@ -18,6 +18,7 @@ from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.holders import name_of, reached_from
 from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.standins import StandIn
 from memguard.rehearsal.words import count
 from memguard.rehearsal.workers import Load, Payload, payload_of
 from memguard.sizes import format_size
@@ -28,10 +29,6 @@ _LIGHT = 1_000_000
 # A quick task makes few calls, each short on a sample.
 _FEW_CALLS, _SHORT_CALL = 60, 0.004
 _WORTH_SHARING = 1_000_000
-
-
-class StandIn:
-    """Takes the place of a library's object. Its methods are called as they are."""
 
 
 class Task(StandIn):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from memguard.sizes import format_size
 # Growth is told by its power: 1 where each doubling of the items adds twice what the last did.
 _STRAIGHT = 0.95
 # How much of its power the growth of a text's vocabulary loses in a doubling: best and low.
-_DRIFT, _FAST_DRIFT = 0.03, 0.09
+_DRIFT, _FAST_DRIFT = 0.02, 0.08
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ class Curve:
     values: tuple[float, ...]
     # How far a power may be off for no other reason than chance.
     noise: float = 0
+
+    @classmethod
+    def of_keys(cls, met: Sequence[float], distinct: Sequence[float], noise: float = 0.02) -> Curve:
+        """Distinct keys by the keys met. Chance decides which of these were new."""
+        curve = cls(tuple(met), tuple(distinct))
+        new = max(curve.gain(), 1)
+        repeats = abs(1 - new / (met[-1] / 2))
+        return cls(curve.items, curve.values, noise + 3 * math.sqrt(min(repeats, 1) / new))
 
     def within(self, items: float) -> float:
         return float(np.interp(items, (0, *self.items), (0, *self.values)))
@@ -63,11 +71,14 @@ class Curve:
 
         if self.is_straight:
             line = extended(1, lambda now: now)
-            return Amount(line, extended(1 - min(self.noise, 0.1) / 2, lambda now: now), line)
+            return Amount(line, extended(min(power, 1 - self.noise / 4), lambda now: now), line)
         high = extended(min(1, power + self.noise / 2), lambda now: now)
-        if 1 - power > 1.6 * (1 - before) + self.noise / 2 or power > _STRAIGHT:
+        if 1 - power > 1.6 * (1 - before) + self.noise or power > _STRAIGHT:
             low = extended(running_out(power), running_out)
             return Amount(min(math.sqrt(low * high), low * 1.2), low, high)
+        # One doubling alone is noisy.
+        power = power * 0.7 + before * 0.3
+        high = max(high, extended(min(1, power + self.noise / 2), lambda now: now))
         low = extended(power - _FAST_DRIFT, lambda now: now - _FAST_DRIFT)
         return Amount(extended(power - _DRIFT, lambda now: now - _DRIFT), low, high)
 

@@ -119,6 +119,11 @@ def name_of(function: Any) -> str:
     named = isinstance(function, types.FunctionType | types.MethodType | types.BuiltinFunctionType)
     if named or _kind(function) == "cache":
         return str(function.__name__)
+    scopes = [method.__globals__ for method in own_functions_of(function)]
+    for scope in (*scopes[:1], vars(sys.modules["__main__"])):
+        for name, value in scope.items():
+            if value is function and not name.startswith("_"):
+                return name
     return type(function).__name__
 
 
@@ -129,7 +134,7 @@ def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}.args[{place}]", given) for place, given in enumerate(value.args))
         yield from value.keywords.items()
     elif kind is types.MethodType:
-        yield type(value.__self__).__name__, value.__self__
+        yield name_of(value.__self__), value.__self__
     elif kind is types.FunctionType:
         yield from _function_parts(value)
     elif _kind(value) == "cache":

@@ -135,5 +135,5 @@ def _count(
         if items >= supply.wanted or Clock.now() > deadline:
             break
     note()
-    curve = Curve(tuple(points)[1:], tuple(points.values())[1:], 0.02 if listed == 1 else 0.06)
+    curve = Curve.of_keys([*points][1:], [*points.values()][1:], 0.02 if listed == 1 else 0.05)
     return curve, met / items

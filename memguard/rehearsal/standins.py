@@ -13,6 +13,10 @@ from memguard.rehearsal.words import names
 _GLANCES = names("head tail shape columns dtypes dtype ndim info keys index name size nbytes")
 
 
+class StandIn:
+    """Takes the place of a pool or one of its parts. Its methods are called as they are."""
+
+
 class Shown:
     """Something that exists only to be displayed. Whatever is done to it does nothing."""
 

@@ -23,7 +23,7 @@ _FEWEST_ROUNDS = 16
 # An entry's size is known only roughly. Growth this close to it is all the holder's.
 _SLACK = {"vocabulary": 0.4}
 _USUAL_SLACK = 0.15
-_SMALL_RESULT = 48
+_SMALL_RESULT = 16
 _MOST_VALUES = 8
 
 
@@ -75,8 +75,10 @@ class State:
         leap = table - old_table
         entries = min(holder.entry_bytes() * (now - then), max(measured - leap, 0))
         rest = measured - leap - entries
+        unclear = 0.0
         if rest < entries * _SLACK.get(holder.kind, _USUAL_SLACK):
-            entries += max(rest - _SMALL_RESULT * (end - middle), 0)
+            unclear = max(rest - _SMALL_RESULT * (end - middle), 0)
+            entries += unclear
         rounds = tuple(n for n in self.marks if n)
         keys = Curve(rounds, tuple(self.marks[n][place][0] - first for n in rounds))
         kept = Curve(rounds, tuple(n * entries / (now - then) for n in keys.values))
@@ -85,6 +87,9 @@ class State:
         supply = Supply(self._tried, self._whole(iterable), each)
         growth = by_keys(stage, self.site, holder, keys, kept, supply)
         gain = (growth.after(each).times(processes) - growth.after(end)).at_least(Amount())
+        if holder.kind != "vocabulary":
+            # It may also have been kept for every round.
+            gain = gain.at_least(Amount(0, 0, gain.best + unclear * total / (end - middle)))
         stage.ledger.add_unseen(gain, self.first.owner if self.first.apart else holder.value)
         if holder.kind in ("keys", "items") and not self.first.apart:
             stage.extents.remember(holder.value, Extent((now,), (_length(growth, total),), 1.1))

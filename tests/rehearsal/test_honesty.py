@@ -26,7 +26,10 @@ def namespace(tmp_path, monkeypatch):
         ("pd.read_csv('http://127.0.0.1:9/table.csv')", "download"),
         ("frame.to_csv('out.csv')\npd.read_csv('out.csv')", "a file that the cell writes"),
         ("pd.read_parquet('missing.parquet')", "can't be read"),
-        ("import multiprocessing\nmultiprocessing.Pool(2)", "other threads or processes"),
+        (
+            "import multiprocessing\nmultiprocessing.Process(target=print)",
+            "other threads or processes",
+        ),
         ("if frame.x.max() > 499_998:\n    big = pd.concat([frame] * 500)", "a sample may not"),
         (
             "a = []\nfor i in range(10**5):\n    a.append(np.ones(10**5))\n"

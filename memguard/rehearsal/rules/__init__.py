@@ -6,6 +6,7 @@ measured, or the call's value.
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from memguard.rehearsal import vetting
@@ -17,7 +18,6 @@ from memguard.rehearsal.rules import (
     batch_feeds,
     boosting,
     constructors,
-    dataset_rows,
     distinct,
     effects,
     files,
@@ -34,7 +34,6 @@ from memguard.rehearsal.rules import (
     pairwise_models,
     pipelines,
     polars_frames,
-    pools,
     positions,
     reshaping,
     stacking,
@@ -42,18 +41,20 @@ from memguard.rehearsal.rules import (
     times,
     validation,
     vocabulary,
+    wrappers,
 )
 from memguard.rehearsal.rules.iteration import iterate
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.standins import Unopened
+from memguard.rehearsal.standins import StandIn, Unopened
 
 __all__ = ["aside", "iterate", "perform"]
 
 _MODULES = (
     lengths, iteration, loads, files, constructors, positions, text, stacking, times, joins,
-    groups, reshaping, distinct, vocabulary, pipelines, validation, pairwise_models, learning,
-    natives, applied, language,
+    groups, reshaping, distinct, vocabulary, pipelines, validation, pairwise_models, wrappers,
+    learning, natives, applied, language,
 )  # fmt: skip
+_POOL_LIBRARIES = ("multiprocessing", "multiprocess", "concurrent", "joblib", "tqdm")
 _BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}
 for _module in _MODULES:
     for _libraries, _names, _rule in _module.RULES:
@@ -69,7 +70,7 @@ def perform(call: Call, stage: Stage) -> Any:
     for operand in call.operands():
         if isinstance(operand, Unopened):
             operand.refuse()
-    for own in (boosting.perform, pools.perform, dataset_rows.perform):
+    for own in (boosting.perform, _pools, _datasets):
         if (outcome := own(call, stage)) is not PASS:
             return outcome
     _vet(call, stage)
@@ -98,6 +99,22 @@ def perform(call: Call, stage: Stage) -> Any:
 
 def _lazy(call: Call, stage: Stage) -> Any:
     return lazy.perform(call, stage, perform)
+
+
+def _pools(call: Call, stage: Stage) -> Any:
+    if call.library not in _POOL_LIBRARIES and not isinstance(call.receiver, StandIn):
+        return PASS
+    from memguard.rehearsal.rules import pools
+
+    return pools.perform(call, stage)
+
+
+def _datasets(call: Call, stage: Stage) -> Any:
+    if "datasets" not in sys.modules or not stage.direction.forked:
+        return PASS
+    from memguard.rehearsal.rules import dataset_rows
+
+    return dataset_rows.perform(call, stage)
 
 
 def aside(call: Call, stage: Stage, cleared: set[int]) -> Any:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import pickle
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +26,8 @@ from memguard.rehearsal.words import count
 from memguard.sizes import format_size
 
 _FIRST_ROWS = 4
+# With fewer rows, pandas' own allocations would hide those for the rows.
+_TELLING_ROWS = 256
 # Of the time that is left, for the sample's rows. Tracing makes them several times slower.
 _SHARE, _TRACED = 0.1, 3
 _NAMES = "apply map applymap progress_apply progress_map"
@@ -61,13 +66,16 @@ def _applied(call: Call, stage: Stage) -> Any:
         with trials.apart(stage):
             run(positions)
     ruling = Ruling(shape=(rows,), basis=f"tried on {count(fewer)} of {count(rows)} rows")
-    result = _on_some_rows(call, stage, positions, ruling, extent)
+    if fewer < min(_TELLING_ROWS, len(table)) and (quick := _replayed(call, stage, positions)):
+        result = stage.measure(quick, ruling)
+    else:
+        result = _on_some_rows(call, stage, positions, ruling, extent)
     if growth:
         state = growth.after(rows)
         stage.ledger.add_unseen(state)
         stage.log.reach(stage.log.recent_peak + state)
         cause = f"{growth.cause(name_of(function))}: {format_size(state.best)} in all"
-        stage.use_briefly(Amount(), cause, growth.basis(rows), state.best)
+        stage.use_briefly(Amount(), cause, growth.basis(rows), state.best * 2)
         ruling.facts.update(holder=growth.holder, holder_kind=growth.kind, state=state.best)
         ruling.facts["plain_results"] = _is_plain(result.to_numpy(object).ravel()[:64].tolist())
     elif grew:
@@ -96,6 +104,36 @@ def _affordable_rows(call: Call, stage: Stage, items: trials.Items) -> int:
     return max(items.count >> max(halvings, needed - 1), _FIRST_ROWS)
 
 
+def _replayed(call: Call, stage: Stage, positions: Array) -> Call | None:
+    """The call with a quick function, which gives copies of what the slow one gave for a few rows."""
+    keyword = "arg" if "arg" in call.kwargs else "func"
+    function, results = call.argument(0, keyword), []
+
+    def recording(*args: Any, **kwargs: Any) -> Any:
+        results.append(function(*args, **kwargs))
+        return results[-1]
+
+    some = call.on(call.receiver.iloc[positions]).with_argument(0, keyword, recording)
+    with trials.apart(stage):
+        working = trials.probe(stage, lambda: some.run().shape).working
+        if not all(map(_is_plain, results)):
+            results.clear()
+            return None
+        # What the function holds too, as a memo does, is not made again for each row.
+        replies = [
+            pickle.dumps(results[n]) if sys.getrefcount(results[n]) == 2 else (results[n],)
+            for n in range(len(results))
+        ]
+    stage.use_briefly(Amount.within(working), "", "tried on a few rows")
+    cycle = itertools.cycle(replies)
+
+    def replay(*_: object, **__: object) -> Any:
+        reply = next(cycle)
+        return pickle.loads(reply) if isinstance(reply, bytes) else reply[0]
+
+    return call.with_argument(0, keyword, replay)
+
+
 def _on_some_rows(
     call: Call, stage: Stage, positions: Array, ruling: Ruling, extent: Extent
 ) -> Any:
@@ -122,7 +160,7 @@ def _is_plain(value: Any) -> bool:
     """Whether a result holds nothing of the library that made it."""
     if type(value) in (list, tuple, set, dict):
         return all(map(_is_plain, value.items() if type(value) is dict else value))
-    return value is None or isinstance(value, str | int | float | np.generic)
+    return value is None or isinstance(value, str | bytes | int | float | np.generic | np.ndarray)
 
 
 def _without_waiting(call: Call) -> Any:

@@ -42,10 +42,11 @@ _IN_MEMORY = {
 _FIRST_ROWS, _MOST_ROWS = 8, 1024
 _PROBE_BYTES = 12_000_000
 _PROBE_SHARE = 0.12
+_SHARDS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 # Arrow's allocator, the progress bar, and the writer.
 _ANY_MAP = Amount(6e6, 1e6, 14e6)
 # What a worker touches of datasets, dill and Arrow, and the process that relays the results.
-_WORKER, _MANAGER = Amount(12e6, 6e6, 20e6), Amount(10e6, 5e6, 18e6)
+_WORKER, _MANAGER = Amount(7e6, 3e6, 16e6), Amount(6e6, 3e6, 14e6)
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,19 @@ class _Mapping:
         return getattr(rows, self.call.name)(**{**self.given, **_IN_MEMORY, **changed})
 
     def run(self, positions: Array) -> Any:
-        return self.on(some_rows(self.source.rows, positions))
+        """Call the function as `map` would, which takes longer to set up than most batches do."""
+        given, rows, result = self.given, some_rows(self.source.rows, positions), None
+        columns = given.get("input_columns")
+        columns = [columns] if isinstance(columns, str) else columns
+        size = int(self.at_once) if given.get("batched") else 0
+        places = positions.tolist()
+        for number, inputs in enumerate(rows.iter(size) if size else rows):
+            args = [inputs[name] for name in columns] if columns else [inputs]
+            if given.get("with_indices"):
+                args.append(places[number * size :][:size] if size else places[number])
+            args += [0] * bool(given.get("with_rank"))
+            result = self.function and self.function(*args, **given.get("fn_kwargs") or {})
+        return result
 
     def values(self, positions: Array) -> list[Any]:
         return texts_of(self.source.rows, positions)
@@ -110,7 +123,7 @@ class _Mapping:
         """Whether rows come out the same when they are batched otherwise."""
         if not self.given.get("batched"):
             return True
-        rows = some_rows(self.source.rows, items.positions(0, min(12, items.count)))
+        rows = some_rows(self.source.rows, items.positions(0, min(8, items.count)))
         whole, split = (self.on(rows, batch_size=size) for size in (len(rows), 1))
         one, other = (arrow_rows(part, np.arange(len(part))) for part in (whole, split))
         return bool(one.equals(other))
@@ -153,7 +166,7 @@ def _account(
     stage, workers, name = mapping.stage, mapping.workers, name_of(mapping.function)
     processes = max(workers, 1)
     state = growth.after(mapping.shard)
-    batch = Amount.within(measured.row_working * mapping.at_once * 1.15, 1.3)
+    batch = Amount.within(measured.row_working * mapping.at_once, 1.25)
     working = batch + Amount.within(measured.fixed_working)
     held = Amount() if mapping.on_disk else output
     # The buffer is copied whenever it is doubled.
@@ -188,13 +201,10 @@ def _account(
     return {
         **parts, "cause": largest, "holder": growth.holder, "holder_kind": growth.kind,
         "workers": workers, "rows": mapping.source.length, "at_once": mapping.at_once,
-        "batch_option": option, "on_disk": mapping.on_disk,
-        "from_disk": mapping.source.on_disk, "plain_results": True, "one_worker": _spawns_one_worker(),
+        "batch_option": option, "on_disk": mapping.on_disk, "from_disk": mapping.source.on_disk,
+        "plain_results": True, "one_worker": _spawns_one_worker(),
         "state_by_shards": {n: growth.after(mapping.shard / n).high * processes for n in _SHARDS},
     }  # fmt: skip
-
-
-_SHARDS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 
 
 def _workers(mapping: _Mapping, held: Amount) -> tuple[Amount, Amount]:

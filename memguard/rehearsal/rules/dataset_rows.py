@@ -47,8 +47,6 @@ _INDEX_BYTES = 8
 
 
 def perform(call: Call, stage: Stage) -> Any:
-    if "datasets" not in sys.modules or not stage.direction.forked:
-        return PASS
     if call.library != "datasets" and not any(map(kind_of, call.operands())):
         return PASS
     kind = kind_of(call.receiver)

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from memguard.rehearsal.calls import PASS, Call
-from memguard.rehearsal.crew import Crew, StandIn, Start
+from memguard.rehearsal.crew import Crew, Start
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.rounds import Rounds, lengths_of
 from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.standins import StandIn
 
-LIBRARIES = frozenset({"multiprocessing", "multiprocess", "concurrent", "joblib", "tqdm"})
 # A future with its lock, its work item and its place in the queues.
 _FUTURE_BYTES = 1900
 
@@ -138,8 +138,6 @@ def perform(call: Call, stage: Stage) -> Any:
         if isinstance(call.receiver, _Closing):
             call.receiver._crew.site = call.site
         return call.function(*call.args, **call.kwargs)
-    if call.library not in LIBRARIES:
-        return PASS
     if standing_in := _for_running_pool(call, stage):
         return perform(call.on(standing_in), stage)
     make = _MAKERS.get(call.name)
