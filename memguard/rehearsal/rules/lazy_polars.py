@@ -34,10 +34,11 @@ _STREAMED = names(
 _WHOLE = tuple(
     f".{name}(" for name in names("median quantile over rank sort sort_by implode n_unique mode")
 )
-_START = 25 * MB
-_BATCHES_A_THREAD = 45 * MB
-_PARSED_A_THREAD = 25 * MB
-_GROUP_BYTES = 60
+# Fitted to polars 2.2: what it starts with, what each thread holds, and a hash table's entry.
+_START = 15 * MB
+_ROWS_A_THREAD = 400_000
+_TEXT_A_THREAD = 85 * MB
+_GROUP_BYTES = 35
 
 
 def starts(call: Call) -> bool:
@@ -88,10 +89,14 @@ def working(steps: list[Played], _: Stage) -> Amount:
     threads = polars.thread_pool_size()
     buffers = 0.0
     for step in (step for step in steps if step.node.name in _SCANS):
-        text = step.node.name == "scan_csv"
-        whole = sum(step.columns.values()) if text else step.size
-        buffers += min(whole, threads * (_PARSED_A_THREAD if text else _BATCHES_A_THREAD))
-    streamed = Amount.within(_START + buffers + sum(map(_held, steps)), 2)
+        if step.node.name == "scan_csv":
+            buffers += min(sum(step.columns.values()), threads * _TEXT_A_THREAD)
+        else:
+            buffers += step.size * min(threads * _ROWS_A_THREAD / max(step.rows, 1), 1)
+    # Of a sort, `head` keeps only the top rows as they go by.
+    topped = [step.inputs[0] for step in steps if step.node.name in ("head", "limit")]
+    held = (_held(s) for s in steps if s.node.name != "sort" or all(s is not t for t in topped))
+    streamed = Amount.within(_START + buffers + sum(held), 1.7)
     largest = sorted(step.size for step in steps if step.value is not last.value)[-2:]
     in_memory = streamed.at_least(Amount.within(_START + sum(largest), 1.5))
     engine = last.node.call.kwargs.get("engine", "auto") if last.node.call else "auto"
