@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,10 @@ from memguard.lean.batch_forms import Frames, Pairs, row_bytes
 from memguard.lean.chunking import chunks, streams_of
 from memguard.lean.estimates import working_memory
 from memguard.lean.parquet_stream import ParquetStream
-from memguard.lean.spool import Rows
+from memguard.lean.spool import Rows, taken
 from memguard.lean.streams import Stream
+
+_FILES_TRIED = 2
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,16 @@ class Preview:
     # What reading the files takes.
     parsing: float
 
+    def batch(self, positions: Any) -> Any:
+        return self.form.unpack(taken(self.head, positions))
+
 
 def preview_of(source: Any, options: dict[str, Any], **given: Any) -> Preview:
     target, columns, reader = given["target"], given["columns"], given["reader"]
     batching.check_arguments(target, columns, given["batch_size"], given["seed"], options)
     features = None if columns is None else list(columns)
     wanted = batching.columns_to_read(target, features)
+    source, ratio = _largest_files(source, reader)
     streams = streams_of(source, wanted, reader, options, batching.HEAD_ROWS)
     head = batching.head_of(streams)
     if head is None:
@@ -39,11 +46,21 @@ def preview_of(source: Any, options: dict[str, Any], **given: Any) -> Preview:
     piece = batching.piece_rows(buffer, parsed)
     reading = {**options, "rows": piece, "columns": wanted, "reader": reader}
     line = len(head.iloc[:20].to_csv(header=False, index=False)) / min(len(head), 20)
-    rows = max(sum(_rows_in(stream, line) for stream in streams), len(head))
+    rows = max(ratio * sum(_rows_in(stream, line) for stream in streams), len(head))
     parsing = (working_memory(chunks, (source,), reading) or 0) + min(piece, rows) * parsed
     form = batching.form_for(head, target, features, str(source)[:200])
     packed, packed_bytes = form.pack(head if wanted is None else head[wanted])
     return Preview(form, packed, rows, packed_bytes, buffer, parsing)
+
+
+def _largest_files(source: Any, reader: Any) -> tuple[Any, float]:
+    """The files to open, and how many times more there is in all of them."""
+    paths = source
+    if not isinstance(paths, list | tuple) or not all(map(os.path.isfile, paths)):
+        return source, 1
+    sizes = {path: os.path.getsize(path) for path in paths}
+    tried = sorted(sizes, key=sizes.__getitem__)[-_FILES_TRIED:]
+    return tried, sum(map(sizes.__getitem__, paths)) / max(sum(map(sizes.__getitem__, tried)), 1)
 
 
 def _rows_in(stream: Stream, line_bytes: float) -> float:

@@ -1,6 +1,6 @@
 """What LightGBM and XGBoost allocate, as plain functions of a table's shape and the parameters.
 
-The terms follow the libraries' data structures; ``benchmarks/training.py`` checks their sums.
+The terms follow the libraries' data structures, and their constants are fitted to real runs.
 """
 
 from __future__ import annotations

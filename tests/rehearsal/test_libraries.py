@@ -10,12 +10,12 @@ pytest.importorskip("sklearn")
 SETUP = """
 import scipy.sparse as sp
 from scipy.spatial.distance import pdist
+from sklearn.cluster import MeanShift
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import KFold, train_test_split
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
-from sklearn.svm import SVC
 """
 
 
@@ -59,8 +59,8 @@ def test_what_a_step_keeps(data, code, megabytes):
 
 
 def test_a_model_with_memory_of_its_own_is_unknown(data):
-    (step,) = unknown_steps(forecast("model = SVC().fit(X, y)", data))
-    assert "`SVC`" in step.basis
+    (step,) = unknown_steps(forecast("model = MeanShift().fit(X)", data))
+    assert "`MeanShift`" in step.basis
 
 
 @pytest.mark.parametrize(

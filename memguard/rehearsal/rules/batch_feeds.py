@@ -7,18 +7,18 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from memguard.lean import batching
-from memguard.lean.batch_preview import Preview, preview_of
-from memguard.lean.spool import taken
 from memguard.rehearsal.calls import PASS, Call, Ruling
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.numbers import plain
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
+
+if TYPE_CHECKING:
+    from memguard.lean.batch_preview import Preview
 
 _BASIS = "the heads of the files, and the size of the buffer"
 _LARGEST_BATCH_MADE = 32_000_000
@@ -28,8 +28,7 @@ class _Feed:
     """Stands for the batches, with the head of the first file for each of them."""
 
     def __init__(self, preview: Preview, batch_size: int) -> None:
-        self._form, self._batch_size = preview.form, batch_size
-        self._head = preview.head
+        self._preview, self._batch_size = preview, batch_size
         self.rows, self.columns = round(preview.rows), list(preview.form.columns)
 
     def __len__(self) -> int:
@@ -42,16 +41,16 @@ class _Feed:
         return self
 
     def repeat(self) -> Iterator[Any]:
-        places = np.arange(min(self._batch_size, self.rows)) % len(self._head[0])
+        places = np.arange(min(self._batch_size, self.rows)) % len(self._preview.head[0])
         while True:
-            yield self._form.unpack(taken(self._head, places))
+            yield self._preview.batch(places)
 
     def torch(self) -> Any:
         raise Halt("it hands work to other threads or processes")
 
     @property
     def classes(self) -> Any:
-        found = np.unique(self._form.unpack(self._head)[1])
+        found = np.unique(self._preview.form.unpack(self._preview.head)[1])
         # The head of a sorted file has one class, and a classifier wants two.
         return found if len(found) > 1 else np.append(found, _another(found[0]))
 
@@ -63,8 +62,11 @@ def _another(label: Any) -> Any:
 def perform(call: Call, stage: Stage) -> Any:
     if isinstance(call.receiver, _Feed) and not call.name.startswith("__"):
         return call.run()
-    if (call.module, call.name) != (batching.__name__, "batches"):
+    if (call.module, call.name) != ("memguard.lean.batching", "batches"):
         return PASS
+    # Only now, since it imports the readers.
+    from memguard.lean.batch_preview import preview_of
+
     given = {name: plain(value) for name, value in call.kwargs.items()}
     bound = inspect.signature(call.function).bind(*call.args, **given)
     bound.apply_defaults()

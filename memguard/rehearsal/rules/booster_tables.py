@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from memguard.lean.parts import arrays_of
 from memguard.rehearsal import anatomy
 from memguard.rehearsal.anatomy import Array
 from memguard.rehearsal.boosters import Need, Table, lightgbm_float_bytes, needs_doubles
@@ -16,11 +17,11 @@ from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, quoted
 from memguard.sizes import format_size
 
-_COLUMNS_SEEN = 128
-_ROWS_SEEN = 2048
+_COLUMNS_SEEN = 96
+_ROWS_SEEN = 1024
 
 
-def some_rows(table: Any, most: int = _ROWS_SEEN) -> Any:
+def some_rows(table: Any, most: int) -> Any:
     rows = (anatomy.shape_of(table) or (0,))[0]
     if rows <= most:
         return table
@@ -36,29 +37,32 @@ def table_of(data: Any, stage: Stage) -> Table:
         nonzero = extent.full_cells / max(rows * columns, 1)
         values = min(_distinct(data.tocsr().data[:_ROWS_SEEN]), nonzero * rows / 3 + 1)
         return Table(rows, columns, (data.dtype.name,), "sparse", (values + 1,), nonzero)
-    sample = some_rows(data)
-    if isinstance(sample, np.ndarray):
-        dtypes, whole = [_plain(sample.dtype).name], data.flags.forc
-        sample = pd.DataFrame(sample, copy=False)
-    elif isinstance(sample, pd.DataFrame):
-        dtypes = [_dtype_name(values) for values in sample._iter_column_arrays()]
-        blocks = data._mgr.blocks
-        whole = len(blocks) == 1 and getattr(getattr(blocks[0].values, "flags", 0), "forc", False)
-    else:  # Arrow's columns are read where they are.
-        sample, dtypes, whole = sample.to_pandas(), ["float32"], True
-    places = range(0, sample.shape[1], math.ceil(sample.shape[1] / _COLUMNS_SEEN))
-    seen = [_numbers(sample.iloc[:, place]) for place in places]
-    nonzero = float(np.mean([np.mean(values != 0) for values in seen]))
-    present = float(np.mean([np.mean(values == values) for values in seen]))
+    arrays, dtypes, whole = _columns(data)
+    step = math.ceil(extent.sample[0] / _ROWS_SEEN)
+    seen = [
+        _numbers(values[::step]) for values in arrays[:: math.ceil(len(arrays) / _COLUMNS_SEEN)]
+    ]
+    nonzero = float(np.mean([np.count_nonzero(values) / len(values) for values in seen]))
+    present = float(np.mean([np.count_nonzero(values == values) / len(values) for values in seen]))
     distinct = [_distinct(values) for values in seen]
     if columns > extent.sample[1] * 1.01:
         # The columns that the sample lacks are those of a one-hot encoding.
         nonzero *= extent.sample[1] / columns
         distinct += [2] * min(round(len(seen) * (columns / extent.sample[1] - 1)), 10_000)
-    layout = (
-        "array" if whole and (isinstance(data, np.ndarray) or "float" in dtypes[0]) else "frame"
-    )
+    layout = "array" if whole else "frame"
     return Table(rows, columns, tuple(dtypes), layout, tuple(distinct), nonzero, present)
+
+
+def _columns(data: Any) -> tuple[list[Any], list[str], bool]:
+    """The columns, their dtypes, and whether a booster can read them where they are."""
+    if isinstance(data, np.ndarray):
+        return list(np.asarray(data).T), [_plain(data.dtype).name], bool(data.flags.forc)
+    if not isinstance(data, pd.DataFrame):
+        return arrays_of(some_rows(data, _ROWS_SEEN).to_pandas()), ["float32"], True
+    arrays, first = arrays_of(data), data._mgr.blocks[0].values
+    one_block = len(data._mgr.blocks) == 1 and isinstance(first, np.ndarray)
+    whole = one_block and first.dtype.kind == "f" and first.flags.forc
+    return arrays, [_dtype_name(values) for values in arrays], whole
 
 
 def _plain(dtype: Any) -> np.dtype[Any]:
@@ -72,10 +76,12 @@ def _dtype_name(values: Any) -> str:
     return str(_plain(values.dtype).name)
 
 
-def _numbers(column: pd.Series) -> Array:
-    if _plain(column.dtype).kind == "f" and column.dtype.kind != "f":
-        return np.asarray(column.factorize()[0], float)
-    return np.asarray(column.to_numpy(float, na_value=np.nan))
+def _numbers(values: Any) -> Array:
+    if values.dtype.kind not in "biuf":
+        return np.asarray(pd.factorize(values)[0], float)
+    if isinstance(values, np.ndarray):
+        return values
+    return np.asarray(values.to_numpy(float, na_value=np.nan))
 
 
 def _distinct(values: Array) -> float:

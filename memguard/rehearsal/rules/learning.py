@@ -65,16 +65,16 @@ def _folds(call: Call, stage: Stage) -> Any:
     return Rounds((stage.measure(advance, ruling) for _ in range(total)), total, total)
 
 
-def _parts(estimator: Any) -> list[Any]:
+def parts_of(estimator: Any) -> list[Any]:
     """An estimator, and those in it if it is a pipeline or an ensemble."""
     inner = estimator.get_params(deep=True).values() if hasattr(estimator, "get_params") else ()
     return [estimator, *(part for part in inner if hasattr(part, "get_params"))]
 
 
 @contextlib.contextmanager
-def _cut_short(estimator: Any) -> Iterator[None]:
+def cut_short(estimator: Any) -> Iterator[None]:
     saved = []
-    for part in _parts(estimator):
+    for part in parts_of(estimator):
         for name, most in (*_FEWER.items(), ("n_jobs", 1)):
             value = None if type(part).__name__ == "TSNE" else getattr(part, name, None)
             if isinstance(value, int) and (value > most or name == "n_jobs"):
@@ -88,7 +88,7 @@ def _cut_short(estimator: Any) -> Iterator[None]:
 
 
 def _check_sizable(estimator: Any, scaled: bool) -> None:
-    for part in _parts(estimator):
+    for part in parts_of(estimator):
         library, name = type(part).__module__.partition(".")[0], type(part).__name__
         if library in ("lightgbm", "xgboost", "catboost") or (name in _UNSIZED and scaled):
             raise Halt(f"the memory of `{name}` can't be told from a sample")
@@ -100,7 +100,7 @@ def _fit(call: Call, stage: Stage) -> Any:
     _check_sizable(estimator, ratio > 1)
 
     def run() -> Any:
-        with _cut_short(estimator):
+        with cut_short(estimator):
             return call.run()
 
     ruling = Ruling(run, extra_working=_native_working(estimator, table, stage))
@@ -110,7 +110,7 @@ def _fit(call: Call, stage: Stage) -> Any:
         classifies = any(kind.__name__ == "ClassifierMixin" for kind in type(estimator).__mro__)
         ruling.facts["incremental"] = classifies, hasattr(estimator, "max_iter")
     result = stage.measure(call, ruling)
-    trees = sum((_tree_bytes(part, ratio) for part in _parts(estimator)), Amount())
+    trees = sum((_tree_bytes(part, ratio) for part in parts_of(estimator)), Amount())
     stage.ledger.drop_unseen(id(estimator))
     if trees.best:
         stage.ledger.add_unseen(trees, estimator)
@@ -145,7 +145,7 @@ def _native_working(estimator: Any, table: Any, stage: Stage) -> Amount:
     if extent is None or not extent.scaled:
         return Amount()
     working = 0.0
-    for part in _parts(estimator):
+    for part in parts_of(estimator):
         if type(part).__name__.startswith("LinearSV") or getattr(part, "solver", "") == "liblinear":
             working += 16 * extent.full_cells + 60 * extent.full[0]
         elif "tree" in type(part).__module__ or "_forest" in type(part).__module__:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from memguard.rehearsal.anatomy import is_sparse, is_table, shape_of, take_rows
+from memguard.rehearsal.anatomy import is_sparse, is_table
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.numbers import plain
+from memguard.rehearsal.rules.booster_tables import some_rows
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, names, rough_count
 
@@ -86,9 +87,10 @@ def _support_vectors(model: Any, data: _Data) -> _Size:
 
 
 def _neighbourhoods(model: Any, data: _Data) -> _Size:
+    from scipy.sparse.csgraph import connected_components
     from sklearn.neighbors import radius_neighbors_graph
 
-    sample = _evenly(data.sample, _COMPARED_ROWS)
+    sample = some_rows(data.sample, _COMPARED_ROWS)
     metric = {"metric": model.metric, "metric_params": model.metric_params, "p": model.p or 2}
     near = radius_neighbors_graph(sample, model.eps, n_jobs=1, **metric).tocoo()
     rows = sample.shape[0]
@@ -101,7 +103,9 @@ def _neighbourhoods(model: Any, data: _Data) -> _Size:
     # By brute force, the lists are built in C++ first.
     brute = is_sparse(sample) or sample.shape[1] > 15 or model.metric == "cosine"
     # A cluster's stack of rows to visit has up to half of its pairs.
-    each = (23, 14, 26) if brute else (12.5, 8, 14)
+    _, groups = connected_components(near, directed=False)
+    largest = np.bincount(groups[near.row], minlength=1).max() / max(near.nnz, 1)
+    each = (19 + 4 * largest, 14, 26) if brute else (8.8 + 4.2 * largest, 8, 10 + 4 * largest)
     lists = Amount(*(size * number for size, number in zip(each, astuple(pairs), strict=True)))
     cause = (
         f"lists the neighbours of every row: {rough_count(pairs.best)} pairs are within "
@@ -161,11 +165,6 @@ _FORMULAS: dict[str, Callable[[Any, _Data], _Size]] = {
 SIZED = frozenset(_FORMULAS)
 
 
-def _evenly(table: Any, most: int) -> Any:
-    rows = (shape_of(table) or (0,))[0]
-    return table if rows <= most else take_rows(table, np.arange(most) * rows // most)
-
-
 def _stretched(value: Any, short: int, rows: int) -> Any:
     if isinstance(value, np.ndarray) and value.shape[:1] == (short,) != value.shape[1:2]:
         return value[np.arange(rows) % short]
@@ -181,8 +180,8 @@ def _small_fit(call: Call, rows: int) -> Any:
         name: min(saved[name], short // 2) for name in _BOUNDED if type(saved.get(name)) is int
     }
     vars(model).update(quick | bounded | {"n_jobs": 1} if "n_jobs" in saved else quick | bounded)
-    few = [_evenly(arg, short) for arg in call.args]
-    options = {name: _evenly(plain(value), short) for name, value in call.kwargs.items()}
+    few = [some_rows(arg, short) for arg in call.args]
+    options = {name: some_rows(plain(value), short) for name, value in call.kwargs.items()}
     try:
         result = call.function(*few, **options)
     finally:
@@ -286,12 +285,36 @@ def _impute(call: Call, stage: Stage) -> Any:
 
 
 def _filled(model: Any, table: Any, values: Any) -> Any:
-    head = model.transform(_evenly(table, 2))
+    head = model.transform(some_rows(table, 2))
     filled = np.nan_to_num(np.resize(values, (len(values), head.shape[1])))
     return type(head)(filled, table.index, head.columns) if hasattr(head, "iloc") else filled
 
 
+def _hierarchy(call: Call, stage: Stage) -> Any:
+    """scipy's `linkage`, from observations or from the distances that `pdist` gave."""
+    given = call.argument(0, "y")
+    extent = stage.extents.of(given) if "hierarchy" in call.module else None
+    if extent is None or not extent.scaled:
+        return PASS
+    condensed = len(extent.full) == 1
+    rows = math.sqrt(2 * extent.full[0]) + 0.5 if condensed else extent.full[0]
+    method = call.argument(1, "method", "single") if call.name == "linkage" else call.name
+    halves = (not condensed) + (method != "single")
+    data = _Data(given, rows, 0)
+    # With no copy to make, the check that they are finite still takes a byte for each.
+    working = Amount.within(data.square / 2 * max(halves, 1 / 8), 1.05)
+    return Ruling(shape=(rows - 1,), working=working, cause=data.pairs, basis=_BASIS, ratio=1)
+
+
+def _flat_clusters(call: Call, stage: Stage) -> Any:
+    """A linkage has one row less than there are observations."""
+    rows = stage.extents.rows_of(call.argument(0, "Z"))
+    return Ruling(shape=(rows + 1,), working=Amount.within(100 * rows, 2)) if rows else PASS
+
+
 RULES: Rules = [
+    ("scipy", "linkage ward complete average weighted", _hierarchy),
+    ("scipy", "fcluster", _flat_clusters),
     ("sklearn", "fit fit_transform fit_predict", _fit),
     ("sklearn", "predict predict_proba transform score", _against_fitted),
     ("sklearn", "silhouette_score silhouette_samples", _silhouette),

@@ -1,0 +1,65 @@
+"""Ensembles and other wrappers around an estimator whose memory only a formula can tell."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from memguard.rehearsal.anatomy import is_table, library_of, shape_of
+from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.rules import booster_runs
+from memguard.rehearsal.rules.booster_tables import some_rows
+from memguard.rehearsal.rules.learning import cut_short, parts_of
+from memguard.rehearsal.rules.pairwise_models import SIZED
+from memguard.rehearsal.rules.pipelines import as_one_call
+from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.standins import Shown
+from memguard.rehearsal.words import names
+
+_BOOSTERS = ("lightgbm", "xgboost")
+# These hand their members the table itself. The others hand them a copy of most of it.
+_WHOLE = names(
+    "VotingClassifier VotingRegressor MultiOutputClassifier MultiOutputRegressor SelectFromModel "
+    "OneVsRestClassifier TransformedTargetRegressor"
+)
+_COPYING = names("StackingClassifier StackingRegressor CalibratedClassifierCV RFE RFECV")
+_FITTED_ROWS = 300
+
+
+def _wrapper(call: Call, stage: Stage) -> Any:
+    from sklearn.base import clone
+
+    whole, X, y = call.receiver, call.argument(0, "X"), call.argument(1, "y")
+    kind = type(whole).__name__
+    hidden = [p for p in parts_of(whole) if library_of(p) in _BOOSTERS or type(p).__name__ in SIZED]
+    # Worker processes, and a fit that isn't contained, are left to be unknown.
+    plain = stage.direction.forked and getattr(whole, "n_jobs", None) in (None, 1)
+    if kind not in _WHOLE | _COPYING or not hidden or not plain or not is_table(X):
+        return PASS
+    copy, size = Shown(), stage.full_bytes(X) * (kind in _COPYING)
+    stage.ledger.add_unseen(Amount(size / 2, 0, size), copy)
+    one_target = np.asarray(y)[:, 0] if len(shape_of(y) or ()) == 2 else y
+    listed = [member for _, member in getattr(whole, "estimators", [])]
+    for member in listed or [getattr(whole, "regressor", None) or whole.estimator]:
+        if member != "drop":
+            stage.call(call.site, clone(member).fit, X, one_target)
+    del copy
+    stage.measure(call, Ruling(lambda: _small_fit(whole, X, y), working=Amount(), ratio=1))
+    result = stage.call(call.site, whole.transform, X) if call.name == "fit_transform" else whole
+    return as_one_call(call, stage, result)
+
+
+def _small_fit(whole: Any, X: Any, y: Any) -> Any:
+    for part in parts_of(whole):
+        if library_of(part) in _BOOSTERS:
+            part.set_params(n_estimators=booster_runs.ROUNDS, n_jobs=1, max_depth=2)
+    step = getattr(whole, "step", None)
+    with cut_short(whole):
+        if step is not None:  # An elimination needn't go one feature at a time.
+            whole.step = 0.5
+        return whole.fit(some_rows(X, _FITTED_ROWS), some_rows(y, _FITTED_ROWS))
+
+
+RULES: Rules = [("sklearn", "fit fit_transform", _wrapper)]
