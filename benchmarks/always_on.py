@@ -18,7 +18,8 @@ from kernel import Kernel
 from variables import CROWD
 
 SETUP = "%load_ext memguard\nimport numpy as np, pandas as pd"
-CELLS = ("x = 1", "print(len(str(x)))", "rows = big.shape[0]")
+# The first two can take no memory, and so aren't guarded. The last is.
+CELLS = ("x = 1", "print(big.shape)", "y = np.sqrt(x)")
 ROUNDS, BATCH = 8, 15
 
 
@@ -45,7 +46,7 @@ def growth(folder: Path, mode: str, cells: int) -> list[float]:
         levels = []
         for fifth in range(6):
             for number in range(cells // 5):
-                kernel.run(f"x = abs({fifth * cells + number})")
+                kernel.run(f"x = hex({fifth * cells + number})")
             levels.append(kernel.used(with_children=True))
     return [(level - levels[0]) / 1e6 for level in levels[1:]]
 

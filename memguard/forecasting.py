@@ -23,8 +23,7 @@ from memguard.watch import reserve
 _UNACCOUNTED_BELOW, _UNACCOUNTED_ABOVE = 0.09, 0.15
 _SLACK = 12_000_000
 _MAGIC_LINE = re.compile(r"\A\s*%%memguard\b.*\n?")
-# The runs get this share of the usual time and the passes over whole columns as much: 0.5 s.
-_BRIEF_PATIENCE = 0.25 / settings.DEFAULT_REHEARSE_SECONDS
+_BRIEF_PATIENCE = 0.5 / settings.DEFAULT_REHEARSE_SECONDS
 # With no room left, a cell that only deletes or prints must still run at once.
 _LEAST_ROOM = 30_000_000
 _ONLY_SAMPLED = "The figure rests on samples alone, which is no reason to refuse the cell."
@@ -106,7 +105,7 @@ def forecast_if_near(
         return None
     request = _Request(namespace, budget, rehearse, first_line)
     patience = _BRIEF_PATIENCE if rehearse is None else 1
-    result, findings = _forecast_text(code, request, patience)
+    result, findings = _forecast_text(code, request, patience, strict=True)
     if result.verdict == "exceeds" and (firm := round(firm_peak(cell, findings))) <= budget.free:
         low, notes = min(result.low, max(firm, 0)), (*result.notes, _ONLY_SAMPLED)
         result = replace(result, low=low, verdict="tight", notes=notes)
@@ -138,7 +137,9 @@ def _with_fixes(result: Forecast, findings: Findings, request: _Request) -> Fore
     return replace(result, fixes=find_fixes(result, findings, request.namespace, forecast_rewrite))
 
 
-def _forecast_text(code: str, request: _Request, patience: float = 1) -> tuple[Forecast, Findings]:
+def _forecast_text(
+    code: str, request: _Request, patience: float = 1, *, strict: bool = False
+) -> tuple[Forecast, Findings]:
     namespace, budget, seconds, first_line = request
 
     def unreadable(line: int, reason: str) -> tuple[Forecast, Findings]:
@@ -152,7 +153,7 @@ def _forecast_text(code: str, request: _Request, patience: float = 1) -> tuple[F
         cell = parse_cell(code)
         findings = Findings()
         if cell.statements:
-            findings = rehearsal.rehearse(cell, namespace, seconds, patience)
+            findings = rehearsal.rehearse(cell, namespace, seconds, patience, strict=strict)
     except SyntaxError as error:
         return unreadable(error.lineno or 1, "it isn't valid Python")
     except (RecursionError, ValueError, MemoryError) as error:

@@ -18,6 +18,7 @@ from memguard.notebook.guarded import GuardedCell
 from memguard.notebook.header import Cell, is_under_another_magic, marked_cell, python_of
 from memguard.notebook.patching import patched
 from memguard.notebook.state import State
+from memguard.rehearsal.inert import is_inert
 from memguard.views import error_message
 
 RunNodes = Callable[..., Awaitable[bool]]
@@ -107,7 +108,8 @@ class _Execution:
             if cell.flags is not None:
                 cell = replace(cell, flags=self._shell.var_expand(cell.flags))
             self._guarded = GuardedCell(self._shell, cell, state)
-            chosen = self._guarded.prepare()
+            inert = cell.flags is None and is_inert(nodes, self._shell.user_ns)
+            chosen = cell if inert else self._guarded.prepare()
             if chosen is None:
                 return False
             if chosen is not cell:
@@ -123,7 +125,8 @@ class _Execution:
 
         with patched(self._shell, "showtraceback", self._hold_back_stops), _in_guarded_cell():
             try:
-                self._guarded.start(name)
+                if not inert:
+                    self._guarded.start(name)
                 failed = await run(nodes, name)
                 stop = self._guarded.finish(self._error)
             except BaseException as error:  # an interrupt or a stop that fell between two steps

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+import math
 import sys
 from typing import Any
 
@@ -15,6 +16,8 @@ from memguard.settings import DEFAULT_REHEARSE_SECONDS
 
 _SAMPLE_MEMORY = 120_000_000
 _LEAST_MEMORY = 40_000_000
+# For a child that has to import pandas before it can begin.
+_LOADING_SECONDS = 2.0
 _UNCONTAINED = (
     "The rehearsal can't be contained here. As you asked with `--rehearse`, it ran in a separate "
     "process that could still write files and use the network."
@@ -22,9 +25,17 @@ _UNCONTAINED = (
 
 
 def rehearse(
-    cell: Cell, namespace: dict[str, Any], seconds: float | None, patience: float = 1
+    cell: Cell,
+    namespace: dict[str, Any],
+    seconds: float | None,
+    patience: float = 1,
+    *,
+    strict: bool = False,
 ) -> Findings:
-    """``seconds`` is the time that the user allowed, if they gave one. ``patience`` scales it."""
+    """``seconds`` is the time that the user allowed, if they gave one. ``patience`` scales it.
+
+    With ``strict`` it is all the time there is: passes over whole columns and imports count too.
+    """
     look = take_a_look(cell, namespace)
     if look.small:
         return Findings({i: _small(statement) for i, statement in enumerate(cell.statements)})
@@ -49,14 +60,17 @@ def rehearse(
 
         return rehearse_in_process(cell, namespace, look, seconds=allowed, memory=memory // 2)
 
+    from memguard.rehearsal.containment import cutoff
     from memguard.rehearsal.forked import rehearse_in_child
 
     if "pandas" in sys.modules and "pyarrow" in sys.modules:
         # Once here, and not again in every child.
         importlib.import_module("memguard.rehearsal.director")
-    findings = rehearse_in_child(
-        cell, namespace, look, seconds=allowed, memory=memory, room=room, sealed=sealed
-    )
+    loading = 0 if "memguard.rehearsal.director" in sys.modules else _LOADING_SECONDS
+    with cutoff.after(allowed + loading if strict else math.inf):
+        findings = rehearse_in_child(
+            cell, namespace, look, seconds=allowed, memory=memory, room=room, sealed=sealed
+        )
     if not sealed:
         findings.notes.append(_UNCONTAINED)
     return findings

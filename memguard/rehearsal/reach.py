@@ -10,6 +10,7 @@ import ast
 import math
 import re
 import sys
+import types
 from typing import Any
 
 from memguard import holdings
@@ -70,6 +71,8 @@ class _Reach:
         # The most elements that a call is asked for, and the longest axis.
         self._elements = self._longest = 0.0
         self._pairs = False
+        # Whether grouping leaves out the categories that don't occur, as pandas 3 does.
+        self._observed = not getattr(sys.modules.get("pandas"), "__version__", "").startswith("2.")
 
     def bytes(self) -> float:
         variables = [(self._namespace[name], columns) for name, columns in self._used.items()]
@@ -110,7 +113,9 @@ class _Reach:
                 # `", ".join` and `os.path.join` are no table join.
                 if not isinstance(owner, ast.Constant) and getattr(owner, "attr", "") != "path":
                     self._words.add(name)
-            case ast.keyword(str(name)):
+            case ast.keyword("observed", ast.Constant(observed)):
+                self._observed = bool(observed)
+            case ast.keyword(str(name)) | ast.alias(name):
                 self._words.add(name)
             case ast.Call():
                 self._call(node, times)
@@ -143,6 +148,8 @@ class _Reach:
 
     def _use(self, name: str, column: str | None, times: float) -> None:
         self._words.add(name)
+        if type(value := self._namespace.get(name)) in (types.FunctionType, type):
+            self._words.add(value.__name__)  # It may have been imported under another name.
         if name in self._namespace:
             columns = self._used.get(name, set())
             self._used[name] = None if columns is None or column is None else {*columns, column}
@@ -209,13 +216,11 @@ class _Reach:
         return any(map(pattern.search, self._words))
 
     def _groups_by_categories(self) -> bool:
-        """pandas 2 makes a group for every combination of them."""
-        if "groupby" not in self._words or "observed" in self._words:
+        if "groupby" not in self._words or self._observed:
             return False
         frames = (self._namespace[name] for name in self._used)
         blocks = (b for f in frames if type(f).__name__ == "DataFrame" for b in _blocks_of(f))
-        is_old = getattr(sys.modules.get("pandas"), "__version__", "").startswith("2.")
-        return is_old and ("category" in self._texts or any(b.dtype == "category" for b in blocks))
+        return "category" in self._texts or any(b.dtype.name == "category" for b in blocks)
 
     def _file_bytes(self) -> float:
         if self._uses(_QUERYING):

@@ -112,7 +112,7 @@ class Run:
     def live(self) -> watch.Live:
         """The run so far. Any thread may ask."""
         if self._session is None:
-            return watch.Live(0.0, self.budget.used, 0, ())
+            return watch.Live(0.0, self.budget.used, 0, ((0.0, self.budget.used),))
         return self._session.record.live()
 
     def is_stop(self, error: BaseException | None) -> bool:

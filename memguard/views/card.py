@@ -324,7 +324,10 @@ def _fix_advice(forecast: Forecast, magic: str | None) -> tuple[str, ...]:
     advice = []
     if not forecast._sought_fixes:
         return (_ASK_FOR_FIXES,) if forecast.verdict == "tight" else ()
-    if forecast.verdict in ("tight", "exceeds") and not any(fix._fits for fix in forecast.fixes):
+    # A cell can also be tight for its cluster, where another limit for the kernel wouldn't help.
+    short = forecast.high > forecast.budget.free - reserve(forecast.budget.free)
+    warned = forecast.verdict in ("tight", "exceeds")
+    if warned and short and not any(fix._fits for fix in forecast.fixes):
         advice.append(_what_would_do(forecast))
     if forecast.fixes and magic:
         advice.append("`%memguard fix 1` puts the code in a new cell.")

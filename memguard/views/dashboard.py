@@ -16,11 +16,11 @@ from memguard.views.tables import Column, html_head, html_row
 MOST_CELL_ROWS = 10
 _ONE_LINE = "white-space:nowrap;overflow:hidden;text-overflow:ellipsis"
 _CELL_COLUMNS = (
-    Column("Cell", "44px"),
+    Column("Cell", "40px"),
     Column(""),
-    *(Column(title, "76px", ">") for title in ("Forecast", "Peak", "Kept", "Time")),
-    Column("", "6px"),
-    Column("Outcome", "92px"),
+    Column("Forecast", "72px", ">"),
+    *(Column(title, "62px", ">") for title in ("Peak", "Kept", "Time")),
+    Column("Outcome", "90px", ">"),
 )
 _VARIABLE_COLUMNS = (
     Column("Variable", "20%"),
@@ -148,6 +148,5 @@ def _cell_row(entry: CellEntry) -> list[str]:
         growth(entry.peak) if ran else "",
         growth(entry.kept) if ran and entry.outcome != "running" else "",
         card.format_seconds(entry.seconds) if ran else "",
-        "",
-        html.chip(label, tone) if tone else span(f"padding-left:12px;{MUTED}", label),
+        html.chip(label, tone) if tone else span(MUTED, label),
     ]

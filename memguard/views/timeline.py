@@ -60,7 +60,7 @@ def render(cells: Sequence[CellEntry], limit: int) -> str:
             shapes.append(_text(labelled := middle, _HEIGHT - 4, f"[{cell.number}]"))
     return (
         f'<svg role="img" aria-label="Memory used by each cell" viewBox="0 0 {_WIDTH} {_HEIGHT}"'
-        f' style="display:block;width:100%;font-size:11px">{"".join(shapes)}</svg>'
+        f' style="display:block;width:100%;overflow:visible;font-size:12px">{"".join(shapes)}</svg>'
     )
 
 

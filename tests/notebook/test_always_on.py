@@ -103,7 +103,7 @@ def test_a_bad_setting_can_still_be_mended(kernel):
 def test_a_failure_of_memguards_is_said_once(kernel):
     kernel.must("%memguard on")
     kernel.must("import memguard.forecasting\nmemguard.forecasting.could_reach = None")
-    first, second = kernel.must("1"), kernel.must("2")
+    first, second = kernel.must("sum([1])"), kernel.must("sum([2])")
     assert ("memguard failed" in first.card, first.shown, second.card) == (True, "1", "")
 
 

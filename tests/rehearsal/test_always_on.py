@@ -10,6 +10,7 @@ import pytest
 from memguard import forecasting
 from memguard.records import Budget
 from memguard.rehearsal.cell import parse_cell
+from memguard.rehearsal.inert import is_inert
 from memguard.rehearsal.reach import could_reach
 
 ROOM = 400_000_000
@@ -83,6 +84,8 @@ def test_a_cell_that_is_far_from_the_limit_is_not_rehearsed(namespace, code):
         "events.merge(events, on='key')",
         "pd.get_dummies(events['key'])",
         "all_pairs(line)",
+        "from numpy import outer as table\ntable(line, line)",
+        "events.astype('category').groupby(['key', 'value'], observed=False).size()",
         "def make(n):\n    return np.ones((n, 10**8))\nmake(5)",
         "n, m = 10**5, 10**4\nx = rng.random((n, m))",
         "np.zeros((config.rows, config.columns))",
@@ -102,6 +105,28 @@ def test_a_cell_that_is_far_from_the_limit_is_not_rehearsed(namespace, code):
 )
 def test_a_cell_that_could_come_near_it_is(namespace, code):
     assert could_reach(parse_cell(code), namespace, ROOM)
+
+
+@pytest.mark.parametrize(
+    ("code", "inert"),
+    [
+        ("a = 1\nprint(a + 2, 'b')", True),
+        ("wide.shape", True),
+        ("def f(a, b=2):\n    return np.ones(a)", True),
+        ("del wide", True),
+        ("wide", False),
+        ("wide += 1", False),
+        ("a = wide + 1", False),
+        ("a = 'x' * 1000", False),
+        ("a = 10**10", False),
+        ("def f(a=np.ones(5)):\n    pass", False),
+        ("def print(a):\n    pass\nprint(1)", False),
+        ("a = 'x'\n" + "a += a\n" * 40, False),
+        ("config.rows = 1", False),
+    ],
+)
+def test_only_a_cell_that_can_take_nothing_goes_unguarded(namespace, code, inert):
+    assert is_inert(parse_cell(code).tree.body, namespace) == inert
 
 
 def forecast(code, namespace, monkeypatch):
