@@ -72,7 +72,7 @@ class Follower:
         if part.kind != "maps":
             return self._barrier(part, _joined(inputs))
         flow = inputs[0] if inputs else Flow()
-        for operator in ray_internals.operators_of(part, self.context):
+        for operator in ray_internals.operators_of(part, self.context, self.deadline):
             if operator.row_limit is not None:
                 flow = _limited(flow, operator.row_limit)
             else:

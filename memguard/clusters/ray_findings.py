@@ -73,22 +73,24 @@ def _merged(
 ) -> dict[int, Sizing]:
     sizings = dict(rehearsed)
     ours = reading.understood | {need.use.index for need in needs}
-    # What the cell has kept so far: by the rehearsal's count, and from the cluster.
-    level = fetched = 0.0
+    # What the cell has kept so far: by the rehearsal's count, from the cluster, and in its store.
+    level = fetched = stored = 0.0
     for index, statement in enumerate(cell.statements):
         seen = rehearsed.get(index)
         own = [need for need in needs if need.use.index == index]
         if index in ours:
-            sizings[index] = sizing = _sizing(own, level + fetched, capacity)
+            sizing = _sizing(own, level + fetched + stored * (not own), capacity)
             fetched += sum(need.driver_kept for need in own)
+            if capacity and capacity.is_ours:
+                stored = min(stored + sum(need.kept for need in own), capacity.store)
+            sizings[index] = sizing = replace(sizing, kept=level + fetched + stored)
             if index not in reading.understood and not sizing.unknown:
                 reason = "the rest of this line works on what comes from the cluster"
                 sizings[index] = replace(sizing, unknown=reason, floor=True)
         elif seen and not seen.unknown:
             level = seen.kept
-            sizings[index] = replace(
-                seen, peak=seen.peak + Amount.within(fetched, _DOUBT), kept=level + fetched
-            )
+            more = Amount.within(fetched + stored, _DOUBT)
+            sizings[index] = replace(seen, peak=seen.peak + more, kept=level + more.best)
         elif index > min(ours, default=index) and isinstance(statement, _TAKE_NOTHING):
             sizings.pop(index, None)
         elif seen is None and index > min(ours, default=index):
@@ -100,13 +102,11 @@ def _sizing(needs: list[Need], level: float, capacity: Capacity | None) -> Sizin
     causes = "; ".join(dict.fromkeys(need.cause for need in needs if need.cause))
     if reason := next((need.unknown for need in needs if need.unknown), ""):
         return Sizing(unknown=f"{causes}; {reason}" if causes else reason)
-    peak, kept = Amount(), level
+    peak = Amount()
     for need in needs:
         peak = peak.at_least(Amount.within(need.driver, _DOUBT) + _on_this_machine(need, capacity))
-        stored = min(need.kept, capacity.store) if capacity and capacity.is_ours else 0
-        kept += need.driver_kept + stored
     basis = needs[-1].basis if needs else "it only describes work for the cluster"
-    return Sizing(peak + Amount.within(level), kept, basis, causes)
+    return Sizing(peak + Amount.within(level), basis=basis, cause=causes)
 
 
 def _on_this_machine(need: Need, capacity: Capacity | None) -> Amount:

@@ -6,6 +6,7 @@ Check ``is_known`` first. Nothing here changes the user's Dataset or starts its 
 from __future__ import annotations
 
 import copy
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -145,7 +146,7 @@ def settings_of(context: Any) -> Iterator[Any]:
         yield own
 
 
-def operators_of(part: Part, context: Any) -> list[Operator]:
+def operators_of(part: Part, context: Any, deadline: float) -> list[Operator]:
     """A stretch of maps, as Ray would run it."""
     from ray.data._internal.logical.interfaces import LogicalPlan
     from ray.data._internal.logical.operators import InputData
@@ -153,17 +154,27 @@ def operators_of(part: Part, context: Any) -> list[Operator]:
 
     below = [InputData([])] if part.inputs else []
     for step in part.steps:
-        below = [step._with_new_input_dependencies(below) if below else copy.copy(step)]
+        below = [step._with_new_input_dependencies(below) if below else _own_source(step)]
     plan, _ = get_execution_plan(LogicalPlan(below[0], context))
     source, *physical = plan.dag.post_order_iter()
     reads = None
     if physical[0].name == "ListFiles":
-        reads = _listed_files(source, physical.pop(0), context)
+        reads = _listed_files(source, physical.pop(0), deadline)
     elif not part.inputs:
         reads = _read_tasks(physical[0]._logical_operators[0], context)
     operators = [_operator(each) for each in physical]
     operators[0].reads = reads
     return operators
+
+
+def _own_source(step: Any) -> Any:
+    """A copy, since planning marks it. Its files are listed here, by one thread and one actor."""
+    own = copy.copy(step)
+    if hasattr(step, "file_indexer"):
+        indexer = copy.copy(step.file_indexer)
+        indexer._num_workers = indexer._num_actors = 1
+        object.__setattr__(own, "file_indexer", indexer)
+    return own
 
 
 def _read_tasks(read: Any, context: Any) -> list[Piece]:
@@ -175,7 +186,7 @@ def _read_tasks(read: Any, context: Any) -> list[Piece]:
     return [Piece(task, task.metadata.size_bytes, task.metadata.num_rows) for task in tasks]
 
 
-def _listed_files(source: Any, listing: Any, context: Any) -> list[Piece]:
+def _listed_files(source: Any, listing: Any, deadline: float) -> list[Piece]:
     """The groups of files that the read's tasks would get. This reads only their metadata."""
     import ray
     from ray.data._internal.datasource_v2.interfaces import file_manifest as columns
@@ -186,6 +197,8 @@ def _listed_files(source: Any, listing: Any, context: Any) -> list[Piece]:
     for index, bundle in enumerate(source._input_data):
         paths, task = iter(ray.get(list(bundle.block_refs))), TaskContext(index, listing.name)
         for group in listing._map_transformer.apply_transform(paths, task, clock=TransformClock()):
+            if time.monotonic() > deadline:
+                raise ProbeError("the time ran out while its files were being listed")
             if len(group):
                 size = sum(group[columns.FILE_SIZE_COLUMN_NAME].to_pylist())
                 chunks = group[columns.FILE_CHUNK_METADATA_COLUMN_NAME].to_pylist()
@@ -257,11 +270,8 @@ def probe(
 
 def _root_cause(error: Any) -> str:
     """Ray wraps an error of the user's twice, and only the text of its traceback has it."""
-    inner = error.cause
-    if type(inner).__name__ == "UserCodeException":
-        before = error.traceback_str.partition("\n\nThe above exception")[0]
-        return str(before.strip().rpartition("\n")[2][:200])
-    return f"{type(inner).__name__}: {' '.join(str(inner).split())[:200]}"
+    first = re.sub(r"\x1b\[\d+m", "", str(error)).partition("\n\nThe above exception")[0]
+    return first.strip().rpartition("\n")[2][:200]
 
 
 def _worker_class() -> type:

@@ -60,6 +60,7 @@ class Need:
     row: float = 0
     job: Job | None = None
     workers: int = 0
+    workers_fit: bool = True
 
 
 @dataclass
@@ -101,8 +102,7 @@ class Sizer:
         stages = against_cluster(found, _rows_ahead(use))
         need = replace(need, stages=stages, heap=stages.heap, store=stages.store)
         need = replace(need, least_heap=max(stage.heap or 0 for stage in stages))
-        if lacking := next((s for s in stages if s.output is None), None):
-            need = replace(need, unknown=f"`{lacking.name}` can't be sized: {lacking.basis}")
+        need = replace(need, unknown=_why_unsized(stages))
         if use.pipeline.stored:
             need = replace(need, heap=0, least_heap=0, store=0, basis="its blocks are in the store")
         elif self.reading.stand_ins.keys() & ray_internals.sources_of(use.pipeline.dataset):
@@ -119,12 +119,17 @@ class Sizer:
             rows = min(
                 _rows_ahead(use) + _batch_rows(use) + 2 * shuffled, 2 * (flow.rows or math.inf)
             )
-            return replace(need, driver=rows * flow.row, cause=_worst_stage(need.stages))
+            cause = "" if use.pipeline.stored else _worst_stage(need.stages)
+            return replace(need, driver=rows * flow.row, cause=cause)
         if flow.total is None:
             return replace(need, unknown=need.unknown or "its source doesn't say how large it is")
         total = flow.total * use.pipeline.share
         need = replace(need, cause=f"{need.cause}: {format_size(total)}")
-        if use.kind == "fetch":
+        if use.name == "to_pandas" and _stays_in_arrow(use.pipeline, flow):
+            # The frame is a view of the blocks, which a kernel beside the store maps.
+            mapped = 0 if self.capacity and self.capacity.is_ours else total
+            need = replace(need, driver=mapped, driver_kept=mapped)
+        elif use.kind == "fetch":
             # Each block as a frame, and then all of them as one.
             return replace(need, driver=2 * total, driver_kept=total)
         kept = 0 if use.pipeline.stored else total
@@ -155,6 +160,8 @@ class Sizer:
         shards, store, tasks = [], 0.0, 0
         for name, pipeline in datasets.items():
             found = self._survey(pipeline)
+            if reason := _why_unsized(against_cluster(found)):
+                return replace(need, unknown=reason)
             flow, split = _share(found.flow, pipeline.share), to_split == "all" or name in to_split
             shards.append(Shard(name, flow, split))
             store += 0 if pipeline.stored else (flow.total or 0) * (1 if split else workers)
@@ -185,7 +192,7 @@ class Sizer:
         else:
             sizes = (f"{n} of {format_size(job.request(n))}" for n in (workers, workers * 2))
             advice = f"No number of workers fits this cluster. It takes {', or '.join(sizes)}."
-        return replace(need, strain=strain, advice=advice)
+        return replace(need, strain=strain, advice=advice, workers_fit=not strain)
 
     def _with_strain(self, need: Need) -> Need:
         if self.capacity is None or need.use.kind == "shuffle":
@@ -232,6 +239,19 @@ def _share(flow: Flow, share: float) -> Flow:
     )
 
 
+def _why_unsized(stages: Stages) -> str:
+    reasons = (f"`{s.name}` can't be sized: {s.basis}" for s in stages if s.output is None)
+    return next(reasons, "")
+
+
+def _stays_in_arrow(pipeline: Pipeline, flow: Flow) -> bool:
+    """Columns of tensors or objects are converted, and so are blocks that are frames already."""
+    plain = hasattr(flow.schema, "field") and not any(
+        hasattr(kind, "extension_name") for kind in flow.schema.types
+    )
+    return bool(plain and pipeline.dataset.context.enable_arrow_backed_pandas_conversion)
+
+
 def _worst_stage(stages: Stages | None) -> str:
     sized = [stage for stage in stages or () if stage.heap and stage.output]
     if not stages or not sized:
@@ -254,8 +274,9 @@ def _shares(job: Job, workers: int, store: float) -> str:
         f"({format_size((shard.flow.total or 0) / (workers if shard.split else 1))})"
         for shard in job.shards
     ]
+    who = f"each of {workers} workers" if workers > 1 else "the one worker"
     return (
-        f"each of {_workers(workers)} gets {' and '.join(parts)}, and peaks at "
+        f"{who} gets {' and '.join(parts)}, and peaks at "
         f"{format_size(job.worker(workers))} with {job.booster}'s copies; the object store holds "
         f"{format_size(store)}; the driver holds no data"
     )

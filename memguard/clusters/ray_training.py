@@ -14,9 +14,9 @@ from memguard.rehearsal import boosters
 from memguard.sizes import MB
 
 # A worker's process once it has imported Ray Train, pandas and the booster.
-_EMPTY_WORKER = 200 * MB
-# The processes that steer a run: its controller, and a coordinator for each dataset.
-_CONTROLLER, _COORDINATOR = 400 * MB, 150 * MB
+_EMPTY_WORKER = 180 * MB
+# The processes that steer a run: a controller and its aides, and a coordinator for each dataset.
+_CONTROLLER, _COORDINATOR = 700 * MB, 130 * MB
 # Room for the estimate's error, in what a worker is told to ask for.
 _MARGIN = 1.25
 _REQUEST_STEP = 100 * MB
@@ -57,8 +57,12 @@ class Job:
         return round(_EMPTY_WORKER + peak)
 
     def _frames(self) -> float:
-        """How many copies of its shard a worker has in its heap before the booster sees it."""
-        return 1.0
+        """How many copies of its shard a worker has in its heap before the booster sees it.
+
+        `to_pandas` makes none, since its columns are Arrow's, in the store. A booster needs them as
+        NumPy's, and Ray's function for that adds a mask to each.
+        """
+        return 1.25 if "normalize_pandas_for_lightgbm" in self.words else 1.0
 
     def request(self, workers: int) -> int:
         """The memory that each worker should ask Ray for."""

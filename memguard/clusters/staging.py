@@ -14,6 +14,7 @@ from memguard import settings
 from memguard.clusters import ray_internals
 from memguard.clusters.capacity import Capacity, capacity_of
 from memguard.clusters.flows import Flow, Follower, Probed
+from memguard.clusters.ray_internals import ProbeError
 from memguard.clusters.readings import connected_ray
 from memguard.records import Stage, Stages
 
@@ -75,7 +76,7 @@ def survey(
             flow = follower.follow(ray_internals.parts_of(dataset))
         except Exception as error:
             reason = f"its plan couldn't be read ({type(error).__name__}: {str(error)[:200]})"
-            flow = Flow()
+            reason, flow = str(error) if isinstance(error, ProbeError) else reason, Flow()
             follower.stages.append(Probed("The rest", flow, reason))
     limits = context.execution_options.resource_limits
     store_limit = min(limits.object_store_memory, capacity.store * _RAYS_SHARE)

@@ -18,6 +18,7 @@ Summariser = Callable[[Cell, Findings], Forecast]
 
 # Each is made on top of those before it, until the cluster has room.
 _REWRITES = (ray_data.streamed, ray_data.held_back, ray_data.sized_workers)
+_WORTHWHILE = 0.8
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class _Version:
     @property
     def fits(self) -> bool:
         return not self.outlook.is_strained and self.forecast.peak <= self.forecast.budget.free
+
+    @property
+    def load(self) -> float:
+        return max(need.store + need.heap for need in self.outlook.needs)
 
     @property
     def unsized(self) -> int:
@@ -63,7 +68,8 @@ def forecast_on_cluster(
         return None if forecast.high > forecast.budget.free else revised
     # The rewrites leave the cell's other lines alone, so those keep their figure.
     versions = _versions(original, lambda code: sized(code, Findings()))
-    fixes = tuple(_fix(version, forecast.peak) for version in list(versions)[-1:])
+    best = [v for v in list(versions)[-1:] if v.fits or v.load < original.load * _WORTHWHILE]
+    fixes = tuple(_fix(version, forecast.peak) for version in best)
     verdict = "exceeds" if revised.verdict == "exceeds" else "tight"
     return replace(revised, verdict=verdict, fixes=fixes)  # type: ignore[arg-type]
 
@@ -73,7 +79,7 @@ def _versions(version: _Version, sized: Callable[[str], _Version | None]) -> Ite
         if version.fits:
             return
         try:
-            text = Text(version.forecast._code)
+            text = Text(version.forecast._code.removesuffix("\n") + "\n")
             proposal = rewrite(text, version.outlook)
             after = sized(text.edited(proposal.edits)) if proposal.edits else None
         except (SyntaxError, ValueError):

@@ -41,6 +41,8 @@ def stages_card(record: Stage | Stages) -> Card:
         f"{format_size(record.object_store)}, and its tasks take {amount} {format_size(heap)} of "
         f"the cluster's {format_size(record.memory)}."
     )
+    if not heap and not store and unsized:
+        summary = "no stage could be sized."
     verdicts: list[tuple[bool, str, Tone]] = [
         (heap > record.memory, "Won't fit", "danger"),
         (store > record.object_store, "Will spill", "warning"),
@@ -59,7 +61,7 @@ def _row(stage: Stage, full: int) -> Row:
 
     at_once = f" ({stage.tasks} at once)" if stage.tasks > 1 else ""
     total = "" if stage.total is None else f", {format_size(stage.total)} in all"
-    sizes = f"heap {size(stage.heap)} a task{at_once}; output {size(stage.output)} a block{total}"
+    sizes = f"a task's heap {size(stage.heap)}{at_once}; a block {size(stage.output)}{total}"
     share = None if stage.store is None else stage.store / max(full, 1)
     return Row(
         None, stage.name, f"store {size(stage.store)}", sizes, stage.basis, share, share or 0.0

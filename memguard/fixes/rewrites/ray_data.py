@@ -23,29 +23,39 @@ _SHUFFLE_BUFFER_BYTES = 100_000_000
 _MOST_BUFFERED_ROWS = 100_000
 _MAPS = ("map", "map_batches", "flat_map", "filter")
 _MARGIN = 1.25
+_CHANGES = {
+    "materialize": "the dataset is computed again for each pass over it",
+    "train_test_split": "rows go to either side at random, so the sizes are only about as asked",
+    "random_shuffle": "rows are shuffled only within a buffer, so the order is less random",
+}
 
 
 def streamed(text: Text, outlook: Outlook) -> Proposal:
     """Every step that holds everything, in its streaming form."""
     edits: list[Edit] = []
     changes = []
-    for need in outlook.needs:
-        use = need.use
+    # The shuffles that stay would give the two sides of a split other rows on each pass.
+    shuffles: list[ast.Call] = []
+    for use in (need.use for need in outlook.needs):
+        found: list[Edit] = []
         if use.name == "materialize":
-            edits.append(_without(text, use.call))
-            changes.append("the dataset is computed again for each pass over it")
-        elif use.name == "train_test_split" and (edit := _streaming_split(text, use)):
-            edits.append(edit)
-            changes.append("rows go to either side at random, so the sizes are only about as asked")
-        elif use.name == "random_shuffle" and (found := list(_local_shuffle(text, use, outlook))):
+            found = [_without(text, use.call)]
+        elif use.name == "train_test_split" and set(shuffles).isdisjoint(use.pipeline.calls):
+            found = _streaming_split(text, use)
+        elif use.name == "random_shuffle":
+            found = list(_local_shuffle(text, use, outlook))
+        if found:
             edits += found
-            changes.append("rows are shuffled only within a buffer, so the order is less random")
+            changes.append(_CHANGES[use.name])
+        elif use.kind == "shuffle":
+            shuffles.append(use.call)
     return Proposal("Stream the dataset", edits, joined(*changes))
 
 
 def held_back(text: Text, outlook: Outlook) -> Proposal:
     """Smaller blocks, fewer tasks and less prefetching, as far as each is needed."""
-    need = next((need for need in outlook.needs if need.strain and need.stages), None)
+    streams = (need for need in outlook.needs if need.use.kind in ("stream", "fetch"))
+    need = next((need for need in streams if need.strain and not need.use.pipeline.stored), None)
     if need is None or need.stages is None or any(s.tasks == 0 for s in need.stages[1:]):
         return Proposal("", ())
     stages, use = need.stages, need.use
@@ -75,7 +85,9 @@ def sized_workers(text: Text, outlook: Outlook) -> Proposal:
         scaling = need.use.trainer and need.use.trainer.arguments.get("scaling_config")
         if not (need.job and outlook.capacity and isinstance(scaling, Made) and scaling.call):
             continue
-        if not (count := need.job.workers_that_fit(outlook.capacity, need.workers)):
+        if need.workers_fit or not (
+            count := need.job.workers_that_fit(outlook.capacity, need.workers)
+        ):
             continue
         resources = dict(scaling.arguments.get("resources_per_worker") or {})
         pairs = (resources | {"memory": need.job.request(count)}).items()
@@ -117,20 +129,33 @@ def _without(text: Text, call: ast.Call, replacement: str = "") -> Edit:
     dot = text.text.rindex(".", 0, text.end(call.func))
     start = dot if replacement else len(text.text[:dot].rstrip(" \\\n"))
     # A comment on the line above must not swallow what follows.
-    start = dot if "#" in text.text[text.end(call.func.value) : dot] else start
+    if "#" in text.text[text.end(call.func.value) : dot]:
+        ends_line = text.text[text.end(call) :].startswith("\n")
+        start = text.text.rindex("\n", 0, dot) if ends_line and not replacement else dot
     return Edit(start, text.end(call), replacement)
 
 
-def _streaming_split(text: Text, use: Use) -> Edit | None:
-    size = argument(use.call, 0, "test_size")
-    is_share = size is not None and type(use.arguments.get("test_size")) is float
-    if not size or not is_share or "stratify" in use.arguments:
-        return None
-    if not _accepts("streaming_train_test_split", "seed"):
-        return None
-    seed = keyword(use.call, "seed")
-    arguments = text.argument(size) + (f", seed={text.argument(seed)}" if seed else "")
-    return _without(text, use.call, f".streaming_train_test_split({arguments})")
+def _streaming_split(text: Text, use: Use) -> list[Edit]:
+    """Each side draws its rows afresh, so they are disjoint only if the rows keep their order."""
+    size, statement = argument(use.call, 0, "test_size"), _top_statement(text, use.call)
+    if not size or type(use.arguments.get("test_size")) is not float or "stratify" in use.arguments:
+        return []
+    reordered = any(keyword(call, "shuffle") for call in use.pipeline.calls)
+    if reordered or not _accepts("streaming_train_test_split", "seed"):
+        return []
+    match statement:
+        case ast.Assign([ast.Tuple([ast.Name(first), _])]) if text.stands_alone(statement):
+            seed = keyword(use.call, "seed")
+            arguments = text.argument(size) + (f", seed={text.argument(seed)}" if seed else "")
+            return [
+                _without(text, use.call, f".streaming_train_test_split({arguments})"),
+                text.after(statement, [f"{first}.context.execution_options.preserve_order = True"]),
+            ]
+    return []
+
+
+def _top_statement(text: Text, node: ast.expr) -> ast.stmt:
+    return next(top for top in text.tree.body if (top.end_lineno or 0) >= node.lineno)
 
 
 def _local_shuffle(text: Text, shuffle: Use, outlook: Outlook) -> Iterator[Edit]:
@@ -139,7 +164,13 @@ def _local_shuffle(text: Text, shuffle: Use, outlook: Outlook) -> Iterator[Edit]
     loops = [need for need in later if need.use.kind == "stream"]
     if not loops or not all(_accepts(n.use.name, "local_shuffle_buffer_size") for n in loops):
         return
-    if any(need.use.kind in ("fetch", "train") for need in later):
+    # A step that takes the first rows, or a split by position, relies on the whole shuffle.
+    splits = [need.use for need in later if need.use.kind != "stream"]
+    if any(_name(call) == "limit" for need in later for call in need.use.pipeline.calls) or not all(
+        use.name == "materialize"
+        or (use.name == "train_test_split" and _streaming_split(text, use))
+        for use in splits
+    ):
         return
     yield _without(text, shuffle.call)
     seed = keyword(shuffle.call, "seed")
@@ -152,7 +183,12 @@ def _local_shuffle(text: Text, shuffle: Use, outlook: Outlook) -> Iterator[Edit]
             yield text.with_keyword(need.use.call, "local_shuffle_buffer_size", size)
     source = shuffle.pipeline.calls[0] if shuffle.pipeline.calls else None
     # With a seed the order was repeatable, which "files" alone isn't.
-    if source and _accepts(_name(source), "shuffle") and not (keyword(source, "shuffle") or seed):
+    in_order = seed or any(use.name == "train_test_split" for use in splits)
+    if (
+        source
+        and _accepts(_name(source), "shuffle")
+        and not (keyword(source, "shuffle") or in_order)
+    ):
         yield text.with_keyword(source, "shuffle", '"files"')
 
 
@@ -174,10 +210,8 @@ def _setting(text: Text, use: Use, assignment: str) -> Edit | None:
         if use.pipeline.calls and owner is use.pipeline.calls[0] and _is_source(owner):
             return None
         owner = owner.func.value
-    top = next(
-        (s for s in text.tree.body if s.lineno <= use.call.lineno <= (s.end_lineno or 0)), None
-    )
-    if not isinstance(owner, ast.Name) or top is None:
+    top = _top_statement(text, use.call)
+    if not isinstance(owner, ast.Name):
         return None
     return text.before(top, [f"{owner.id}.context.{assignment}".replace("DATASET", owner.id)])
 
@@ -192,7 +226,7 @@ def _with_block_size(text: Text, use: Use, block: int) -> Edit | None:
         return edit
     # A dataset without a name takes its settings from the default ones, as it is made.
     first = use.pipeline.calls[0] if use.pipeline.calls else use.call
-    top = next(s for s in text.tree.body if (s.end_lineno or 0) >= first.lineno)
+    top = _top_statement(text, first)
     return text.before(top, ["import ray", f"ray.data.DataContext.get_current().{size}"])
 
 
