@@ -34,7 +34,7 @@ def find_streams(
     source: Any, columns: Sequence[Any] | None, options: Mapping[str, Any], rows: int | None
 ) -> list[Stream]:
     """A stream for each file of ``source``, with the options that the file turns out to need."""
-    paths = [path for one in _listed(source) for path in _expand(one)]
+    paths = paths_in(source)
     formats = {path: PARQUET if os.path.isdir(path) else _format(path) for path in paths}
     kind = formats[paths[0]]
     if other := next((path for path in paths if formats[path] != kind), None):
@@ -55,6 +55,11 @@ def find_streams(
                 streams.append(JsonStream(path, {**found, **options}, rows))
         streams[-1].name = path
     return streams
+
+
+def paths_in(source: Any) -> list[str]:
+    """The files that a file, glob, folder or list of them stands for."""
+    return [path for one in _listed(source) for path in _expand(one)]
 
 
 @contextmanager
