@@ -86,9 +86,7 @@ def main() -> None:
         folder = (options.data or Path(scratch)) / f"{options.files}x{options.rows}"
         folder.mkdir(parents=True, exist_ok=True)
         write_shards(folder, options.files, options.rows)
-        print(
-            "| Rows from | Rows | Baseline MB | Peak above it, MB | Reading s | Epoch s | Accuracy |"
-        )
+        print("| Rows from | Rows | Baseline MB | MB above it | Reading s | Epoch s | Accuracy |")
         print("|---|---|---|---|---|---|---|")
         for way in list(WAYS)[: 1 + options.whole]:
             measure(folder, way)

@@ -60,7 +60,8 @@ def batches(
     if isinstance(source, Iterator) and not hasattr(source, "read"):
         # As from `Path.glob`, whose order is the file system's.
         source = sorted(source)
-    name = str(source)[:200]
+    several = isinstance(source, list | tuple) and len(source) > 1
+    name = f"{source[0]} (and {len(source) - 1:,} more)" if several else str(source)[:200]
 
     def spooled(frames: Iterable[pd.DataFrame]) -> Batches:
         spool = Spool(size // _LEAST_BLOCKS_IN_BUFFER)

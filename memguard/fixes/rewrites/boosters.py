@@ -141,7 +141,8 @@ def fewer_bins(script: Script) -> Iterator[Proposal]:
 
 def narrower_types(script: Script) -> Iterator[Proposal]:
     """One wide column makes LightGBM copy every column to float64."""
-    edits, labels = [], []
+    edits = []
+    labels: list[object] = []
     for use in _uses(script, "fit Dataset", "lightgbm"):
         given = argument(use.call, 0, "X" if use.seen.name == "fit" else "data")
         frame = use.seen.facts.get("frame")

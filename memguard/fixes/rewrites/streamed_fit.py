@@ -11,6 +11,7 @@ from memguard.fixes.proposal import Proposal, joined, no_longer_made
 from memguard.fixes.script import Script
 from memguard.fixes.text import STEP, Edit, argument, keyword, wrapped
 from memguard.fixes.variables import appended, assigned_name, is_empty_list, without_names
+from memguard.sizes import MB
 
 _FLOATS = ("float32", "float64", "float", "numpy.float32", "numpy.float64", "builtins.float")
 _FILE_READERS = ("read_csv", "read_table", "read_parquet", "read_json")
@@ -19,6 +20,7 @@ _KERAS_BATCH, _PARTIAL_BATCH, _PASSES = "32", 1024, 5
 _BY_ROW = ("sample_weight", "steps_per_epoch")
 _REPLACED = ("x", "y", "batch_size", "shuffle", "validation_split")
 _BUFFER_SHARE_OF_FREE = 0.15
+_BUFFERS = (64, 32, 16, 8, 4)
 
 
 class _Unfit(Exception):
@@ -191,10 +193,11 @@ def _streamed(script: Script, statement: ast.stmt, fit: ast.Call) -> Proposal:
     name = script.fresh("batches")
     given_size = keyword(fit, "batch_size")
     size = _PARTIAL_BATCH if incremental else script.of(given_size) if given_size else _KERAS_BATCH
-    megabytes = min(max(round(script.forecast.budget.free * _BUFFER_SHARE_OF_FREE / 1e6), 4), 64)
+    room = script.forecast.budget.free * _BUFFER_SHARE_OF_FREE / MB
+    megabytes = next((size for size in _BUFFERS if size <= room), _BUFFERS[-1])
     arguments = [source, f"target={script.of(label)}", *filter(None, [columns])]
     arguments += [f"batch_size={size}", f'buffer="{megabytes}MB"', *reading]
-    definition = wrapped(f"{name} = {script.module('memguard')}.batches(", arguments, ")")
+    definition = _call_lines(f"{name} = {script.module('memguard')}.batches(", arguments)
     if incremental:
         lines = _partial_fits(script, statement, model, name, incremental)
         changes = "the model learns by `partial_fit` from shuffled float32 batches, so it differs"
@@ -233,6 +236,11 @@ def _streamed(script: Script, statement: ast.stmt, fit: ast.Call) -> Proposal:
     )
 
 
+def _call_lines(opening: str, arguments: list[str]) -> list[str]:
+    *lines, closing = wrapped(opening, arguments, ")")
+    return [*lines[:-1], *(line.removesuffix(",") for line in lines[-1:]), closing]
+
+
 def _kept_arguments(fit: ast.Call) -> Iterator[ast.AST]:
     for given in fit.keywords:
         if given.arg not in ("x", "X", "y"):
@@ -249,7 +257,7 @@ def _keras_fit(script: Script, statement: ast.stmt, fit: ast.Call, name: str) ->
     kept = [script.of(given) for given in fit.keywords if given.arg not in _REPLACED]
     lead = script.text[script.start(statement) : script.end(fit.func)]
     arguments = [f"{name}.repeat()", f"steps_per_epoch=len({name})", "shuffle=False", *kept]
-    return wrapped(f"{lead}(", arguments, ")")
+    return _call_lines(f"{lead}(", arguments)
 
 
 def _partial_fits(

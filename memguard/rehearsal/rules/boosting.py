@@ -86,7 +86,10 @@ def _work(stage: Stage, working: Amount, in_pieces: float, cause: str, added: fl
 def _build(call: Call, stage: Stage, data: Any, table: Table, need: Need, holder: object) -> None:
     stage.ledger.add_unseen(Amount.within(need.data_set, 1.15), holder)
     doubt = getattr(stage.extents.of(data), "doubt", 1)
-    working = Amount.within(need.copy, doubt) + Amount.within(need.binning, 1.25 * doubt)
+    # LightGBM's sample takes 12 to 17 bytes a value, by how its vectors happen to grow.
+    least = 0.9 if call.library == "lightgbm" else 0.7
+    binning = Amount(1, least / doubt, 1.25 * doubt).times(need.binning)
+    working = Amount.within(need.copy, doubt) + binning
     cause = building_cause(_TITLES[call.library], table, need, data)
     _work(stage, working, need.binning, cause, need.data_set)
 
