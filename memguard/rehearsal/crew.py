@@ -211,7 +211,7 @@ class Crew:
         collected = costs.copied_by_collection(self._heap, piled_up).times(busy)
         self._left = load.left_in_worker().times(busy) + collected
         # The kernel pickles the next task meanwhile.
-        sending = Amount(0.65, 0.45, 1).times(sent.in_transit)
+        sending = Amount(0.45, 0.25, 0.85).times(sent.in_transit)
         total = load.in_workers(busy) + sending + mapped + collected - early - self._left_held
         if sent.rebuilt * 2 > working.best and sent.rebuilt > made.rebuilt:
             each = (

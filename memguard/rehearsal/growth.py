@@ -14,6 +14,7 @@ from memguard.sizes import format_size
 
 # Growth is told by its power: 1 where each doubling of the items adds twice what the last did.
 _STRAIGHT = 0.95
+_RARE = 0.15
 # How much of its power the growth of a text's vocabulary loses in a doubling: best and low.
 _DRIFT, _FAST_DRIFT = 0.02, 0.08
 
@@ -26,14 +27,17 @@ class Curve:
     values: tuple[float, ...]
     # How far a power may be off for no other reason than chance.
     noise: float = 0
+    # The share of the latest keys that had been met before, where that is still rare.
+    repeats: float = 0
 
     @classmethod
     def of_keys(cls, met: Sequence[float], distinct: Sequence[float], noise: float = 0.02) -> Curve:
         """Distinct keys by the keys met. Chance decides which of these were new."""
         curve = cls(tuple(met), tuple(distinct))
         new = max(curve.gain(), 1)
-        repeats = abs(1 - new / (met[-1] / 2))
-        return cls(curve.items, curve.values, noise + 3 * math.sqrt(min(repeats, 1) / new))
+        repeats = 1 - new / (met[-1] / 2)
+        noise += 3 * math.sqrt(min(abs(repeats), 1) / new)
+        return cls(curve.items, curve.values, noise, repeats if 0 < repeats < _RARE else 0)
 
     def within(self, items: float) -> float:
         return float(np.interp(items, (0, *self.items), (0, *self.values)))
@@ -71,15 +75,21 @@ class Curve:
 
         if self.is_straight:
             line = extended(1, lambda now: now)
-            return Amount(line, extended(min(power, 1 - self.noise / 4), lambda now: now), line)
+            low = extended(min(power, 1 - self.noise / 4), lambda now: now)
+            # The first few repeats may be the beginning of the end.
+            ending = extended(running_out(1 - self.repeats * 0.72), running_out)
+            return Amount(math.sqrt(line * ending), min(low, ending), line)
         high = extended(min(1, power + self.noise / 2), lambda now: now)
-        if 1 - power > 1.6 * (1 - before) + self.noise or power > _STRAIGHT:
-            low = extended(running_out(power), running_out)
-            return Amount(min(math.sqrt(low * high), low * 1.2), low, high)
+        # How far the slowing has sped up, as it does where keys run out.
+        speeding = (1 - power) - 1.5 * (1 - before)
+        used_up = extended(running_out(power), running_out)
+        if speeding > self.noise / 4 or power > _STRAIGHT:
+            return Amount(min(math.sqrt(used_up * high), used_up * 1.2), used_up, high)
         # One doubling alone is noisy.
         power = power * 0.7 + before * 0.3
         high = max(high, extended(min(1, power + self.noise / 2), lambda now: now))
         low = extended(power - _FAST_DRIFT, lambda now: now - _FAST_DRIFT)
+        low = min(low, used_up) if speeding > -self.noise / 3 else low
         return Amount(extended(power - _DRIFT, lambda now: now - _DRIFT), low, high)
 
 

@@ -6,9 +6,9 @@ data than the function was tried on.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,16 +38,33 @@ class Supply:
     wanted: float
 
 
-def whole_column(stage: Stage, column: pd.Series) -> Callable[[], Batches]:
-    """The real values that a column is a sample of, or failing that its own."""
+def plain_rows(columns: Sequence[pd.Series]) -> list[Any]:
+    """The values of one column, or tuples of those of several."""
+    values = [column.tolist() for column in columns]
+    return values[0] if len(values) == 1 else list(zip(*values, strict=True))
+
+
+def key_columns(holder: Holder, gained: int, rows: pd.DataFrame) -> list[int]:
+    """The places of the columns that a memo's newest keys came from, having met these rows."""
+    keys = [key if type(key) is tuple else (key,) for key in holder.some_keys()[:gained]]
+    columns = [set(_themselves(column.tolist())) for _, column in rows.items()]
+    places = []
+    for parts in zip(*keys, strict=False):
+        places.append(next((n for n, met in enumerate(columns) if set(parts) <= met), -1))
+    return [] if -1 in places else places
+
+
+def whole_columns(stage: Stage, columns: Sequence[pd.Series]) -> Callable[[], Batches]:
+    """The real rows that some columns are a sample of, or failing that their own."""
 
     def batches() -> Batches:
-        found = stage.keys.find([column])
-        parts = found.origin.batches(found.labels) if found and found.exact else None
-        for (part,) in parts or [[column]]:
+        found = stage.keys.find(columns)
+        whole = found.origin.batches(found.labels) if found and found.exact else None
+        for parts in whole or [list(columns)]:
             start = 0
-            while start < len(part):
-                values = part.iloc[start : start + min(max(start // 4, 64), 2048)].tolist()
+            while start < len(parts[0]):
+                rows = slice(start, start + min(max(start // 4, 64), 2048))
+                values = plain_rows([part.iloc[rows] for part in parts])
                 start += len(values)
                 yield len(values), values
 
@@ -60,7 +77,7 @@ def by_keys(
     """``keys`` are the entries that the holder gained, and ``kept`` their bytes."""
     tried = round(keys.items[-1])
     early = tried // 4
-    curve, unit, per_item = replace(keys, noise=0.02 + 2.5 / math.sqrt(keys.gain())), "entry", 1.0
+    curve, unit, per_item = Curve.of_keys(keys.items, keys.values), "entry", 1.0
     units = keys.values[-1]
     new_keys = new_units = units - keys.within(early)
     values = supply.tried(tried) if holder.kind != "items" else []
@@ -88,7 +105,7 @@ def _words(values: list[Any]) -> list[Any]:
 
 
 def _themselves(values: list[Any]) -> list[Any]:
-    return [value for value in values if isinstance(value, str | int | float)]
+    return [value for value in values if isinstance(value, str | int | float | tuple)]
 
 
 def _source_of_keys(
@@ -111,7 +128,8 @@ def _count(
     stage: Stage, supply: Supply, split: Callable[[list[Any]], list[Any]]
 ) -> tuple[Curve, float]:
     """Distinct keys by the keys met, and the keys in an item. Of very many, a share is listed."""
-    deadline = Clock.now() + (stage.clock.deadline - Clock.now()) * _SHARE
+    seconds = (stage.clock.deadline - Clock.now()) * _SHARE
+    deadline, by_the_wall = Clock.now() + seconds, time.monotonic() + seconds * 2
     hashes, listed, pending = np.empty(0, np.uint64), 1, []
     items = met = 0
     points: dict[int, int] = {0: 0}
@@ -132,7 +150,7 @@ def _count(
         items, met = items + count, met + len(found)
         if met > max(points) * 1.15 or sum(map(len, pending)) > _MOST_PENDING:
             note()
-        if items >= supply.wanted or Clock.now() > deadline:
+        if items >= supply.wanted or Clock.now() > deadline or time.monotonic() > by_the_wall:
             break
     note()
     curve = Curve.of_keys([*points][1:], [*points.values()][1:], 0.02 if listed == 1 else 0.05)

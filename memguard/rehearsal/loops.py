@@ -233,12 +233,13 @@ class Loop:
                 scale = min(scale, (most - after[0]) / (after[0] - before[0]))
         rate = end.growth - middle.growth
         state, lists = self._state, [value for value, _, _ in grown if type(value) is list]
-        gain = Amount()
+        gain, taken = Amount(), 0.0
         if (place := state.grower(middle.rounds, rounds, lists)) is not None:
             gain, taken = state.extend(place, (middle.rounds, rounds), rate.best, total, iterable)
             grown = [entry for entry in grown if entry[0] is not state.holders[place].value]
             rate, middle.blocks = rate - Amount.within(taken), 0
         usual = self._pace_before(middle) * (rounds - middle.rounds)
+        usual = max(usual - taken, 1) if taken else usual
         hashed = any(isinstance(value, dict | set) for value, _, _ in grown)
         if rounds >= 64 and 0 < usual < rate.best / 2.5 < 4e6 and not hashed:
             # One of the interpreter's own tables has doubled, which it won't in every round.
@@ -246,7 +247,7 @@ class Loop:
         if not set(stage.sites[self._site].collects) <= stage.log.statements_run and total > _SHORT:
             reason = "its first rounds didn't reach a line that collects something"
             stage.log.sizing(self._statement).unknown = reason
-        if self._speeds_up():
+        if place is None and self._speeds_up():
             raise Halt("it grows faster with every round")
         collecting = bool(self._feeds and self._feeds.keeps_items)
         if not (grown or collecting or self._is_steady(middle, rate.best)) or (

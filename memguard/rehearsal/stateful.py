@@ -12,7 +12,7 @@ from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.growth import Curve, Growth
 from memguard.rehearsal.holders import Holder, holders_among, name_of, reached_from
-from memguard.rehearsal.keyed import Batches, Supply, by_keys, whole_column
+from memguard.rehearsal.keyed import Batches, Supply, by_keys, whole_columns
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rounds import FirstRound, Rounds
 from memguard.rehearsal.stage import Stage
@@ -114,7 +114,7 @@ class State:
             return Items(len(rows), math.inf, repr, lambda at: texts_of(rows, at)).batches
         column = as_column(iterable)
         if column is not None and type(column.iloc[0]) not in (dict, tuple, list):
-            return whole_column(self.stage, column)
+            return whole_columns(self.stage, [column])
         return lambda: ((1, values) for values in self.values)
 
 

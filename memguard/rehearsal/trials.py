@@ -154,7 +154,7 @@ class _Trial:
     def _spent(self) -> float:
         """The share of the trial's time that has gone."""
         processor, wall = self._started
-        spent = max(Clock.now() - processor, (time.monotonic() - wall) / PATIENCE)
+        spent = max(Clock.now() - processor, (time.monotonic() - wall) / (PATIENCE - 1))
         return spent / max(self._seconds, 1e-3)
 
     def _mark(self, items: int) -> None:

@@ -14,7 +14,8 @@ from typing import Any
 
 from memguard.rehearsal.containment import libc
 
-_IGNORE_FORK_WARNING = ("ignore", None, DeprecationWarning, re.compile(re.escape(__name__)), 0)
+# Python warns of threads with a DeprecationWarning, and JAX with a RuntimeWarning.
+_IGNORE_FORK_WARNING = ("ignore", None, Warning, re.compile(re.escape(__name__)), 0)
 
 
 def python_handlers() -> dict[int, Any]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from memguard.host.forks import ForkMemory
-from memguard.rehearsal.containment import child, forking, refusals, seccomp
+from memguard.rehearsal.containment import child, cutoff, forking, refusals, seccomp
 from memguard.rehearsal.containment.channel import Kind, Receiver
 from memguard.rehearsal.containment.outcomes import Ending, How, Work
 from memguard.sizes import format_size
@@ -120,7 +120,7 @@ class _Supervisor:
             next_check = now + _POLL_SECONDS
             if self._exceeds(self._plan.memory - receiver.received):
                 return "memory", f"it used more than {format_size(self._plan.memory)}"
-            if now > self._deadline:
+            if now > min(self._deadline, cutoff.moment()):
                 return self._last_words(receiver, pipe)
         return None
 

@@ -19,8 +19,8 @@ from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.functions import own_functions_of
-from memguard.rehearsal.holders import holders_among, is_pipeline, name_of, reached_from
-from memguard.rehearsal.keyed import whole_column
+from memguard.rehearsal.holders import Holder, holders_among, is_pipeline, name_of, reached_from
+from memguard.rehearsal.keyed import key_columns, plain_rows, whole_columns
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
 from memguard.sizes import format_size
@@ -49,17 +49,16 @@ def _applied(call: Call, stage: Stage) -> Any:
     def run(positions: Array) -> Any:
         return call.on(table.iloc[positions]).run()
 
-    def values(positions: Array) -> list[Any]:
-        return list(table.iloc[positions].to_numpy(object).ravel())
-
-    whole = whole_column(stage, table) if table.ndim == 1 else None
-    items = trials.Items(len(table), rows, run, values, whole)
+    items = trials.Items(len(table), rows, run, lambda _: [])
     lengths = [holder.length() for holder in holders]
     fewer = _affordable_rows(call, stage, items)
-    grew = [h for h, before in zip(holders, lengths, strict=True) if h.length() > before + 1]
+    gains = [holder.length() - before for holder, before in zip(holders, lengths, strict=True)]
+    grew = [holder for holder, gain in zip(holders, gains, strict=True) if gain > 1]
+    growth = None
     # A list that grows does so for the sample's rows too, and is measured with them.
-    keyed = any(holder.kind != "items" for holder in grew)
-    growth = trials.growth_of(stage, call.site, function, items) if keyed else None
+    if any(holder.kind != "items" for holder in grew):
+        items = _with_keys(items, table, holders[gains.index(max(gains))], max(gains), stage)
+        growth = trials.growth_of(stage, call.site, function, items)
     positions = items.positions(0, fewer) if fewer < len(table) else np.arange(len(table))
     if growth:
         # The function has then met these rows, and keeps nothing more of them.
@@ -85,6 +84,25 @@ def _applied(call: Call, stage: Stage) -> Any:
     return result
 
 
+def _with_keys(
+    items: trials.Items, table: Any, holder: Holder, gained: int, stage: Stage
+) -> trials.Items:
+    """The items as the columns that the holder's keys come from, which can be counted whole."""
+    columns = [table]
+    if table.ndim == 2:
+        places = key_columns(holder, gained, table.iloc[items.positions(0, 2 + _FIRST_ROWS)])
+        texts = [n for n, value in enumerate(table.iloc[0]) if isinstance(value, str)]
+        longest = sorted(texts, key=lambda place: len(table.iat[0, place]))[-1:]
+        columns = [table.iloc[:, place] for place in places or longest]
+    if not columns:
+        return items
+
+    def values(positions: Array) -> list[Any]:
+        return plain_rows([column.iloc[positions] for column in columns])
+
+    return replace(items, values=values, whole=whole_columns(stage, columns))
+
+
 def _affordable_rows(call: Call, stage: Stage, items: trials.Items) -> int:
     """The sample's length, halved until the function gets through it in time."""
     key = ("halvings", stage.sites[call.site])
@@ -105,7 +123,7 @@ def _affordable_rows(call: Call, stage: Stage, items: trials.Items) -> int:
 
 
 def _replayed(call: Call, stage: Stage, positions: Array) -> Call | None:
-    """The call with a quick function, which gives copies of what the slow one gave for a few rows."""
+    """The call with a quick function, which gives copies of a few of the real results."""
     keyword = "arg" if "arg" in call.kwargs else "func"
     function, results = call.argument(0, keyword), []
 

@@ -155,7 +155,7 @@ def map_or_filter(call: Call, stage: Stage) -> Any:
         size = row_bytes(output) * length if len(output) else 0
     on_disk = mapping.on_disk or (call.name == "filter" and source.on_disk)
     result = model_of(Source(output, max(length, 1), on_disk), stage, doubt)
-    facts = _account(mapping, growth, measured, Amount.within(size, 1.08 * doubt), result)
+    facts = _account(mapping, growth, measured, Amount.within(size, 1.05 * doubt), result)
     stage.log.sight(call, None, {**facts, "ignores_batches": stage.direction.passes[key]})
     return result
 
@@ -169,8 +169,7 @@ def _account(
     batch = Amount.within(measured.row_working * mapping.at_once, 1.25)
     working = batch + Amount.within(measured.fixed_working)
     held = Amount() if mapping.on_disk else output
-    # The buffer is copied whenever it is doubled.
-    filling = Amount(held.best * 0.5, 0, held.high)
+    filling = Amount(*map(_while_doubling, (held.best, held.low, held.high))) - held
     started = copies = Amount()
     if workers:
         started, copies = _workers(mapping, held)
@@ -205,6 +204,11 @@ def _account(
         "plain_results": True, "one_worker": _spawns_one_worker(),
         "state_by_shards": {n: growth.after(mapping.shard / n).high * processes for n in _SHARDS},
     }  # fmt: skip
+
+
+def _while_doubling(size: float) -> float:
+    """Arrow's buffer is there twice whenever it passes a power of two."""
+    return max(size, math.ldexp(2, int(math.log2(size)))) if size >= 1 else 0
 
 
 def _workers(mapping: _Mapping, held: Amount) -> tuple[Amount, Amount]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from memguard.rehearsal.anatomy import is_table, shape_of
+from memguard.rehearsal.anatomy import CONTAINERS, is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
@@ -144,8 +144,22 @@ def _grow(call: Call, stage: Stage) -> Any:
     return Ruling(shape=(rows,), working=Amount() if isinstance(items, bytearray) else None)
 
 
+def _few_items(call: Call, stage: Stage) -> Any:
+    """A copy of what a loop made in a few rounds, which is too short to be told by its length."""
+    items = call.args[0] if call.args else None
+    extent = stage.extents.of(items) if isinstance(items, CONTAINERS) else None
+    if extent is None or not extent.scaled or extent.sample[0] > FEW_ROWS:
+        return PASS
+    copied = stage.measure(call)
+    stage.extents.remember(copied, extent)
+    if not isinstance(items, dict):
+        stage.ledger.hand_on_unseen(items, copied)
+    return copied
+
+
 RULES: Rules = [
     ("builtins", "range", _range),
+    ("builtins", "sorted list tuple", _few_items),
     ("builtins itertools", "enumerate zip zip_longest reversed iter product chain", _same_length),
     ("itertools", "combinations permutations", _combinations),
     ("itertools", "islice", _slice_of),
