@@ -59,6 +59,8 @@ LEAKS = {
         "    vars(time).setdefault('held', []).append(b'x' * 68_000)\n"
         "    time.sleep(0.05)\n"
         "    return row\n"
+        # Otherwise a full collection in the workers copies 70 MB of shared pages, all at once.
+        "__import__('gc').freeze()\n"
         "rows.map(leaky_worker, num_proc=2)"
     ),
     "a loop with no bar, in uneven steps": (

@@ -220,7 +220,7 @@ def sharers(processes: dict[int, Status]) -> set[int]:
         return set()
     with_shmem = {pid for pid, memory in processes.items() if memory.shmem > 2**20}
     sharing = with_shmem if len(with_shmem) > 1 else set()
-    for pid in processes:
+    for pid in processes.keys() - {os.getpid()}:  # No caller counts its own parent.
         facts = stat(pid)
         if facts and facts.forked and facts.parent in processes:
             sharing |= {pid, facts.parent}

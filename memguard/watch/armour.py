@@ -46,6 +46,7 @@ class Armour:
         self._room = None
         self.tripwire.clear()
         self._new_handler.remove()
+        self._patches.take_back_copies()
         self._patches.undo()
         self.polars.close()
 

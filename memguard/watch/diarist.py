@@ -41,6 +41,7 @@ class Diarist:
         self._path = ""
         self._cell = self._own = self._workers = self._others = 0
         self._limit, self._source = 0, ""
+        self._due = 0.0
         self._turn_page(0)
 
     def poll(self) -> float | None:

@@ -3,53 +3,49 @@
 from __future__ import annotations
 
 import gc
-import itertools
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any
 
 from memguard.host import native
 
-_CONTAINERS: tuple[Any, ...] = (list, set, deque, dict, bytearray)
+# Only these exactly, since the length of a subclass is anyone's code.
+_CONTAINERS = frozenset(
+    map(id, (list, set, deque, bytearray, dict, Counter, OrderedDict, defaultdict))
+)
 _WORTH_LISTING = 10**6
 _MOST_LISTED = 8
 
 
-class Snapshot(NamedTuple):
-    ids: dict[str, int]
-    lengths: dict[str, int]
+class Snapshot:
+    """What each name is bound to. It is taken before every guarded cell, so its loops are C's."""
 
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        variables = dict(variables)
+        values = list(variables.values())
+        self._names, self._ids = list(variables), list(map(id, values))
+        self._sized = list(map(_CONTAINERS.__contains__, map(id, map(type, values))))
+        self._lengths = list(map(len, compress(values, self._sized)))
 
-def snapshot(variables: Mapping[str, Any]) -> Snapshot:
-    """Taken before every guarded cell, so the work for each name is kept in C."""
-    variables = dict(variables)
-    kinds = list(map(type, variables.values()))
-    distinct = dict(zip(map(id, kinds), kinds, strict=True))
-    sized = {key: length for key, kind in distinct.items() if (length := _length_of(kind))}
-    containers = itertools.compress(variables.items(), map(sized.get, map(id, kinds)))
-    return Snapshot(
-        dict(zip(variables, map(id, variables.values()), strict=True)),
-        {name: sized[id(type(value))](value) for name, value in containers},
-    )
+    def states(self) -> dict[str, tuple[int, int]]:
+        lengths, rows = iter(self._lengths), zip(self._names, self._ids, self._sized, strict=True)
+        return {name: (key, next(lengths) if sized else 0) for name, key, sized in rows}
 
 
 def partial_results(variables: Mapping[str, Any], before: Snapshot) -> tuple[tuple[str, int], ...]:
     """The names that were bound or grew since ``before``, with their sizes, largest first."""
     from memguard.holdings import size_of
 
-    variables, found = dict(variables), []
-    now = snapshot(variables)
-    for name, value in variables.items():
+    earlier, found = before.states(), []
+    for name, state in Snapshot(variables).states().items():
         is_history = not isinstance(name, str) or name.startswith("_") or name in ("In", "Out")
-        has_changed = any(
-            old.get(name) != new.get(name) for old, new in zip(before, now, strict=True)
-        )
-        if has_changed and not is_history:
+        if not is_history and earlier.get(name) != state:
             # The objects may be half built.
             with suppress(Exception):
-                found.append((name, size_of(value)))
+                found.append((name, size_of(variables[name])))
     found.sort(key=lambda pair: -pair[1])
     return tuple(pair for pair in found[:_MOST_LISTED] if pair[1] >= _WORTH_LISTING)
 
@@ -60,8 +56,3 @@ def release(errors: Iterable[BaseException]) -> None:
         traceback.clear_frames(error.__traceback__)
     gc.collect()
     native.release_unused()
-
-
-def _length_of(kind: type) -> Callable[[Any], int] | None:
-    """The built-in container's own, since a subclass's is anyone's code."""
-    return next((base.__len__ for base in _CONTAINERS if issubclass(kind, base)), None)

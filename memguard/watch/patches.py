@@ -47,7 +47,6 @@ class Patches:
 
     def undo(self) -> None:
         """Put everything back, except what the cell has itself replaced since."""
-        self._take_back_copies()
         while self._made:
             (_, name), (owner, original, replacement) = self._made.popitem()
             if vars(owner).get(name) is not replacement:
@@ -57,7 +56,7 @@ class Patches:
             else:
                 setattr(owner, name, original)
 
-    def _take_back_copies(self) -> None:
+    def take_back_copies(self) -> None:
         """``from mmap import mmap``, in the cell or a module that it imported, bound a wrapper."""
         originals = {
             id(replacement): original

@@ -57,7 +57,7 @@ class Session:
         self._requested: int | None = None
         self._place: tuple[int, str] | None = None
         self._ended: set[int] = set()
-        self._variables = leftovers.snapshot(cell.variables() if enforce else {})
+        self._variables = leftovers.Snapshot(cell.variables() if enforce else {})
         self._tracer: Any = None
 
     def note_refusal(self, error: BaseException | None, frame: FrameType | None) -> None:
@@ -154,7 +154,7 @@ class Session:
         self.record.close(host.used())
         self.notes += self.record.lookout.notes(self.record.live().seconds, stopped=stopped)
         self.target.close(stopped=stopped)
-        self.cell, self._variables, self._tracer = Cell(), leftovers.Snapshot({}, {}), None
+        self.cell, self._variables, self._tracer = Cell(), leftovers.Snapshot({}), None
 
     def _note_line(self, places: Iterable[tuple[FrameType, int]]) -> None:
         """Keep the first place that is offered in the cell. ``places`` is innermost first."""

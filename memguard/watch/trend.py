@@ -47,7 +47,8 @@ class Trend(NamedTuple):
 
     def level_after(self, seconds: float) -> float:
         power = 1 - self.slowing or _TINY
-        return self.level + self.rate * self.age * ((1 + seconds / self.age) ** power - 1) / power
+        stretched = math.pow(1 + seconds / self.age, power)
+        return self.level + self.rate * self.age * (stretched - 1) / power
 
     def seconds_to(self, level: float) -> float:
         """Infinite if the growth dies away first."""
@@ -138,7 +139,7 @@ def _rises_evenly(points: Points, since: float) -> bool:
     edges = [since + (points[-1][0] - since) * n / 4 for n in range(5)]
     quarters = [
         [used for _, used in points[_index(points, start) : _index(points, end)]]
-        or [_level_at(points, start)]
+        or [int(_level_at(points, start))]
         for start, end in itertools.pairwise(edges)
     ]
     for pick in (min, max):
