@@ -119,6 +119,7 @@ class Growth:
         units = self.curve.at(items * self.per_item)
         best, low, high = (min(n, self.most) for n in (units.best, units.low, units.high))
         doubt = 1.04 + 0.015 * math.log2(max(items / self.tried, 1))
+        doubt += 0.1 * (self.kind == "vocabulary")
         kept = Amount(best, low / doubt, high * doubt).times(self.unit_bytes)
         tables = Amount(*(self._table_bytes(n) - self._table_bytes(0) for n in (best, low, high)))
         return Amount.within(self.fixed, 1.1) + kept + tables

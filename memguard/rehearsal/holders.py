@@ -23,7 +23,7 @@ _MOST_REACHED = 400
 _SMALL_CONTAINER = 8
 _NEWEST = 32
 # A string in spaCy's store, with its share of the lexemes and of the tokenizer's cache.
-_STRING_BYTES = 330
+_STRING_BYTES = 380
 
 
 @dataclass(frozen=True, eq=False)

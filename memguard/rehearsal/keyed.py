@@ -26,6 +26,9 @@ _SHARE = 0.3
 _MOST_HASHES = 60_000
 _MOST_PENDING = 100_000
 _MIX = np.uint64(0x9E3779B97F4A7C15)
+# What spaCy comes to keep for a word. Its first words cost up to twice that, as prefixes, suffixes
+# and the tokenizer's cache fill up, and its tables grow in leaps that a short trial can't average.
+_WORD_BYTES = 480
 # For each slot of a hash table.
 _DICT_SLOT, _SET_SLOT = 17, 26
 
@@ -90,6 +93,10 @@ def by_keys(
         units = len(set(split(values)))
         new_units = max(units - len(set(split(supply.tried(early)))), 1)
     unit_bytes = max(kept.values[-1] - kept.within(early), 0) / new_units
+    if holder.kind == "vocabulary":
+        more = max(unit_bytes - 2 * _WORD_BYTES * max(new_keys / new_units, 1), 0)
+        share = min(new_keys / new_units, 1) if unit == "word" else 1
+        unit_bytes = _WORD_BYTES * share + more
     had = holder.length() - keys.values[-1]
     slot = (
         0 if holder.kind != "keys" else _DICT_SLOT if isinstance(holder.value, dict) else _SET_SLOT

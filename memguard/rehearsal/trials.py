@@ -234,7 +234,7 @@ class _Trial:
             keys = self._curve([mark.lengths[grower] for mark in self._marks], 0)
             # Where bytes outpace keys, the entries themselves are growing, or something else is.
             outpaced = self._is_growing(kept) and kept.power() > keys.power() + 0.35
-            if keys.gain() > 0 and not outpaced:
+            if keys.gain() > 0 and (holder.kind == "vocabulary" or not outpaced):
                 items = self._items
                 tried_on = lambda n: items.values(items.positions(0, n))  # noqa: E731
                 supply = Supply(tried_on, items.whole or items.batches, items.wanted)

@@ -121,6 +121,8 @@ def aside(call: Call, stage: Stage, cleared: set[int]) -> Any:
     """A call made by a function that a library is calling back. The library's call is measured."""
     if (outcome := effects.skip(call, stage)) is not PASS:
         return outcome
+    if boosting.is_lookup(call):
+        return call.run()
     _vet(call, stage)
     stage.clock.check()
     if stage.thinning > 1:
