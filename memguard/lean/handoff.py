@@ -16,6 +16,7 @@ from memguard.sizes import MB
 
 # Without any buffer, each of a shuffle's many small pieces would be synced to disk.
 BUFFER = 4 * MB
+_WORKER_BUFFER = 16 * MB
 
 
 @contextmanager
@@ -34,7 +35,8 @@ def on_dask(*, threads: int = 2) -> Iterator[None]:
     # Dask's own strings have another null, so that `!=` would drop the rows that pandas keeps.
     settings: dict[str, Any] = {"dataframe.convert-string": False}
     with ExitStack() as stack:
-        if dask_client() is None:
+        client = dask_client()
+        if client is None:
             stack.callback(release_unused)
             home = config.get("temporary-directory", None) or folder_on_disk()
             folder = tempfile.TemporaryDirectory(prefix="memguard-dask-", dir=home)
@@ -48,6 +50,8 @@ def on_dask(*, threads: int = 2) -> Iterator[None]:
             stack.callback(setattr, partd, "Buffer", partd.Buffer)
             vars(partd)["Buffer"] = functools.partial(partd.Buffer, available_memory=BUFFER)
             stack.enter_context(_in_planned_order())
+        elif type(client.cluster).__name__ == "LocalCluster":
+            stack.enter_context(_with_small_buffers(client))
         stack.enter_context(config.set(settings))
         yield
 
@@ -66,6 +70,29 @@ def _in_planned_order() -> Any:
         state["ready"].sort(key=state["places"].get, reverse=True)
 
     return importlib.import_module("dask.callbacks").Callback(start_state=plan, posttask=sort)
+
+
+@contextmanager
+def _with_small_buffers(client: Any) -> Iterator[None]:
+    """Workers on this machine share its limit, and each may queue a gigabyte of a shuffle."""
+    before = client.run(_limit_buffers, on_error="ignore")
+    try:
+        yield
+    finally:
+        with suppress(OSError, RuntimeError):  # The block may have closed the client.
+            client.run(_limit_buffers, before, on_error="ignore")
+
+
+def _limit_buffers(before: dict[str, list[int]] | None = None, *, dask_worker: Any) -> list[int]:
+    """Runs on a worker, and gives the limits that it had."""
+    shuffles = dask_worker.plugins["shuffle"]
+    limiters = [shuffles.memory_limiter_comms, shuffles.memory_limiter_disk]
+    had = [limiter.limit for limiter in limiters]
+    small = [min(limit or _WORKER_BUFFER, _WORKER_BUFFER) for limit in had]
+    wanted = small if before is None else before.get(dask_worker.address, had)
+    for limiter, limit in zip(limiters, wanted, strict=True):
+        limiter.limit = limit
+    return had
 
 
 def dask_client() -> Any:

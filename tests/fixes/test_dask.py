@@ -52,6 +52,9 @@ def test_groups_of_a_join_give_pandas_answer(notebook):
     "cell",
     [
         CSV + "out = df.groupby(['zone', 'week'])['fare'].median()",
+        CSV + "out = df.shape, df.groupby('zone').km.mean()",
+        CSV + "out = df.groupby('zone', dropna=False).km.agg(['median', 'count'])",
+        CSV + "out = df.sort_values('nanos')[['id']].head(9000).id.tolist()",
         CSV + "out = df.sort_values(['week', 'nanos'], ascending=False).head(7)\n"
         "out = out.reset_index(drop=True)",
         BOTH + "out = pd.merge(df, more, on='id').nlargest(5, 'nanos').reset_index(drop=True)",
@@ -87,7 +90,8 @@ def test_comments_stay_and_the_last_value_is_still_shown(notebook):
     assert "\nn = 3\nwith memguard.on_dask(threads=2):\n    df = dd.read_csv(" in made.code
     assert made.code.endswith(
         "\n\n    # the middle\n"
-        "    result = df.groupby('zone').fare.median().compute().sort_index()  # by zone\nresult"
+        "    result = df.groupby('zone', dropna=True).fare.median().compute().sort_index()"
+        "  # by zone\nresult"
     )
 
 
@@ -100,6 +104,7 @@ def test_comments_stay_and_the_last_value_is_still_shown(notebook):
         JOINED + "both['x'] = df.km\nout = both.x.sum()",
         JOINED + "both['x'] = both.km.shift()\nout = both.x.sum()",
         JOINED + "out = both.to_numpy()",
+        JOINED + "out = both.groupby('zone', dropna=False).stops.nunique()",
         JOINED + "for week in range(2):\n    out = both[both.week == week].km.sum()",
         JOINED + "both.to_csv('trips.csv', index=False)",
         JOINED + "both.to_parquet('trips.tsv', index=False)",
@@ -127,6 +132,13 @@ def test_it_is_offered_only_where_chunking_does_not_serve(notebook, tmp_path):
         titles = [fix.title for fix in notebook.fixes(cell, free=150 * MB)]
         assert titles[0] == first
         assert "Hand it to Dask" not in titles[1:]
+
+
+def test_a_mean_of_integers_is_said_to_overflow(notebook):
+    made = notebook.rewritten(
+        on_dask.propose, CSV + "x = df.groupby('zone').nanos.mean()", free=FREE
+    )
+    assert "can overflow" in made.changes
 
 
 def test_without_dask_it_is_not_offered(notebook, monkeypatch):

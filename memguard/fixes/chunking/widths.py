@@ -39,7 +39,7 @@ class _Whole(NamedTuple):
     wavers: bool
 
 
-def overflowing(script: Script, first: ast.stmt, last: ast.stmt) -> ast.AST | None:
+def overflowing(script: Script, first: ast.stmt, last: ast.stmt) -> ast.expr | ast.stmt | None:
     """The first step from ``first`` to ``last`` that may overflow in some chunks only."""
     block, widths = script.flow.block_of(first), _Widths(script)
     for statement in block[block.index(first) : block.index(last) + 1]:
@@ -64,7 +64,7 @@ class _Widths:
         self._script = script
         # The columns and variables that waver, by label or name.
         self._known: dict[Any, _Whole | None] = {}
-        self.found: Any = None
+        self.found: ast.expr | ast.stmt | None = None
 
     def follow(self, statement: ast.stmt) -> None:
         match statement:
@@ -131,7 +131,9 @@ class _Widths:
             return operands[0]._replace(wavers=operands[0].wavers or name in _MAKING_NULLS)
         return _of_table(script.result(call), wavers=False)
 
-    def _worked(self, node: ast.AST, name: str, operands: list[_Whole | None]) -> _Whole | None:
+    def _worked(
+        self, node: ast.expr | ast.stmt, name: str, operands: list[_Whole | None]
+    ) -> _Whole | None:
         left, right = operands
         if left is None or right is None or name == "div":
             return None

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ast
-import math
 import os
-from typing import Any
 
 from memguard.fixes.chunking.rowwise import (
     TEXT_METHODS,
@@ -16,8 +14,8 @@ from memguard.fixes.chunking.rowwise import (
     is_steady,
 )
 from memguard.fixes.chunking.writes import path_of, spares
+from memguard.fixes.lazy.dask_groups import grouped, is_total
 from memguard.fixes.lazy.deferral import Deferral
-from memguard.fixes.loads import size_of
 from memguard.fixes.script import UNKNOWN, Script
 from memguard.fixes.text import Edit, argument, keyword
 from memguard.rehearsal.words import names
@@ -38,8 +36,6 @@ _MOVING = {
 _BY_KEYWORD = names("drop rename dropna drop_duplicates reset_index")
 _MERGE_OPTIONS = names("how on left_on right_on suffixes")
 _TIME_METHODS = names("floor normalize strftime day_name month_name total_seconds")
-_TOTALS = names("sum mean min max count std var")
-_OF_GROUPS = _TOTALS | names("size median")
 _CSV_OPTIONS = names("index sep float_format date_format")
 
 
@@ -55,7 +51,6 @@ class DaskSteps(Deferral):
         self._texts, self._files, self._partition = reads, files, partition
         # Columns can be combined only where they have the same rows: those of the same origin.
         self._origins: dict[str, object] = {}
-        self.notes: list[str] = []
 
     def bind(self, name: str, value: ast.expr) -> None:
         self._origins[name] = self._origin(value)
@@ -231,6 +226,10 @@ class DaskSteps(Deferral):
             return []
         if isinstance(parent, ast.Attribute) and parent.attr == "columns":
             return []
+        if isinstance(parent, ast.Attribute) and parent.attr == "shape":
+            named = isinstance(table, ast.Name) and self._is_frame(table)
+            shape = f"(len({script.of(table)}), len({script.of(table)}.columns))"
+            return [script.replace(parent, shape)] if named else None
         call, name = self.method_on(table) or (None, "")
         if call is None:
             return None
@@ -239,9 +238,9 @@ class DaskSteps(Deferral):
         if not self._is_plain(call):
             return None
         if name == "groupby":
-            return self._grouped(call)
+            return grouped(self, call, self._partition)
         if name == "head" and not call.keywords:
-            return [script.with_keyword(call, "npartitions", "-1")]
+            return self._head(table, call)
         if name in ("nlargest", "nsmallest") and len(call.args) == 1 + self._is_frame(table):
             return None if call.keywords else [self.followed_by(call, self.COMPUTE)]
         if call.args or call.keywords or self._is_frame(table):
@@ -249,60 +248,19 @@ class DaskSteps(Deferral):
         if name == "value_counts":
             ordered = f'{self.COMPUTE}.sort_values(ascending=False, kind="stable")'
             return [self.followed_by(call, ordered)]
-        return [self.followed_by(call, self.COMPUTE)] if name in {*_TOTALS, "nunique"} else None
+        column = self.table(table)
+        if name != "nunique" and not (column and is_total(self, name, column.dtypes)):
+            return None
+        return [self.followed_by(call, self.COMPUTE)]
 
-    def _grouped(self, call: ast.Call) -> list[Edit] | None:
-        script, sighting = self.script, self.script.seen(call)
-        options = {option.arg: script.constant(option.value) for option in call.keywords}
-        by, frame = argument(call, 0, "by"), sighting.operands[0] if sighting else None
-        if by is None or frame is None or not self._is_labels(by) or len(call.args) > 1:
-            return None
-        keys, dtypes = script.constant(by), dict(zip(frame.columns, frame.dtypes, strict=False))
-        keys = keys if isinstance(keys, list) else [keys]
-        if set(options) - {"by", "as_index", "sort", "dropna", "observed"}:
-            return None
-        chosen: Any = script.parents[call]
-        picks = isinstance(chosen, ast.Subscript) and self._is_labels(chosen.slice)
-        chosen = chosen if picks or getattr(chosen, "attr", None) in dtypes else call
-        reduction, name = self.method_on(chosen) or (None, "")
-        result = script.result(reduction) if reduction else None
-        if not reduction or not result or not set(keys) <= set(dtypes):
-            return None
-        if not self._combines(reduction, name, is_column=chosen is not call):
-            return None
-        if any(dtypes[key] == "category" for key in keys):
-            if not options.get("observed", _pandas_version() >= 3):
-                return None
-            options["observed"] = True
-        kept = [f"{k}={options[k]}" for k in ("dropna", "observed") if k in options]
-        opening = script.text.index("(", script.end(call.func))
-        edits = [Edit(opening, script.end(call), f"({', '.join([script.argument(by), *kept])})")]
-        if (pieces := math.ceil(size_of(result) / self._partition)) > 1 and name != "median":
-            edits.append(script.with_keyword(reduction, "split_out", str(pieces)))
-        ending = self.COMPUTE + ".sort_index()" * bool(options.get("sort", True))
-        listed = script.constant(chosen.slice) if picks else None
-        if isinstance(listed, list) and len(listed) > 1 and name != "size":
-            # Dask may put the columns in another order.
-            by_name = name in ("agg", "aggregate") and (
-                reduction.keywords or _has_dict(script, reduction)
-            )
-            ending += "" if by_name else f"[{script.of(chosen.slice)}]"
-        if options.get("as_index") is False:
-            ending += '.reset_index(name="size")' if name == "size" else ".reset_index()"
-        return [*edits, self.followed_by(reduction, ending)]
-
-    def _combines(self, reduction: ast.Call, name: str, *, is_column: bool) -> bool:
-        if name not in ("agg", "aggregate"):
-            one = is_column and len(getattr(self.script.result(reduction), "shape", ())) == 1
-            known = name in _OF_GROUPS or (name == "nunique" and one)
-            return known and not reduction.args and not reduction.keywords
-        plan = [self.script.constant(given) for given in reduction.args]
-        for option in reduction.keywords:
-            named = self.script.constant(option.value)
-            plan.append(named[-1] if isinstance(named, tuple) else named)
-        plan = [one for p in plan for one in (p.values() if isinstance(p, dict) else [p])]
-        functions = [one for p in plan for one in (p if isinstance(p, list) else [p])]
-        return all(isinstance(f, str) and f in _OF_GROUPS for f in functions)
+    def _head(self, table: ast.expr, call: ast.Call) -> list[Edit]:
+        script, origin = self.script, self._origin(table)
+        if origin is table or getattr(getattr(origin, "func", None), "attr", "") != "sort_values":
+            return [script.with_keyword(call, "npartitions", "-1")]
+        # Dask's shortcut for the head of a sort fails if the sort's key has since been dropped.
+        count, part = "".join(map(script.of, call.args)), script.fresh("part")
+        heads = f"map_partitions(lambda {part}: {part}.head({count})).compute().head"
+        return [Edit(script.end(call.func) - len("head"), script.end(call.func), heads)]
 
     def _written(self, call: ast.Call, name: str) -> list[Edit] | None:
         script = self.script
@@ -321,13 +279,3 @@ class DaskSteps(Deferral):
         (index,) = (option for option in call.keywords if option.arg == "index")
         # Numbers of one length keep the parts in order.
         return [script.replace(index, 'write_index=False, name_function="{:06}.parquet".format')]
-
-
-def _has_dict(script: Script, call: ast.Call) -> bool:
-    return any(isinstance(script.constant(given), dict) for given in call.args)
-
-
-def _pandas_version() -> int:
-    import pandas as pd
-
-    return int(pd.__version__.partition(".")[0])

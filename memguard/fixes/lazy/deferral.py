@@ -31,6 +31,8 @@ class Deferral(ABC):
         # The statements that use the engine, and the expressions that it computes.
         self.statements: list[ast.stmt] = []
         self.computed: list[ast.expr] = []
+        # What else the caveat has to say.
+        self.notes: list[str] = []
 
     @abstractmethod
     def lazily(self, node: ast.expr) -> list[Edit] | None:

@@ -109,7 +109,7 @@ class _Query(Deferral):
         if {option.arg for option in call.keywords} - {"compression", "separator"}:
             return None
         given = [sighting.arguments[0] for read in self.reads if (sighting := script.seen(read))]
-        sources = [path for one in given for path in (one if isinstance(one, list) else [one])]
+        sources = [str(path) for one in given for path in (one if isinstance(one, list) else [one])]
         if not spares(sources, path_of(script, call.args[0])):
             return None
         return [Edit(script.end(call.func) - len(name), script.end(call.func), _SINKS[name])]

@@ -43,7 +43,7 @@ _PARQUET_BLOCK = 256 * 2**20
 # Outside `on_dask`, each local shuffle keeps this much before it uses the disk.
 _SHUFFLE_BUFFER = 1000 * MB
 # Fitted to benchmarks/handoff.py: a fixed part, and copies of a partition that a task holds.
-_START, _A_THREAD, _A_WORKER = 12 * MB, 12 * MB, 100 * MB
+_START, _A_THREAD, _A_WORKER = 25 * MB, 25 * MB, 130 * MB
 _COPIES, _TEXT_COPIES = 3.0, 5.0
 
 # The threads of the `on_dask` block that a run is in.
