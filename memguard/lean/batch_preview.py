@@ -6,15 +6,21 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from pandas.io.common import infer_compression
+
 from memguard.lean import batching
 from memguard.lean.batch_forms import Frames, Pairs, row_bytes
 from memguard.lean.chunking import chunks, streams_of
+from memguard.lean.csv_stream import line_bytes
+from memguard.lean.discovery import paths_in
 from memguard.lean.estimates import working_memory
 from memguard.lean.parquet_stream import ParquetStream
 from memguard.lean.spool import Rows, taken
 from memguard.lean.streams import Stream
 
 _FILES_TRIED = 2
+# Usual for a table's text.
+_COMPRESSION = 3
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,7 @@ def preview_of(source: Any, options: dict[str, Any], **given: Any) -> Preview:
     buffer, parsed = batching.buffer_bytes(given["buffer"]), row_bytes(head)
     piece = batching.piece_rows(buffer, parsed)
     reading = {**options, "rows": piece, "columns": wanted, "reader": reader}
-    line = len(head.iloc[:20].to_csv(header=False, index=False)) / min(len(head), 20)
-    rows = max(ratio * sum(_rows_in(stream, line) for stream in streams), len(head))
+    rows = max(ratio * sum(_rows_in(stream, options) for stream in streams), len(head))
     parsing = (working_memory(chunks, (source,), reading) or 0) + min(piece, rows) * parsed
     form = batching.form_for(head, target, features, str(source)[:200])
     packed, packed_bytes = form.pack(head if wanted is None else head[wanted])
@@ -55,7 +60,7 @@ def preview_of(source: Any, options: dict[str, Any], **given: Any) -> Preview:
 
 def _largest_files(source: Any, reader: Any) -> tuple[Any, float]:
     """The files to open, and how many times more there is in all of them."""
-    paths = source
+    paths = paths_in(source) if reader is None else source
     if not isinstance(paths, list | tuple) or not all(map(os.path.isfile, paths)):
         return source, 1
     sizes = {path: os.path.getsize(path) for path in paths}
@@ -63,7 +68,9 @@ def _largest_files(source: Any, reader: Any) -> tuple[Any, float]:
     return tried, sum(map(sizes.__getitem__, paths)) / max(sum(map(sizes.__getitem__, tried)), 1)
 
 
-def _rows_in(stream: Stream, line_bytes: float) -> float:
-    return (
-        stream.plan.rows if isinstance(stream, ParquetStream) else (stream.size or 0) / line_bytes
-    )
+def _rows_in(stream: Stream, options: dict[str, Any]) -> float:
+    if isinstance(stream, ParquetStream):
+        return stream.plan.rows
+    line = line_bytes(stream.name, options)
+    packed = _COMPRESSION if infer_compression(stream.name, "infer") else 1
+    return (stream.size or 0) * packed / line if line else 0

@@ -12,7 +12,7 @@ from memguard import host
 from memguard.lean.batch_forms import Frames, Pairs, row_bytes
 from memguard.lean.calls import quiet
 from memguard.lean.chunking import chunks, streams_of
-from memguard.lean.discovery import naming
+from memguard.lean.discovery import naming, paths_in
 from memguard.lean.epochs import Batches
 from memguard.lean.parts import NotLean
 from memguard.lean.progress import Progress
@@ -28,6 +28,7 @@ _LEAST_BLOCKS_IN_BUFFER = 512
 _PIECES_IN_BUFFER = 8
 _PIECE_BYTES = (MB // 4, 8 * MB)
 HEAD_ROWS = 200
+_HEAD_FILES = 3
 
 
 def batches(
@@ -79,7 +80,8 @@ def batches(
         return Batches(spool, form, int(batch_size), int(seed) if shuffle else None, size)
 
     try:
-        head = head_of(streams_of(source, wanted, reader, options, HEAD_ROWS))
+        first = paths_in(source)[:_HEAD_FILES] if reader is None else source
+        head = head_of(streams_of(first, wanted, reader, options, HEAD_ROWS))
         rows = piece_rows(size, 1 if head is None else row_bytes(head))
         if target is not None:
             try:

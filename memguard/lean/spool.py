@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import weakref
-from multiprocessing import reduction
+from multiprocessing import context, reduction
 from typing import Any
 
 import numpy as np
@@ -107,6 +107,11 @@ class Spool:
 
     def __getstate__(self) -> tuple[Any, ...]:
         """For workers that are spawned instead of forked."""
+        if context.get_spawning_popen() is None:
+            raise TypeError(
+                "Batches hold a temporary file, and can't be pickled or copied. Call"
+                " memguard.batches in the process that needs them."
+            )
         if sys.platform == "win32":
             handle = self._name
         else:

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -149,6 +150,11 @@ def test_a_shard_that_lacks_a_column_is_named(folder):
         memguard.batches(folder, target="label")
     with pytest.raises(TypeError, match="batches takes a file"):
         memguard.batches(table())
+
+
+def test_batches_refuse_to_be_saved(folder):
+    with pytest.raises(TypeError, match="can't be pickled"):
+        pickle.dumps(memguard.batches(folder))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no limit on the size of files")

@@ -90,6 +90,18 @@ def test_a_matrix_from_an_earlier_cell_gives_predictions_that_line_up(data):
     assert_kept(forecast(code, namespace), 288 + 30, within=0.15)
 
 
+def test_a_custom_metric_and_the_leaves_of_every_tree(data):
+    code = """
+        def error(guess, rows):
+            return "error", np.abs(guess - rows.get_label()).mean(), False
+
+        rows = lgb.Dataset(X, y)
+        model = lgb.train({}, rows, 1000, valid_sets=[rows], feval=error)
+        leaves = model.predict(X, pred_leaf=True)
+    """
+    assert_kept(forecast(code, with_library(data, "lightgbm", "lgb")), 1600 + 70)
+
+
 def test_a_booster_that_was_used_before_the_fork_does_not_hang(data):
     namespace = with_library(data, "lightgbm", "lgb")
     model = namespace["lgb"].LGBMClassifier(n_estimators=2, n_jobs=2, verbose=-1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,11 @@ def perform(call: Call, stage: Stage) -> Any:
     return _RULES[name](call, stage) if name in _RULES else PASS
 
 
+def is_lookup(call: Call) -> bool:
+    """Whether it is a call that a custom objective or metric may make, as for the labels."""
+    return call.library in _TITLES and call.name in _SMALL
+
+
 def _need(library: str, table: Table, parameters: dict[str, Any], quantile: bool = True) -> Need:
     if library == "lightgbm":
         return boosters.lightgbm_need(table, parameters)
@@ -104,6 +110,7 @@ def _keep_trees(stage: Stage, model: Any, table: Table, given: dict[str, Any], r
     depth = setting(given, "max_depth", 6 if "xgboost" in type(model).__module__ else 0)
     leaves = setting(given, "leaves", 0) or (2 ** min(depth, 30) if depth > 0 else 31)
     size = boosters.model_bytes(rounds, min(leaves, table.rows / 20), setting(given, "classes", 1))
+    model._memguard_rounds = rounds
     stage.ledger.drop_unseen(id(model))
     # Early stopping may end it long before.
     stage.ledger.add_unseen(Amount(size * 0.7, 0, size * 1.3), model)
@@ -310,8 +317,18 @@ def _predict(call: Call, stage: Stage) -> Any:
         model = call.receiver
         (model.get_booster() if hasattr(model, "get_booster") else model).set_param("nthread", 1)
     working = Amount.within(copy + 16 * table.rows, 1.1)
-    ruled = {"working": working, "shape": (table.rows,), "cause": cause, "basis": _BASIS}
+    shape: Any = (table.rows,)
+    if given.get("pred_leaf"):
+        # A column for each of the real model's trees. LightGBM makes doubles of them first.
+        rounds = getattr(call.receiver, "_memguard_rounds", 0)
+        working += Amount.within(8 * table.rows * rounds * (call.library == "lightgbm"))
+        shape = partial(_for_all_trees, table.rows, rounds / runs.ROUNDS or 1)
+    ruled = {"working": working, "shape": shape, "cause": cause, "basis": _BASIS}
     return runs.uncounted(call, stage, lambda: call.function(**given), **ruled)
+
+
+def _for_all_trees(rows: float, ratio: float, leaves: Any) -> tuple[float, ...]:
+    return (rows, *(width * ratio for width in leaves.shape[1:2]))
 
 
 _RULES = {
