@@ -26,10 +26,14 @@ def limit() -> str | int | None:
     return value if isinstance(value, int) else str(value)
 
 
+class DefaultSeconds(float):
+    """A time that is a standing setting, and not one that was given for this cell."""
+
+
 def rehearse() -> float | None:
     """The default rehearsal time in seconds, if one is set."""
     value, origin = _lookup("rehearse")
-    return None if value is None else parse_seconds(value, origin)
+    return None if value is None else DefaultSeconds(parse_seconds(value, origin))
 
 
 def arrow_system_pool() -> bool:
