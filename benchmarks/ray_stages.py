@@ -5,7 +5,6 @@ python benchmarks/ray_stages.py [images] [train]
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 import tempfile
@@ -18,6 +17,7 @@ import pandas as pd
 from PIL import Image
 
 import memguard
+from memguard.forecasting import forecast_cell
 
 sys.path.append(str(Path(__file__).parents[1] / "demo_notebooks"))
 from local_cluster import start_ray
@@ -105,6 +105,11 @@ class Sampler:
         self.thread.join()
 
 
+def forecast_of(code, namespace):
+    """As `%%memguard --dry-run --rehearse 120` would."""
+    return forecast_cell(code, namespace, memguard.budget(), rehearse=120)
+
+
 def store_used():
     import ray
 
@@ -141,8 +146,7 @@ def images(folder, spill_folder):
         tile = rng.integers(0, 255, (SIDE // 20, SIDE // 20, 3), dtype="uint8")
         Image.fromarray(tile.repeat(20, 0).repeat(20, 1)).save(f"{folder}/{number}.png")
     ray.data.DataContext.get_current().memory_usage_poll_interval_s = 0.005
-    os.environ["MEMGUARD_REHEARSE"] = "120"
-    forecast = memguard.forecast(PIPELINE, {"folder": folder})
+    forecast = forecast_of(PIPELINE, {"folder": folder})
     (fix,) = forecast.fixes
     for label, code in (("as written", PIPELINE), ("with the fix", fix.code)):
         namespace = {"folder": folder}
@@ -170,12 +174,11 @@ def train(folder, results):
     for part in range(8):
         table = pd.DataFrame(rng.random((ROWS // 8, COLUMNS), "float32")).add_prefix("x")
         table.assign(label=(table.x0 > 0.5).astype("int64")).to_parquet(f"{folder}/{part}.parquet")
-    os.environ["MEMGUARD_REHEARSE"] = "120"
     for name, function in TRAINING.items():
         code = function
         code += TRAINER.format(name=name, module=name.lower())
         namespace = {"ray": ray, "folder": folder, "results": results}
-        cause = memguard.forecast(code, namespace).steps[-1].cause
+        cause = forecast_of(code, namespace).steps[-1].cause
         number, unit = re.search(r"peaks at ([\d.]+) (MB|GB)", cause).groups()
         with Sampler(WorkerHeaps(), 0.005) as heap:
             exec(code, namespace)

@@ -16,6 +16,7 @@ from memguard.clusters.ray_needs import Need, Sizer
 from memguard.clusters.readings import connected_ray
 from memguard.rehearsal.cell import DEFINITIONS, Cell, names_bound
 from memguard.rehearsal.findings import Amount, Findings, Sizing
+from memguard.settings import DefaultSeconds
 
 NOT_TRIED = (
     "sizing it would run your functions on the Ray cluster: allow that with `--rehearse 60`, or "
@@ -44,7 +45,8 @@ def outlook_of(
     """None for a cell that uses neither Ray Data nor Modin. Only ``seconds`` allow a probe."""
     ray = connected_ray()
     why_not = NOT_TRIED
-    if seconds:
+    # A default time is no consent to run the user's functions on their cluster.
+    if seconds and not isinstance(seconds, DefaultSeconds):
         why_not = staging.why_unknown(ray) if ray else staging.NOT_CONNECTED
     modin = _modin_statements(cell, namespace)
     reading = read_cell(cell, namespace, NOT_TRIED)
@@ -105,7 +107,8 @@ def _sizing(needs: list[Need], level: float, capacity: Capacity | None) -> Sizin
     peak = Amount()
     for need in needs:
         peak = peak.at_least(Amount.within(need.driver, _DOUBT) + _on_this_machine(need, capacity))
-    basis = needs[-1].basis if needs else "it only describes work for the cluster"
+    highest = max(needs, key=lambda need: need.heap + need.driver, default=None)
+    basis = highest.basis if highest else "it only describes work for the cluster"
     return Sizing(peak + Amount.within(level), basis=basis, cause=causes)
 
 

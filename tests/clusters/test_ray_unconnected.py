@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import memguard
+from memguard import settings
 from memguard.clusters import meters
 from memguard.clusters.ray_cell import read_cell
 from memguard.clusters.ray_findings import outlook_of
@@ -75,6 +76,11 @@ def test_no_cluster_is_started_for_a_forecast():
 def test_with_no_cluster_a_rehearsal_says_how_to_connect():
     assert "ray.init()" in reasons(SOURCE + "ds.count()", seconds=5)[-1]
     assert meters() == ()
+
+
+def test_a_default_rehearsal_time_allows_no_probe(monkeypatch):
+    monkeypatch.setenv("MEMGUARD_REHEARSE", "30")
+    assert "--rehearse" in reasons(SOURCE + "ds.count()", seconds=settings.rehearse())[-1]
 
 
 def test_stages_takes_only_a_dataset():
