@@ -4,6 +4,7 @@
 
 A cell file has three sections: `data` writes its files, `setup` is the notebook so far, and `cell`
 is forecast and then run in the same kernel. Errors on peaks under 100 MB count against 100 MB.
+Under a line `# workers: yes`, the peak counts the kernel's child processes too.
 """
 
 from __future__ import annotations
@@ -33,7 +34,9 @@ class Score:
     error: float
     in_range: bool
     known: bool
+    # A kernel's first forecast also imports the forecaster.
     seconds: float
+    seconds_again: float
     memory: int
 
 
@@ -53,20 +56,23 @@ def score(path: Path, data: Path, options: argparse.Namespace) -> Score:
         timed = TIMED.format(code=cell["cell"])
         kernel.run(timed)
         forecast, seconds = kernel.value("[_forecast.to_dict(), _seconds]")
+        kernel.run(timed)
+        again = kernel.value("_seconds")
         # Reading the memory of forks slows them, so that is a forecast of its own.
         memory = kernel.peak(timed, with_children=True) if options.memory else 0
-        actual = kernel.peak(cell["cell"])
+        actual = kernel.peak(cell["cell"], with_children="# workers: yes" in path.read_text())
     low, high = forecast["low"], forecast["high"]
     result = Score(
         error=(forecast["peak"] - actual) / max(actual, FLOOR),
         in_range=low <= actual <= high <= max(2 * low, low + FLOOR),
         known=forecast["verdict"] != "unknown",
         seconds=seconds,
+        seconds_again=again,
         memory=memory,
     )
     shown = f"{forecast['peak'] / MB:.0f} ({low / MB:.0f}-{high / MB:.0f})"
     error = f"{result.error:+.0%}" if result.known else "unknown"
-    cost = f"{seconds:.2f} s" + (f", {memory / MB:.0f} MB" if memory else "")
+    cost = f"{seconds:.2f} s, then {again:.2f} s" + (f", {memory / MB:.0f} MB" if memory else "")
     print(f"| {path.stem} | {actual / MB:.0f} | {shown} | {error} | {cost} |", flush=True)
     return result
 
@@ -97,7 +103,8 @@ def main() -> None:
         f"{sum(error <= 0.25 for error in errors)} within 25%, "
         f"{sum(s.in_range and s.known for s in scores)} in range, "
         f"{sum(not s.known for s in scores)} unknown.\n"
-        f"Median cost {statistics.median(s.seconds for s in scores):.2f} s; "
+        f"Median cost {statistics.median(s.seconds for s in scores):.2f} s, "
+        f"then {statistics.median(s.seconds_again for s in scores):.2f} s; "
         f"a cell with nothing large in it {trivial:.1f} ms."
     )
     if options.memory:
