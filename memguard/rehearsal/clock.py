@@ -18,6 +18,17 @@ STEP_SHARE = 0.35
 OUT_OF_TIME = "the time for the rehearsal ran out; `--rehearse` allows more"
 
 
+class Stopwatch:
+    """Processor time, or a share of the wall's where the machine is too busy to give it."""
+
+    def __init__(self) -> None:
+        self._processor, self._wall = time.thread_time(), time.monotonic()
+
+    def seconds(self) -> float:
+        waited = (time.monotonic() - self._wall) / (PATIENCE - 1)
+        return max(time.thread_time() - self._processor, waited)
+
+
 class Clock:
     now = staticmethod(time.thread_time)
 

@@ -6,7 +6,6 @@ data than the function was tried on.
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memguard.rehearsal.clock import Clock
+from memguard.rehearsal.clock import Clock, Stopwatch
 from memguard.rehearsal.growth import Curve, Growth
 from memguard.rehearsal.holders import Holder
 from memguard.rehearsal.stage import Stage
@@ -136,7 +135,7 @@ def _count(
 ) -> tuple[Curve, float]:
     """Distinct keys by the keys met, and the keys in an item. Of very many, a share is listed."""
     seconds = (stage.clock.deadline - Clock.now()) * _SHARE
-    deadline, by_the_wall = Clock.now() + seconds, time.monotonic() + seconds * 2
+    watch = Stopwatch()
     hashes, listed, pending = np.empty(0, np.uint64), 1, []
     items = met = 0
     points: dict[int, int] = {0: 0}
@@ -157,7 +156,7 @@ def _count(
         items, met = items + count, met + len(found)
         if met > max(points) * 1.15 or sum(map(len, pending)) > _MOST_PENDING:
             note()
-        if items >= supply.wanted or Clock.now() > deadline or time.monotonic() > by_the_wall:
+        if items >= supply.wanted or watch.seconds() > seconds:
             break
     note()
     curve = Curve.of_keys([*points][1:], [*points.values()][1:], 0.02 if listed == 1 else 0.05)

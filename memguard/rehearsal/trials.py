@@ -22,7 +22,7 @@ import pyarrow as pa
 from memguard.host import allocators
 from memguard.rehearsal import containment, vetting
 from memguard.rehearsal.anatomy import Array
-from memguard.rehearsal.clock import PATIENCE, Clock
+from memguard.rehearsal.clock import Clock, Stopwatch
 from memguard.rehearsal.findings import Halt
 from memguard.rehearsal.growth import Curve, Growth
 from memguard.rehearsal.holders import Holder, holders_among, name_of, reached_from
@@ -147,15 +147,13 @@ class _Trial:
     def __init__(self, stage: Stage, site: int, items: Items, holders: list[Holder]) -> None:
         self._stage, self._site, self._items, self._holders = stage, site, items, holders
         self._seconds = (stage.clock.deadline - Clock.now()) * _SHARE
-        self._started = Clock.now(), time.monotonic()
+        self._watch = Stopwatch()
         self._marks: list[_Mark] = []
         self._traced = allocators.in_use() is None
 
     def _spent(self) -> float:
         """The share of the trial's time that has gone."""
-        processor, wall = self._started
-        spent = max(Clock.now() - processor, (time.monotonic() - wall) / (PATIENCE - 1))
-        return spent / max(self._seconds, 1e-3)
+        return self._watch.seconds() / max(self._seconds, 1e-3)
 
     def _mark(self, items: int) -> None:
         lengths = [holder.length() for holder in self._holders]

@@ -15,7 +15,7 @@ import numpy as np
 from memguard.rehearsal import trials
 from memguard.rehearsal.anatomy import Array
 from memguard.rehearsal.calls import Call
-from memguard.rehearsal.clock import Clock
+from memguard.rehearsal.clock import Clock, Stopwatch
 from memguard.rehearsal.dataset_models import (
     FINGERPRINT,
     Source,
@@ -28,7 +28,7 @@ from memguard.rehearsal.dataset_models import (
 )
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.growth import Growth
-from memguard.rehearsal.holders import name_of, reached_from
+from memguard.rehearsal.holders import is_pipeline, name_of, reached_from
 from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
@@ -41,12 +41,16 @@ _IN_MEMORY = {
 }  # fmt: skip
 _FIRST_ROWS, _MOST_ROWS = 8, 1024
 _PROBE_BYTES = 12_000_000
-_PROBE_SHARE = 0.12
+_PROBE_SHARE = 0.1
+# A batch that needs less is not worth a closer look.
+_SLIGHT = 10_000_000
 _SHARDS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 # Arrow's allocator, the progress bar, and the writer.
 _ANY_MAP = Amount(6e6, 1e6, 14e6)
 # What a worker touches of datasets, dill and Arrow, and the process that relays the results.
 _WORKER, _MANAGER = Amount(7e6, 3e6, 16e6), Amount(6e6, 3e6, 14e6)
+# spaCy writes all over its tables and the heap's free blocks, which copies their pages.
+_PIPELINE = Amount(8e6, 3e6, 18e6)
 
 
 @dataclass(frozen=True)
@@ -105,14 +109,17 @@ class _Mapping:
         found: list[tuple[float, float, float]] = []
         size = min(_FIRST_ROWS, items.count)
         while True:
-            rows, began = some_rows(self.source.rows, items.positions(0, size)), Clock.now()
+            rows, watch = some_rows(self.source.rows, items.positions(0, size)), Stopwatch()
             held = min(max(size // 2, 1) if self.at_once < self.shard else size, self.at_once)
             option = {"batch_size" if self.batched else "writer_batch_size": int(held)}
             probe = trials.probe(self.stage, lambda: self.on(rows, **option))  # noqa: B023
-            found.append((held, probe.working, Clock.now() - began))
-            growth = min(8, seconds / found[-1][2], _PROBE_BYTES / max(probe.passing, 1))
+            found.append((held, probe.working, watch.seconds()))
+            growth = min(
+                4 * len(found), seconds / found[-1][2], _PROBE_BYTES / max(probe.passing, 1)
+            )
             larger = int(min(size * growth, _MOST_ROWS, items.count))
-            if larger < 2 * size or len(found) == 3:
+            slight = probe.working / held * self.at_once < _SLIGHT and size > _FIRST_ROWS
+            if larger < 2 * size or len(found) == 3 or slight:
                 break
             size = larger
         (few, little, _), (many, much, _) = found[0], found[-1]
@@ -215,12 +222,12 @@ def _workers(mapping: _Mapping, held: Amount) -> tuple[Amount, Amount]:
     """What starting the workers takes, and what is copied to and from them."""
     stage, workers = mapping.stage, mapping.workers
     given = payload_of(mapping.function, stage) + payload_of(mapping.given.get("fn_kwargs"), stage)
+    reached = list(reached_from({"": mapping.function}).values())
     if sys.modules["multiprocess"].get_start_method(allow_none=True) == "spawn":
-        reached = list(reached_from({"": mapping.function}).values())
         each = spawned_worker(reached, ("datasets",))
         given += sum((payload_of(value, stage) for value in reached[1:]), Payload())
     else:
-        each = FORK + _WORKER
+        each = FORK + _WORKER + _PIPELINE.times(any(map(is_pipeline, reached)))
     if not mapping.source.on_disk:
         given += Payload(row_bytes(mapping.source.rows) * mapping.shard)
     sent = Amount.within(given.rebuilt * workers + given.in_transit, 1.5)
