@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+
+from memguard.holdings.kinds import per_type
 
 _ARROW_TABLES = ("Table", "RecordBatch")
 # An Arrow column in more chunks than this has only its first ones told apart.
@@ -20,7 +21,7 @@ class Block(NamedTuple):
     lumped: bool = False
 
 
-@functools.lru_cache(maxsize=2048)
+@per_type
 def finder_for(kind: type) -> Callable[[Any], Iterator[Block]] | None:
     """What lists the blocks of this type's values, if it keeps them out of Python's sight."""
     for base in kind.__mro__:
@@ -47,10 +48,12 @@ def numpy_block(array: Any) -> Block:
     return Block(start, end + array.itemsize - start if array.size else 0)
 
 
-@functools.lru_cache(maxsize=2048)
+@per_type
 def measure_for(kind: type) -> Callable[[Any], int]:
     """The type's ``__sizeof__``, passing over any in Python: those count other objects too."""
-    found = (vars(base).get("__sizeof__") for base in kind.__mro__)
+    found: Iterator[Callable[[Any], int] | None] = (
+        vars(base).get("__sizeof__") for base in kind.__mro__
+    )
     return next(each for each in found if each and not isinstance(each, types.FunctionType))
 
 

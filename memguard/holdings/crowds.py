@@ -12,12 +12,14 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from memguard.holdings.kinds import per_type
+
 _KINDS = (list, tuple, dict, set, frozenset, deque)
 _BATCH = 2**18
 _SIEVE = 2**21 - 1
 
 
-@functools.lru_cache(maxsize=2048)
+@per_type
 def container_kind(kind: type) -> Any:
     """The built-in container that a type is, whose methods are used in place of a subclass's."""
     return next((base for base in _KINDS if issubclass(kind, base)), None)

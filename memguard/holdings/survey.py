@@ -6,7 +6,6 @@ over, divided by the references to it: so a string that a million rows share is 
 
 from __future__ import annotations
 
-import functools
 import gc
 import math
 import sys
@@ -19,6 +18,7 @@ from typing import Any
 
 from memguard.holdings import blocks, crowds
 from memguard.holdings.blocks import Block
+from memguard.holdings.kinds import per_type
 from memguard.host.pages import resident_share
 
 _ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None), bytearray})
@@ -34,7 +34,7 @@ _WALKED_WHOLE = 48
 _TABLES_WALKED_WHOLE = 2000
 _DEEPEST_IN_A_SAMPLE = 12
 # One value's walk goes by small samples after the first number of objects, and ends at the second.
-_HURRY_AFTER, _GIVE_UP_AFTER = 60, 240
+_HURRY_AFTER, _GIVE_UP_AFTER = 40, 100
 _HURRIED_SAMPLE = 6
 # What `getrefcount` gives, as it is called below, for an object that nothing else holds.
 _OWN_REFERENCES = next(iter(list(map(sys.getrefcount, [object()]))))
@@ -198,7 +198,7 @@ class Survey:
         return max(min(math.isqrt(length * 4), length // 40, most), 2 * _HURRIED_SAMPLE)
 
 
-@functools.lru_cache(maxsize=2048)
+@per_type
 def _is_data(kind: type) -> bool:
     library = str(kind.__module__).partition(".")[0]
     return not issubclass(kind, _SHARED_BY_ALL) and library not in _PLUMBING

@@ -56,7 +56,7 @@ def dashboard() -> Any:
 
     It is kept up to date until it is closed. The extension is loaded if it isn't yet.
     """
-    shell = get_ipython()
+    shell: Any = get_ipython()
     if shell is None:
         raise RuntimeError("The dashboard needs a notebook. In a script, use memguard.budget().")
     if shell not in _undo_by_shell:

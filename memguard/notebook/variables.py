@@ -34,7 +34,9 @@ def take_inventory(shell: Any, limit: str | int | None, *, probe: bool = True) -
             values[id(value)] = value
             names.setdefault(id(value), []).append(name)
     kept = {_RESULTS: history.results(shell), _ERRORS: history.errors(shell)}
-    bundles = {key: holdings.Bundle(found.values()) for key, found in kept.items()}
+    bundles: dict[int | str, object] = {
+        key: holdings.Bundle(found.values()) for key, found in kept.items()
+    }
     walls = [shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, shell.user_ns.get("_oh")]
     with watch.unguarded():
         shares = holdings.shares_of({**values, **bundles}, map(id, walls))

@@ -148,7 +148,8 @@ class _Reach:
 
     def _use(self, name: str, column: str | None, times: float) -> None:
         self._words.add(name)
-        if type(value := self._namespace.get(name)) in (types.FunctionType, type):
+        value: Any = self._namespace.get(name)
+        if type(value) in (types.FunctionType, type):
             self._words.add(value.__name__)  # It may have been imported under another name.
         if name in self._namespace:
             columns = self._used.get(name, set())

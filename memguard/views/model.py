@@ -22,6 +22,7 @@ class Gauge:
     now: int | None = None
     peak: int | None = None
     running: bool = False
+    died: bool = False
     timeline: tuple[tuple[float, int], ...] = ()
     # While it runs: where the growth leads, and each worker's process id and bytes.
     outlook: str = ""

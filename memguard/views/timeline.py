@@ -44,7 +44,7 @@ def render(cells: Sequence[CellEntry], limit: int) -> str:
             f'<path d="M0 {y(limit):.1f}H{_WIDTH}" stroke="currentColor" stroke-dasharray="4 4"/>',
             _text(2, y(limit) - 5, f"limit {format_size(limit)}", "start"),
         ]
-    highest, labelled = max(cells, key=_highest), -_LABEL_WIDTH
+    highest, labelled = max(cells, key=_highest), -float(_LABEL_WIDTH)
     for index, (cell, start, end) in enumerate(stretches):
         at = start + (end - start) * max(_points(cell), key=lambda point: point[1])[0]
         middle, level = (start + end) / 2, y(_highest(cell))

@@ -118,6 +118,6 @@ def test_none_of_a_values_code_runs():
 
 def test_a_chain_too_long_to_follow_is_marked():
     chain = None
-    for _ in range(300_000):
+    for _ in range(120_000):
         chain = [chain]
     assert not shares_of({"x": chain}).holdings["x"].complete
