@@ -48,7 +48,9 @@ def account(death: Death, *, which: str, restarted: bool, remarks: tuple[str, ..
     if cell and death.limit:
         peak = max(death.used, *(used for _, used in cell.timeline))
         before = cell.timeline[0][1]
-        gauge = Gauge(death.limit, before, now=death.used, peak=peak, timeline=cell.timeline)
+        gauge = Gauge(
+            death.limit, before, now=death.used, peak=peak, timeline=cell.timeline, died=True
+        )
     notes = (_evidence(death, restarted), _climb(cell), _holders(death), _guarding(death), *remarks)
     return Card(
         f"{which} {_VERBS[death.cause]}",

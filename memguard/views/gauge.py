@@ -99,7 +99,7 @@ def _legend(gauge: Gauge, colour: Colour) -> str:
         key(solid(tint(GREY, 0.75)), f"{'before' if ran else 'used'} {format_size(gauge.before)}")
     ]
     if gauge.now is not None and gauge.peak is not None:
-        label = "now" if gauge.running else "kept"
+        label = "now" if gauge.running else "at the end" if gauge.died else "kept"
         keys.append(key(solid(tint(colour)), f"{label} <b>{growth(gauge.now)}</b>"))
         keys.append(key(solid(tint(colour, 0.4)), f"peak <b>{growth(gauge.peak)}</b>"))
     elif gauge.forecast and not gauge.at_least:
@@ -131,8 +131,8 @@ def _workers(gauge: Gauge, colour: Colour) -> str:
     def tile(pid: int, size: int) -> str:
         bar = block(0, size / largest, f"height:4px;background-color:{tint(colour)}")
         return div(
-            "display:inline-block;width:150px;margin:2px 14px 0 0;white-space:nowrap",
-            span(MUTED, f"worker {pid} "),
+            "display:inline-block;width:165px;margin:2px 14px 0 0;white-space:nowrap",
+            span(MUTED, f"worker {pid}: "),
             format_size(size),
             div(f"position:relative;height:4px;background-color:{tint(GREY, 0.18)}", bar),
         )

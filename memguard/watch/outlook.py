@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import contextvars
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -23,6 +24,9 @@ REACH = 20
 _FIRST_LOOK, _PAUSES = 1.0, (0.5, 5.0)
 # A warning is logged again once the time left has shrunk to this share, down to a minute.
 _REMINDER = 0.25
+# Importing a library from a slow disk is a steady climb. This many modules between two looks show
+# that, and the trend then starts afresh.
+_IMPORTING = 5
 
 _gauges: list[None] = []
 
@@ -68,6 +72,7 @@ class Lookout:
         # It tells ipykernel which cell the warning belongs to.
         self._context = contextvars.copy_context()
         self._due = _FIRST_LOOK
+        self._modules, self._imported = len(sys.modules), 0.0
         self._first_alarm: float | None = None
         self._last_alarm: tuple[float, Outlook] | None = None
         self._logged = math.inf
@@ -83,7 +88,10 @@ class Lookout:
         age = points[-1][0]
         self._due = age + min(max(age / 40, _PAUSES[0]), _PAUSES[1])
         self._bars.note(age)
-        trend = trends.find(points)
+        modules, self._modules = self._modules, len(sys.modules)
+        if self._modules - modules >= _IMPORTING:
+            self._imported = age
+        trend = trends.find(points, since=self._imported)
         outlook = trend and judge(trend, self._bars.progress(age, trend.span), line)
         if outlook and outlook.seconds_to_limit:
             self._first_alarm, self._last_alarm = self._first_alarm or age, (age, outlook)

@@ -80,9 +80,9 @@ class _Stretch(NamedTuple):
         return self.line.scatter / self.gain
 
 
-def find(points: Points) -> Trend | None:
+def find(points: Points, since: float = 0.0) -> Trend | None:
     """The steady growth with which a timeline of seconds and used bytes ends, if any."""
-    steady = list(_steady_stretches(points))
+    steady = list(_steady_stretches(points, since))
     if not steady:
         return None
     enough = max(_STRAIGHT, 1.5 * min(stretch.misfit for stretch in steady))
@@ -108,10 +108,10 @@ def find(points: Points) -> Trend | None:
     return trend._replace(rate=rate, slowing=slowing, most_slowing=max(slowing, trend.most_slowing))
 
 
-def _steady_stretches(points: Points) -> Iterator[_Stretch]:
+def _steady_stretches(points: Points, since: float) -> Iterator[_Stretch]:
     """Longest first."""
     age = points[-1][0] if points else 0.0
-    span = age * 0.95
+    span = min(age * 0.95, age - since)
     # A coarse timeline says nothing about a short stretch.
     shortest = max(SHORTEST_SPAN, age / 25)
     while span >= shortest:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import sys
 
 import pytest
 
@@ -99,6 +100,15 @@ HARMLESS = {
 @pytest.mark.parametrize("name", HARMLESS)
 def test_what_levels_off_or_comes_back_raises_no_alarm(name, noise):
     assert alarms(HARMLESS[name], 120, noise=noise) == []
+
+
+def test_a_slow_import_is_not_a_leak(monkeypatch):
+    def importing(t):
+        for n in range(3 * (t < 30)):
+            monkeypatch.setitem(sys.modules, f"part_{t}_{n}", sys)
+        return 10 * min(t, 30)
+
+    assert alarms(importing, 60) == []
 
 
 def test_only_the_first_of_a_sawtooths_long_teeth_can_be_taken_for_a_leak():

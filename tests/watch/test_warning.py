@@ -61,7 +61,7 @@ WORKER = [sys.executable, "-c", "held = b'x' * 60_000_000; print(flush=True); in
     frame = next(str(m) for m in result.contents("comm_msg") if "Warning." in str(m))
     assert "if that goes on, it will reach the limit in " in frame
     for pid in kernel.value("[worker.pid for worker in workers]"):
-        assert f"worker {pid} </span>6" in frame
+        assert f"worker {pid}: </span>6" in frame
     assert "Memory grew steadily" in result.card
     assert result.stderr == ""
 
