@@ -113,8 +113,8 @@ def _evidence(death: Death, restarted: bool) -> str:
         return f"The system counted a kill for lack of memory {when}.{sudden * bool(death.cell)}"
     if cause == "exited":
         return (
-            f"Code in the kernel ended the process with status {ending.status}, as `os._exit` or"
-            f" a native library can. Memory was {near}."
+            f"The process ended itself with status {ending.status}: by `os._exit`, in a native"
+            f" library, or because its Jupyter server had gone. Memory was {near}."
         )
     if ending.signal is None:
         return f"How it ended could not be read. Memory was {near}."

@@ -15,6 +15,7 @@ from typing import Any
 from memguard.host import ceilings, endings, proc
 from memguard.host.tree import Tree
 from memguard.watch.board import Board
+from memguard.watch.diary_page import DiaryPage
 from memguard.watch.record_files import FORMAT, Scribe
 from memguard.watch.timeline import Timeline
 
@@ -34,7 +35,8 @@ _CRASHES = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGILL", "SIGFPE")
 
 class Diarist:
     def __init__(self, pid: int, board: Board, *, portable: bool = False) -> None:
-        self._pid, self._board, self._page, self._portable = pid, board, board.diary, portable
+        self._pid, self._board, self._portable = pid, board, portable
+        self._page: DiaryPage = board.diary
         self._scribe = Scribe()
         self._tree: Tree | None = None
         self._counts: deque[int] = deque(maxlen=_COUNTS_KEPT)
