@@ -126,3 +126,10 @@ def test_a_function_from_an_earlier_cell_is_followed(frames):
         sales=frames["sales"],
     )
     assert_kept(forecast("pipeline = Pipeline(sales)", namespace), 2000)
+
+
+def test_the_counts_of_a_text_column_are_those_of_all_its_rows():
+    rng = np.random.default_rng(2)
+    visits = pd.DataFrame({"page": [f"p{n}" for n in rng.integers(0, 500, ROWS)]})
+    code = "visits['page'].value_counts().loc[lambda counts: counts > 100]"
+    assert rows_of(code, notebook(visits=visits)) == pytest.approx(500, rel=0.2)

@@ -31,7 +31,11 @@ def real_hash_table(rows: float, distinct: float) -> float:
 def as_real_counts(counts: Any, thinning: float) -> Any:
     """A test such as `counts >= 20` should go by the real groups' sizes, not by thin ones."""
     if thinning >= 1.5 and isinstance(counts, pd.Series) and counts.dtype == np.int64:
-        next(arrays_in(counts))[...] *= round(thinning)
+        array = next(arrays_in(counts))
+        if array.flags.writeable:
+            array *= round(thinning)
+        else:  # The counts of a column of Arrow's are Arrow's too.
+            counts._mgr.blocks[0].values = array * round(thinning)
     return counts
 
 
