@@ -129,6 +129,7 @@ class Search:
         self._namespace = namespace
         self._forecaster = forecaster
         self._keeping: Sequence[Rewrite] = ()
+        self._on_disk: Sequence[Rewrite] = ()
         self._started = time.monotonic()
         self._tried: dict[frozenset[str], Attempt | None] = {}
 
@@ -143,7 +144,7 @@ class Search:
         The last of ``changing`` is a last resort, tried only if nothing else fits. Those of
         them that work ``on_disk`` get the first turn where the cell is far too large.
         """
-        self._keeping = keeping
+        self._keeping, self._on_disk = keeping, on_disk
         for attempt in self._attempts([self._original], keeping, exact=True):
             self._extend(attempt, keeping, exact=True)
         for rewrite in self._in_turn(keeping, changing, on_disk):
@@ -170,9 +171,12 @@ class Search:
     def _fitting(self) -> int:
         return sum(attempt.fits for attempt in self._worthwhile())
 
-    def _is_over(self, *, combining: bool) -> bool:
+    def _is_over(self, rewrite: Rewrite, *, combining: bool) -> bool:
         """Until something fits, combinations must not use up a later rewrite's first try."""
         fitting = self._fitting()
+        # The largest cells are the slowest to rehearse, and the ones that need the disk.
+        if rewrite in self._on_disk and not (fitting or combining):
+            return False
         tries = _TRIES_ONCE_ONE_FITS if fitting else _MOST_TRIES
         seconds = _SECONDS_ONCE_ONE_FITS if fitting else _MOST_SECONDS
         late = time.monotonic() - self._started > seconds
@@ -186,11 +190,11 @@ class Search:
         combining = bases[0] is not self._original
         for rewrite in rewrites:
             for base in bases:
-                if self._is_over(combining=combining):
+                if self._is_over(rewrite, combining=combining):
                     return
                 offered = [p for p in self._proposals(base, rewrite) if exact != bool(p.changes)]
                 for proposal in offered:
-                    if self._is_over(combining=combining):
+                    if self._is_over(rewrite, combining=combining):
                         return
                     attempt = self._try(base, rewrite, proposal)
                     if attempt and attempt.improves_on(base):

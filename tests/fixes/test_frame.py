@@ -111,6 +111,15 @@ def test_tries_that_lead_nowhere_leave_a_turn_for_the_last_rewrite(notebook):
     assert fix.title == "Last"
 
 
+def test_a_rewrite_that_uses_the_disk_is_tried_however_late(notebook, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_SECONDS", -1)
+    namespace = notebook.variables()
+    original = search.Attempt(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
+    other, disk = (proposing(title, peak=MB, changes="order") for title in ("Other", "Disk"))
+    (fix,) = search.Search(original, namespace, None).run([], [other, disk, other], [disk])
+    assert fix.title == "Disk"
+
+
 def test_a_rewrite_whose_rehearsal_runs_late_gets_more_time(notebook):
     def forecaster(text, patience):
         forecast, findings = notebook.forecast("x = np.ones(10**6)", namespace, 100 * MB)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 
 from memguard.fixes.lazy.dask_steps import DaskSteps
-from memguard.fixes.loads import Load, head_of, loads, real_arguments, size_of
+from memguard.fixes.loads import Load, head_of, load_at, real_arguments, size_of
 from memguard.fixes.proposal import Proposal, joined, listed
 from memguard.fixes.script import Script
 from memguard.fixes.text import STEP, Edit, keyword, literal
@@ -41,7 +41,9 @@ def propose(script: Script) -> Iterator[Proposal]:
     threads = max(min(os.cpu_count() or 1, _MOST_THREADS, free // _FREE_FOR_A_THREAD), 2)
     aim = free * _PARTITION_SHARE_OF_FREE / threads
     aim = min(max(aim, _SMALLEST_PARTITION), _LARGEST_PARTITION)
-    large = [load for load in loads(script) if load.frame and size_of(load.frame) > 2 * aim]
+    # Beside a huge table, one that is large for the budget may be a small share of the peak.
+    found = filter(None, (load_at(script, node) for node in script.nodes()))
+    large = [load for load in found if load.frame and size_of(load.frame) > 2 * aim]
     if not large or script.is_served or not _is_installed():
         return
     # A step that multiplies rows does so within each partition.

@@ -43,7 +43,9 @@ _PARQUET_BLOCK = 256 * 2**20
 # Outside `on_dask`, each local shuffle keeps this much before it uses the disk.
 _SHUFFLE_BUFFER = 1000 * MB
 # Fitted to benchmarks/handoff.py: a fixed part, and copies of a partition that a task holds.
-_START, _A_THREAD, _A_WORKER = 25 * MB, 25 * MB, 130 * MB
+_START, _A_THREAD, _A_WORKER = 25 * MB, 25 * MB, 25 * MB
+# What a worker holds of a shuffle, inside `on_dask` and outside it.
+_BOUNDED_QUEUE, _QUEUE = 32 * MB, 130 * MB
 _COPIES, _TEXT_COPIES = 3.0, 5.0
 
 # The threads of the `on_dask` block that a run is in.
@@ -175,7 +177,8 @@ def working(steps: list[Played], stage: Stage) -> Amount:
     task = max(map(_task_bytes, steps))
     shuffled = [table.size for step in steps if _shuffles(step) for table in step.tables]
     if client is not None:
-        buffered = min(sum(shuffled) + _A_WORKER / 2, _A_WORKER) * max(len(workers), 1)
+        queue = _BOUNDED_QUEUE if stage in _threads else _QUEUE
+        buffered = _A_WORKER * len(workers) + min(sum(shuffled), queue * len(workers))
     else:
         buffered = 0 if stage in _threads else sum(min(size, _SHUFFLE_BUFFER) for size in shuffled)
     # The result's partitions are held while they are joined.
