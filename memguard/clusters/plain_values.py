@@ -4,7 +4,6 @@ from __future__ import annotations
 import __future__
 
 import ast
-import functools
 import glob
 import inspect
 import operator
@@ -100,7 +99,8 @@ class PlainValues:
 
     def missing_from(self, value: Any) -> str:
         """A name that the user's function or class needs, and that the cell has yet to make."""
-        pending, seen = [value], set()
+        pending = [value]
+        seen: set[str] = set()
         while pending:
             for function in own_functions_of(pending.pop()):
                 for name in global_names(function.__code__) - seen:
@@ -172,7 +172,7 @@ class PlainValues:
     def apply(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if not self.trusted or is_opaque([args, kwargs]):
             return OPAQUE
-        if function is functools.partial:
+        if path_of(function) == "functools.partial":
             return function(*args, **kwargs)
         if not all(map(_is_plain, [*args, *kwargs.values()])):
             return OPAQUE
@@ -215,8 +215,7 @@ def is_opaque(value: Any) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
-    sized = isinstance(value, list | tuple | dict | range | str | bytes)
-    return isinstance(value, _PLAIN) and (not sized or len(value) <= _MOST_ITEMS)
+    return isinstance(value, _PLAIN) and operator.length_hint(value) <= _MOST_ITEMS
 
 
 def _combined(node: ast.AST, parts: list[Any]) -> Any:

@@ -246,7 +246,7 @@ def probe(
     import ray
 
     placement = {key: operator.options[key] for key in _PLACEMENT if key in operator.options}
-    worker = ray.remote(_worker_class()).options(**placement).remote()
+    worker: Any = ray.remote(_worker_class()).options(**placement).remote()
     try:
         results = []
         for inputs in tasks:
