@@ -56,8 +56,8 @@ def test_a_forecast_from_samples_warns_and_guards(on):
     code = "kept = []\nfor n in range(100):\n    kept.append(np.ones(10**6))"
     result = on.run(code)
     assert result.error == "MemoryLimitError"
-    assert "Stopped" in result.card and "samples alone" in result.card
-    assert "--dry-run" in result.card
+    assert "Stopped" in result.card and "--dry-run" in result.card
+    assert on.report()["forecast"]["verdict"] == "tight"
 
 
 @pytest.mark.parametrize("above", ["", "%%time\n", "%%capture\n"])
