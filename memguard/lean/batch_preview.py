@@ -51,7 +51,10 @@ def preview_of(source: Any, options: dict[str, Any], **given: Any) -> Preview:
     buffer, parsed = batching.buffer_bytes(given["buffer"]), row_bytes(head)
     piece = batching.piece_rows(buffer, parsed)
     reading = {**options, "rows": piece, "columns": wanted, "reader": reader}
-    rows = max(ratio * sum(_rows_in(stream, options) for stream in streams), len(head))
+    paths = source if isinstance(source, list | tuple) else [source]
+    # Empty shards of JSON lines have no stream.
+    counted = (_rows_in(*pair, options) for pair in zip(streams, paths, strict=False))
+    rows = max(ratio * sum(counted), len(head))
     parsing = (working_memory(chunks, (source,), reading) or 0) + min(piece, rows) * parsed
     form = batching.form_for(head, target, features, str(source)[:200])
     packed, packed_bytes = form.pack(head if wanted is None else head[wanted])
@@ -62,15 +65,15 @@ def _largest_files(source: Any, reader: Any) -> tuple[Any, float]:
     """The files to open, and how many times more there is in all of them."""
     paths = paths_in(source) if reader is None else source
     if not isinstance(paths, list | tuple) or not all(map(os.path.isfile, paths)):
-        return source, 1
+        return paths, 1
     sizes = {path: os.path.getsize(path) for path in paths}
     tried = sorted(sizes, key=sizes.__getitem__)[-_FILES_TRIED:]
     return tried, sum(map(sizes.__getitem__, paths)) / max(sum(map(sizes.__getitem__, tried)), 1)
 
 
-def _rows_in(stream: Stream, options: dict[str, Any]) -> float:
+def _rows_in(stream: Stream, path: Any, options: dict[str, Any]) -> float:
     if isinstance(stream, ParquetStream):
         return stream.plan.rows
-    line = line_bytes(stream.name, options)
-    packed = _COMPRESSION if infer_compression(stream.name, "infer") else 1
+    line = line_bytes(path, options)
+    packed = _COMPRESSION if infer_compression(path, "infer") else 1
     return (stream.size or 0) * packed / line if line else 0

@@ -210,11 +210,16 @@ def test_a_booster_inside_a_wrapper(data, wrapper):
     assert_peak(forecast(f"booster = lgb.LGBMClassifier()\n{wrapper}", namespace), 257, within=0.15)
 
 
-def test_batches_are_forecast_without_reading_the_files_through(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"reader": pd.read_csv}])
+def test_batches_are_forecast_without_reading_the_files_through(tmp_path, options):
     path = tmp_path / "rows.csv"
     pd.DataFrame(normal(2000, 9).round(2)).assign(y=1).to_csv(path, index=False)
     code = """
-        data = memguard.batches([path] * 200, target="y", buffer="8MB")
+        data = memguard.batches([path] * 200, target="y", buffer="8MB", **options)
         kept = [np.tile(X, 20) for X, y in data]
     """
-    assert_kept(forecast(code, notebook(memguard=memguard, path=path)), 288 + 15, within=0.15)
+    assert_kept(
+        forecast(code, notebook(memguard=memguard, path=path, options=options)),
+        288 + 15,
+        within=0.15,
+    )
