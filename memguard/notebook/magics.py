@@ -25,7 +25,7 @@ from memguard.sizes import format_size, parse_size
 from memguard.views import variables as variable_views
 from memguard.views.model import Card
 
-LINE_USAGE = "%memguard [fix [N] | on [options] | off | dashboard | vars | free | why]"
+LINE_USAGE = "%memguard, %memguard fix [N], or %memguard on | off | dashboard | vars | free | why"
 
 
 def _setting(meaning: str) -> Any:
