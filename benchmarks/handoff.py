@@ -88,7 +88,7 @@ def hand_off(folder: Path, kind: str, room: int, answer: np.ndarray, *, cluster:
 
 def main() -> None:
     os.environ.setdefault("MEMGUARD_REHEARSE", "30")
-    room = int(sys.argv[1] if sys.argv[1:] else 400) * MB
+    room = int(sys.argv[1] if sys.argv[1:] else 800) * MB
     orders = -(-3 * room // BYTES_AN_ORDER // BATCH) * BATCH
     print(f"{orders:,} orders and {orders // 4:,} customers, {room // MB} MB of room\n")
     print(

@@ -45,7 +45,7 @@ _SHUFFLE_BUFFER = 1000 * MB
 # Fitted to benchmarks/handoff.py: a fixed part, and copies of a partition that a task holds.
 _START, _A_THREAD, _A_WORKER = 25 * MB, 25 * MB, 25 * MB
 # What a worker holds of a shuffle, inside `on_dask` and outside it.
-_BOUNDED_QUEUE, _QUEUE = 32 * MB, 130 * MB
+_BOUNDED_QUEUE, _QUEUE = 130 * MB, 250 * MB
 _COPIES, _TEXT_COPIES = 3.0, 5.0
 
 # The threads of the `on_dask` block that a run is in.
