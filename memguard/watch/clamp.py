@@ -18,7 +18,8 @@ from memguard.watch.link import Link
 from memguard.watch.sentry import slide
 
 if sys.platform != "win32":
-    import resource
+    # By name, since the module's own are wrapped during a run.
+    from resource import RLIMIT_DATA, RLIMIT_STACK, getrlimit, setrlimit
 
 _DEFAULT_STACK = 8 * 2**20
 _CRUMB = 3 * 2**19
@@ -53,11 +54,8 @@ class Clamp:
         board = self._board
         with self.locked():
             if not board.may_clamp:
-                own = board.own_soft, board.own_hard = resource.getrlimit(resource.RLIMIT_DATA)
-                self.lift_unnoticed = functools.partial(
-                    resource.setrlimit, resource.RLIMIT_DATA, own
-                )
-                stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
+                self._note_own_limit()
+                stack = getrlimit(RLIMIT_STACK)[0]
                 board.stack = stack if stack > 0 else _DEFAULT_STACK
                 board.unstarted_threads = len(os.sched_getaffinity(0))
                 board.last_threads, board.may_clamp = sys.maxsize, 1
@@ -97,8 +95,8 @@ class Clamp:
 
     def restore_in_fork(self) -> None:
         """The board is the parent's, and must only be read."""
-        if self._board.may_clamp or self._board.soft == resource.getrlimit(resource.RLIMIT_DATA)[0]:
-            resource.setrlimit(resource.RLIMIT_DATA, (self._board.own_soft, self._board.own_hard))
+        if self._board.may_clamp or self._board.soft == getrlimit(RLIMIT_DATA)[0]:
+            setrlimit(RLIMIT_DATA, (self._board.own_soft, self._board.own_hard))
 
     def lift(self) -> None:
         self._lifts.append(None)
@@ -143,22 +141,43 @@ class Clamp:
 
         return exempted
 
+    def at_own_limit(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """``getrlimit`` or ``setrlimit``, for the limit that the process has without the guard."""
+
+        @functools.wraps(function)
+        def call(kind: int, /, *limits: Any) -> Any:
+            if kind != RLIMIT_DATA or self._link.forgotten or not self._board.may_clamp:
+                return function(kind, *limits)
+            with self.locked():
+                self._restore()
+                try:
+                    return function(kind, *limits)
+                finally:
+                    self._note_own_limit()
+                    self.slide()
+
+        return call
+
     @contextmanager
     def no_new_mappings(self, but_for: int) -> Iterator[None]:
         with self.locked():
-            own, before = proc.status(os.getpid()), resource.getrlimit(resource.RLIMIT_DATA)
+            own, before = proc.status(os.getpid()), getrlimit(RLIMIT_DATA)
             assert own is not None
             soft = own.data + but_for if before[0] < 0 else min(own.data + but_for, before[0])
-            resource.setrlimit(resource.RLIMIT_DATA, (soft, before[1]))
+            setrlimit(RLIMIT_DATA, (soft, before[1]))
             try:
                 yield
             finally:
-                resource.setrlimit(resource.RLIMIT_DATA, before)
+                setrlimit(RLIMIT_DATA, before)
+
+    def _note_own_limit(self) -> None:
+        own = self._board.own_soft, self._board.own_hard = getrlimit(RLIMIT_DATA)
+        self.lift_unnoticed = functools.partial(setrlimit, RLIMIT_DATA, own)
 
     def _restore(self) -> None:
         board = self._board
         if board.clamped:
-            resource.setrlimit(resource.RLIMIT_DATA, (board.own_soft, board.own_hard))
+            setrlimit(RLIMIT_DATA, (board.own_soft, board.own_hard))
             if own := proc.status(os.getpid()):
                 account(board, own, guarded=True)
             board.clamped = 0

@@ -44,6 +44,8 @@ def exempt_calls(patches: Patches, clamp: Clamp) -> None:
         owner = sys.modules.get(module)
         for name in names:
             patches.wrap(vars(owner).get(path) if owner and path else owner, name, clamp.exempt)
+    for name in ("getrlimit", "setrlimit"):
+        patches.wrap(sys.modules.get("resource"), name, clamp.at_own_limit)
     _exempt_lightgbm(patches, clamp)
     patches.wrap(mmap, "mmap", lambda original: _mapping_class(original, clamp))
 
@@ -98,4 +100,7 @@ def _mapping_class(original: type, clamp: Clamp) -> type:
         def __new__(cls, *args: Any, **kwargs: Any) -> Any:
             return create(original if cls is Mapping else cls, *args, **kwargs)
 
+    # Pickle finds a class by its names.
+    for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(Mapping, name, getattr(original, name))
     return Mapping

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +14,25 @@ from typing import Any
 from memguard.watch import frames
 
 _INHERITED = object()
+
+
+class _StandIn(functools.partial[Any]):
+    """Takes the place of a module's function. Code may keep it, and pickle it after the run."""
+
+    __wrapped__: Any
+    _place: str
+
+    def __reduce__(self) -> Any:
+        return pkgutil.resolve_name, (self._place,)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
 
 
 class Patches:
@@ -36,8 +57,8 @@ class Patches:
             if isinstance(owner, type) and isinstance(original, staticmethod):
                 replacement = staticmethod(replacement)
             if isinstance(owner, ModuleType) and isinstance(replacement, FunctionType):
-                # Pickle finds a function by these, as for `pool.map(os.system, commands)`.
-                replacement.__module__, replacement.__qualname__ = owner.__name__, name
+                replacement = functools.update_wrapper(_StandIn(replacement), current, updated=())
+                replacement._place = f"{owner.__name__}:{name}"
             self._earlier[key] = owner, current, replacement
         if not self._made:
             self._older_modules = len(sys.modules)
@@ -49,9 +70,11 @@ class Patches:
         """Put everything back, except what the cell has itself replaced since."""
         while self._made:
             (_, name), (owner, original, replacement) = self._made.popitem()
-            if vars(owner).get(name) is not replacement:
-                continue
-            if original is _INHERITED:
+            if (found := vars(owner).get(name)) is not replacement:
+                # It may have put back what it saved in an earlier run, as `mock.patch` does.
+                if type(found) is _StandIn:
+                    setattr(owner, name, found.__wrapped__)
+            elif original is _INHERITED:
                 delattr(owner, name)
             else:
                 setattr(owner, name, original)

@@ -22,6 +22,13 @@ _WORDS = re.compile(
     re.IGNORECASE,
 )
 _OTHER_MEMORY = re.compile(r"\b(cuda|gpu|mps|hip|xpu|tpu|device)\b", re.IGNORECASE)
+# An error that quotes the user's data, or passes on what a server said, may have those words too.
+_QUOTED = re.compile(r"(?<!\w)'[^']*'(?!\w)")
+_ABOUT_DATA = (LookupError, NameError, AttributeError, AssertionError, SyntaxError)
+_FROM_A_SERVER = re.compile(
+    r"(Database|DBAPI|HTTP|HTTPStatus|API|Client|Rpc|Py4J|Postgres|Response)Error"
+    r"|(Request|PySpark)Exception"
+)
 _BYTES = re.compile(r"(?:of size|allocate) (\d+)(?: bytes| failed)")
 
 _FREE_LIST = 16
@@ -53,7 +60,24 @@ def is_refusal(error: BaseException) -> bool:
     if isinstance(error, OSError) and error.errno == errno.ENOMEM:
         return True
     text = _text(error)
-    return bool(_WORDS.search(text)) and not _OTHER_MEMORY.search(text)
+    if not _WORDS.search(_QUOTED.sub("", text)) or _OTHER_MEMORY.search(text):
+        return False
+    return not isinstance(error, _ABOUT_DATA) and not _is_from_a_server(type(error))
+
+
+def _is_from_a_server(kind: type) -> bool:
+    # DuckDB has a database's errors, but runs in this process.
+    in_process = "duckdb" in str(kind.__module__)
+    return not in_process and any(_FROM_A_SERVER.search(base.__name__) for base in kind.__mro__)
+
+
+def hearsay(errors: list[BaseException]) -> str | None:
+    """A note with the library's own error, if only its words told of a refusal."""
+    found = [error for error in errors if is_refusal(error)]
+    if not found or any(isinstance(error, MemoryError) for error in found):
+        return None
+    words = " ".join(_text(found[0]).replace("`", "'").split())[:300]
+    return f"This error was taken for a refused allocation: `{type(found[0]).__name__}: {words}`."
 
 
 def raised_by_user(error: BaseException) -> bool:

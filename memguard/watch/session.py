@@ -127,6 +127,8 @@ class Session:
             self.note_traceback(link)
         if self.raised_refusal and not any(map(refusals.is_refusal, errors)):
             self.notes.append(CAUGHT)
+        if note := refusals.hearsay(errors):
+            self.notes.append(note)
         self.end_processes()
         workers.bury(self._ended)
         leftovers.release(errors)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import dataclasses
+import functools
 import os
 import signal
 import sys
@@ -352,6 +353,7 @@ class Supervisor:
         session.target.raise_there(dire=self._room() <= 0)
 
     def _starting(self, start: Callable[[threading.Thread], None]) -> Callable[..., None]:
+        @functools.wraps(start)
         def call(thread: threading.Thread) -> None:
             if session := self._session_of_this_thread():
                 session.target.helpers.add(thread)

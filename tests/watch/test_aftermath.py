@@ -88,7 +88,7 @@ def test_everything_is_restored(script):
             return (
                 [dict(vars(owner)) for owner in (*owners, pa.ArrowMemoryError)],
                 [signal.getsignal(number) for number in signal.valid_signals()],
-                resource.getrlimit(resource.RLIMIT_DATA),
+                resource.prlimit(0, resource.RLIMIT_DATA),
                 (pa.default_memory_pool().backend_name, pa.total_allocated_bytes()),
                 (threading.excepthook, sys.gettrace(), threading.enumerate()),
             )
@@ -126,17 +126,17 @@ def test_many_stops_leave_nothing_behind(script):
 
 def test_the_kernel_is_not_left_clamped_if_the_watcher_dies(script):
     script("""
-        unlimited = resource.getrlimit(resource.RLIMIT_DATA)
+        unlimited = resource.prlimit(0, resource.RLIMIT_DATA)
         with stops(), guard("+300MB") as run:
-            assert resource.getrlimit(resource.RLIMIT_DATA) != unlimited
+            assert resource.prlimit(0, resource.RLIMIT_DATA) != unlimited
             os.kill(*children(), signal.SIGKILL)
-            while resource.getrlimit(resource.RLIMIT_DATA) != unlimited:
+            while resource.prlimit(0, resource.RLIMIT_DATA) != unlimited:
                 time.sleep(0.01)
             hoard()
         assert "watcher process ended" in run.report.notes[-1]
         for _ in range(2):
             with guard("+300MB") as run:
-                assert resource.getrlimit(resource.RLIMIT_DATA) != unlimited
+                assert resource.prlimit(0, resource.RLIMIT_DATA) != unlimited
             assert not any("watcher" in note for note in run.report.notes)
             os.kill(*children(), signal.SIGKILL)
             while any(map(host.proc.status, children())):

@@ -98,7 +98,7 @@ def test_in_worker_processes(script, method):
         import multiprocessing
 
         def work():
-            assert resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
+            assert resource.prlimit(0, resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
             with guard("+100MB"):
                 hoard()
 
@@ -149,7 +149,7 @@ def test_with_fewer_facilities_it_stops_what_it_can_and_says_so(script, faciliti
         import subprocess
         host.facilities.available = lambda: host.facilities.Facilities({facilities})
         with stops(), guard("+200MB") as run:
-            assert resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
+            assert resource.prlimit(0, resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
             child = subprocess.Popen(["sleep", "100"])
             hoard()
         assert child.wait(5) and run.report.peak > 100 * MB
