@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.clock import Clock, Stopwatch
 from memguard.rehearsal.growth import Curve, Growth
 from memguard.rehearsal.holders import Holder
@@ -136,7 +136,8 @@ def _count(
     """Distinct keys by the keys met, and the keys in an item. Of very many, a share is listed."""
     seconds = (stage.clock.deadline - Clock.now()) * _SHARE
     watch = Stopwatch()
-    hashes, listed, pending = np.empty(0, np.uint64), 1, []
+    hashes, listed = np.empty(0, np.uint64), 1
+    pending: list[Any] = []
     items = met = 0
     points: dict[int, int] = {0: 0}
 

@@ -73,8 +73,8 @@ def payload_of(value: Any, stage: Stage, depth: int = 0) -> Payload:
         own = Payload(0, sys.getsizeof(value) + keys)
         return (own + parts.times(len(items) / max(len(some), 1))).times(ratio)
     if isinstance(value, functools.partial):
-        parts = (payload_of(p, stage) for p in (value.func, *value.args, *value.keywords.values()))
-        return sum(parts, Payload())
+        bound = (value.func, *value.args, *value.keywords.values())
+        return sum((payload_of(part, stage) for part in bound), Payload())
     if isinstance(value, types.MethodType):
         return payload_of(value.__self__, stage, depth)
     if is_pipeline(value):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from memguard.fixes.flow import binds, free_names
 from memguard.fixes.maps import DATASET_MAPS, batching_changes, room_for, top_statement
@@ -45,7 +45,7 @@ def fewer_workers(script: Script) -> Iterator[Proposal]:
             option = script.with_keyword(call, _WORKERS_OPTION[name], workers)
             edits.append(script.replace(first, workers) if first else option)
     for call, sighting in script.calls(*DATASET_MAPS):
-        facts = sighting.facts
+        facts = cast("dict[str, Any]", sighting.facts)
         if facts.get("cause") in ("batch", "started") and facts["workers"] > 1:
             workers = fewer(facts["workers"], facts["batch"] + facts["started"])
             edits.append(script.with_keyword(call, "num_proc", workers))

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal import trials
 from memguard.rehearsal.anatomy import Array, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling

@@ -7,8 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import CONTAINERS, is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
@@ -22,7 +21,7 @@ from memguard.rehearsal.standins import Shown
 
 def iterate(iterable: Any, stage: Stage) -> Any:
     """What a loop should go over in place of ``iterable``."""
-    if not isinstance(iterable, pd.core.groupby.GroupBy) or not stage.extents.knows(iterable):
+    if not isinstance(iterable, pd.GroupBy) or not stage.extents.knows(iterable):
         return iterable
     total, doubt = count_groups(iterable, stage)
     count = max(iterable.ngroups, 1)

@@ -129,7 +129,7 @@ class _Parallel(_Closing):
         results = self._crew.each(None, tasks, 1)
         return results if self.lazily else self._crew.gather(results)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *_: object, **__: object) -> None:
         """joblib keeps its workers for the next call."""
 
 
