@@ -35,7 +35,7 @@ CLUSTER = f"""\
 import sys
 sys.path.insert(0, {str(Path(__file__).resolve().parents[1] / "demo_notebooks")!r})
 from local_cluster import start_dask
-client = start_dask(workers=2)
+client = start_dask(workers=2, memory="{{memory}}MB")
 client.run(lambda: __import__("dask.dataframe") and None)
 """
 
@@ -69,7 +69,9 @@ def write(folder: Path, kind: str, orders: int) -> np.ndarray:
 
 def hand_off(folder: Path, kind: str, room: int, answer: np.ndarray, *, cluster: bool) -> str:
     with Kernel(folder) as kernel:
-        kernel.run("%load_ext memguard\nimport memguard, pandas as pd\n" + CLUSTER * cluster)
+        # Workers spill by their own limits: half the room each, and what they start with.
+        start = CLUSTER.format(memory=room // MB // 2 + 100) * cluster
+        kernel.run(f"%load_ext memguard\nimport memguard, pandas as pd\n{start}")
         kernel.run(
             f"forecast = memguard.forecast({CELL.format(kind=kind)!r}, limit='+{room // MB}MB')"
         )

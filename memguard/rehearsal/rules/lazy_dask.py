@@ -11,17 +11,15 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
 from memguard import lean
 from memguard.lean.handoff import dask_client
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.rules.lazy_plans import Node, Played, Player
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import names
 from memguard.sizes import MB
-from memguard.sources.row_groups import row_groups
 
 NAME = "Dask"
 
@@ -44,8 +42,7 @@ _PARQUET_BLOCK = 256 * 2**20
 _SHUFFLE_BUFFER = 1000 * MB
 # Fitted to benchmarks/handoff.py: a fixed part, and copies of a partition that a task holds.
 _START, _A_THREAD, _A_WORKER = 25 * MB, 25 * MB, 25 * MB
-# What a worker holds of a shuffle, inside `on_dask` and outside it.
-_BOUNDED_QUEUE, _QUEUE = 130 * MB, 250 * MB
+_SHUFFLED_COPIES, _HELD_SHARE = 1.5, 0.35
 _COPIES, _TEXT_COPIES = 3.0, 5.0
 
 # The threads of the `on_dask` block that a run is in.
@@ -124,6 +121,8 @@ def _read(call: Call, options: dict[str, Any], player: Player) -> tuple[Any, flo
 
 def _parquet_pieces(paths: list[str], split: Any) -> float:
     """How many times the table is as long as its longest partition."""
+    from memguard.sources.row_groups import row_groups  # It loads Arrow's datasets.
+
     groups = row_groups(paths)
     if isinstance(split, str):
         split = max(1, int(_PARQUET_BLOCK / max(groups.largest_bytes, 1)))
@@ -177,8 +176,9 @@ def working(steps: list[Played], stage: Stage) -> Amount:
     task = max(map(_task_bytes, steps))
     shuffled = [table.size for step in steps if _shuffles(step) for table in step.tables]
     if client is not None:
-        queue = _BOUNDED_QUEUE if stage in _threads else _QUEUE
-        buffered = _A_WORKER * len(workers) + min(sum(shuffled), queue * len(workers))
+        # Workers keep a shuffle's output until their own limit makes them spill it.
+        room = sum((worker.get("memory_limit") or math.inf) * _HELD_SHARE for worker in workers)
+        buffered = _A_WORKER * len(workers) + min(_SHUFFLED_COPIES * sum(shuffled), room)
     else:
         buffered = 0 if stage in _threads else sum(min(size, _SHUFFLE_BUFFER) for size in shuffled)
     # The result's partitions are held while they are joined.
