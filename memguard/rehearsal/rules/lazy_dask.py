@@ -169,7 +169,9 @@ def labels_in(arguments: list[Any]) -> set[Any] | None:
 def working(steps: list[Played], stage: Stage) -> Amount:
     """What computing takes beside the result. Workers count as if they were on this machine."""
     client, last = dask_client(), steps[-1]
-    workers = list(getattr(client, "_scheduler_identity", {}).get("workers", {}).values())
+    # A cluster object keeps this up to date, so the scheduler needn't be asked.
+    known = getattr(getattr(client, "cluster", None), "scheduler_info", {})
+    workers = list(known.get("workers", {}).values())
     threads = sum(worker["nthreads"] for worker in workers)
     threads = threads or _threads.get(stage) or os.cpu_count() or 1
     threads = min(threads, math.ceil(max(step.pieces for step in steps)))
