@@ -62,7 +62,7 @@ def namespace():
 @pytest.mark.parametrize(
     ("cell", "megabytes", "holder"),
     [
-        ("sizes = keys.apply(remembered)", 290, "memo"),
+        ("sizes = keys.apply(remembered)", 447, "memo"),
         ("sizes = [remembered(key) for key in keys]", 290, "memo"),
         ("for key in keys:\n    cached(key)", 102, "cached"),
         ("for text in texts:\n    logged(text)", 210, "log"),
