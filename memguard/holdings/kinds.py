@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,4 +11,13 @@ Fact = TypeVar("Fact")
 
 
 def per_type(function: Callable[[type], Fact]) -> Callable[[type], Fact]:
-    return functools.lru_cache(maxsize=2048)(function)
+    """By id and weakly: a class may be unhashable, or have data of the user's as an attribute."""
+    known: dict[int, tuple[Fact, object]] = {}
+
+    @functools.wraps(function)
+    def recall(kind: type) -> Fact:
+        if (key := id(kind)) not in known:
+            known[key] = function(kind), weakref.ref(kind, lambda _: known.pop(key, None))
+        return known[key][0]
+
+    return recall

@@ -150,7 +150,7 @@ class Survey:
         if base is not None:
             parts.append(base)
             # What lends the memory may not show it, as with a capsule or a mapping.
-            if weight == 1 and not isinstance(base, plain | bytes | bytearray):
+            if weight == 1 and not issubclass(type(base), plain | bytes | bytearray):
                 self._add_blocks([blocks.numpy_block(array)], node, account, 1)
             del base
             return parts, 1
@@ -174,7 +174,8 @@ class Survey:
         kind = None if type(item) is Bundle else crowds.container_kind(type(item))
         if kind and kind.__len__(item) > (_WALKED_WHOLE // 2 if weight > 1 else self._most_whole()):
             return self._sample(item, weight, id(item))
-        if isinstance(item, types.FunctionType):
+        # `isinstance` would ask for `__class__`, which makes a lazy proxy load its value.
+        if type(item) is types.FunctionType:
             return [item.__closure__, item.__defaults__, item.__kwdefaults__], 1
         return gc.get_referents(item), 1
 

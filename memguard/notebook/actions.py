@@ -8,7 +8,7 @@ from typing import Any
 from memguard import lean
 from memguard.errors import MemoryLimitError
 from memguard.notebook import history
-from memguard.notebook.variables import bytes_freed_by
+from memguard.notebook.variables import bytes_freed_by, description_of
 from memguard.run import Options, Run
 from memguard.sizes import MB, format_size
 from memguard.views.model import Variable
@@ -62,7 +62,10 @@ def shrink(shell: Any, variable: Variable, limit: str | int | None) -> str:
 
 def _is_unchanged(shell: Any, variable: Variable) -> bool:
     """A click waits while a cell runs, and that cell may bind the name to something else."""
-    return all(id(shell.user_ns.get(name, shell)) == variable.identity for name in variable.names)
+    values = [shell.user_ns.get(name, shell) for name in variable.names]
+    # After `del`, a new object is likely to get the old one's id.
+    is_alike = description_of(values[0]) == variable.description
+    return is_alike and all(id(value) == variable.identity for value in values)
 
 
 def _changed(variable: Variable) -> str:

@@ -108,7 +108,7 @@ class _Execution:
             if cell.flags is not None:
                 cell = replace(cell, flags=self._shell.var_expand(cell.flags))
             self._guarded = GuardedCell(self._shell, cell, state)
-            inert = cell.flags is None and is_inert(nodes, self._shell.user_ns)
+            inert = cell.flags is None and _is_surely_inert(nodes, self._shell.user_ns)
             chosen = cell if inert else self._guarded.prepare()
             if chosen is None:
                 return False
@@ -163,6 +163,13 @@ class _Execution:
         finally:
             self._shell.call_pdb = call_pdb
         return True
+
+
+def _is_surely_inert(nodes: list[ast.stmt], namespace: dict[str, Any]) -> bool:
+    try:
+        return is_inert(nodes, namespace)
+    except Exception:  # A variable is half built, or its class can't be compared.
+        return False
 
 
 @contextmanager

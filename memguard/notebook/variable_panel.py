@@ -6,6 +6,7 @@ It keeps names and ids, never a value.
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -116,6 +117,9 @@ class VariablePanel:
         self._act(lambda: f"{format_size(free(self._shell))} came back.")
 
     def _act(self, action: Callable[[], str]) -> None:
+        # A front end may send clicks to a subshell, where they don't wait for the cell.
+        if self._state.journal.run and threading.current_thread() is not threading.main_thread():
+            return self._say("A cell is running, so nothing was changed. Try again after it.")
         try:
             self._say(action())
         except Exception as error:  # A widget's callback has no output in which to fail.

@@ -97,7 +97,7 @@ def _variable(
     return Variable(
         tuple(names[key]),
         id(value),
-        _description(value),
+        description_of(value),
         holding.own,
         holding.shared,
         tuple(partners),
@@ -106,14 +106,14 @@ def _variable(
     )
 
 
-def _description(value: object) -> str:
+def description_of(value: object) -> str:
     kind = type(value).__name__
     try:
         shape = shape_of(value)
+        if kind == "ndarray":
+            kind = f"{value.dtype.name} array"  # type: ignore[attr-defined]
     except Exception:  # It is half built, or closed.
         shape = None
-    if kind == "ndarray":
-        kind = f"{value.dtype.name} array"  # type: ignore[attr-defined]
     return f"{kind}, {' x '.join(f'{length:,}' for length in shape)}" if shape else kind
 
 

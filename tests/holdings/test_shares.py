@@ -2,6 +2,9 @@
 
 import gc
 import mmap
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -66,6 +69,15 @@ CASES = {
 @pytest.mark.skipif(in_use() is None, reason="needs glibc")
 @pytest.mark.parametrize("case", CASES)
 def test_own_is_what_deleting_frees(case):
+    if case == "half of it picked out":
+        # In a heap with holes the halves share arenas, which `in_use` doesn't allow for.
+        code = f"import test_shares; test_shares.check_own({case!r})"
+        subprocess.run([sys.executable, "-c", code], cwd=os.path.dirname(__file__), check=True)
+    else:
+        check_own(case)
+
+
+def check_own(case):
     values = CASES[case]()
     said = shares_of(values).holdings["x"].own
     gc.collect()
@@ -73,7 +85,7 @@ def test_own_is_what_deleting_frees(case):
     del values["x"]
     gc.collect()
     after = in_use()
-    assert said == pytest.approx(before - after, rel=0.1, abs=0.2 * MB)
+    assert said == pytest.approx(before - after, rel=0.1, abs=0.2 * MB), (said, before - after)
 
 
 def test_strings_that_lie_between_anothers_dont_come_back():

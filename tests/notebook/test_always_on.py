@@ -114,3 +114,9 @@ def test_a_refusal_fails_an_unattended_run(tmp_path):
     with pytest.raises(CellExecutionError, match=r"line 3 needs about [\d.]+ GB more than is free"):
         NotebookClient(notebook, manager).execute(cwd=str(tmp_path), cleanup_kc=True)
     assert notebook.cells[2].outputs == []
+
+
+def test_a_value_that_cannot_be_looked_at_fails_no_cell(on):
+    on.must("odd = type('Meta', (type,), {'__eq__': lambda *_: 1 / 0})('Odd', (), {})()")
+    assert on.must("odd is None").shown == "False"
+    on.must("del odd")

@@ -112,3 +112,20 @@ def test_it_holds_no_data_and_unloading_closes_it(board):
     assert board.value("gone")
     board.must("widgets = list(_shown(memguard.dashboard()))\n%unload_ext memguard")
     assert board.value("[widget.comm for widget in widgets if widget.comm]") == []
+
+
+def test_another_value_at_the_old_address_is_left_alone(board):
+    board.must("big = [0] * 10**6")
+    text_of(board, "big list")
+    board.must("_click('Delete', 'big'); big[:] = [1]; _click('Confirm')")
+    assert board.value("big") == [1]
+
+
+def test_a_click_from_a_subshell_changes_nothing_under_a_running_cell(board):
+    board.must("import threading\nbig = np.ones(10**6)")
+    text_of(board, "big float64")
+    board.must(
+        "_click('Delete', 'big'); other = threading.Thread(target=_click, args=['Confirm'])\n"
+        "other.start(); other.join(); big.sum()"
+    )
+    text_of(board, "A cell is running")

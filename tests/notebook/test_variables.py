@@ -78,3 +78,30 @@ def test_a_refusal_says_when_free_alone_would_do(kernel):
     assert "`%memguard free` would make it fit" in kernel.run(cell.format(35_000_000)).card
     kernel.must("%memguard free")
     kernel.must(cell.format(35_000_000))
+
+
+ODD_VALUES = """
+class Unhashable(type):
+    def __eq__(cls, other):
+        raise RuntimeError
+class Proxy:
+    @property
+    def __class__(self):
+        print("loaded")
+        return Proxy
+odd, proxy, namesake = Unhashable("Odd", (), {})(), Proxy(), type("ndarray", (), {})()
+big = np.ones(10**6)
+"""
+
+
+def test_vars_takes_odd_values_and_runs_none_of_their_code(kernel):
+    kernel.must(ODD_VALUES)
+    result = kernel.must("%memguard vars")
+    assert "big" in result.card and not result.stdout
+
+
+def test_vars_keeps_no_class_alive(kernel):
+    kernel.must("class Cache:\n    data = np.ones(10**6)\nc = Cache(); w = weakref.ref(c.data)")
+    kernel.must("%memguard vars")
+    kernel.must("del Cache, c\n%memguard free")
+    assert kernel.value("w() is None")
