@@ -84,7 +84,13 @@ class Pairs:
         features = np.empty((len(frame), len(self.columns)), np.float32, order="F")
         for position, label in enumerate(self.columns):
             features[:, position] = _as_feature(arrays[label], label)
-        targets = np.column_stack([_as_target(arrays[label]) for label in self._targets])
+        try:
+            targets = np.column_stack([_as_target(arrays[label]) for label in self._targets])
+        except TypeError:
+            raise ValueError(
+                f"No array holds the targets {self._targets} together. Leave out target= to get"
+                " frames."
+            ) from None
         self._target_dtypes.add(targets.dtype)
         size = features[0].nbytes + targets[0].nbytes * (8 if targets.dtype == object else 1)
         return [np.ascontiguousarray(features), targets], size

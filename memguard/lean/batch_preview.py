@@ -63,7 +63,7 @@ def preview_of(source: Any, options: dict[str, Any], **given: Any) -> Preview:
 
 def _largest_files(source: Any, reader: Any) -> tuple[Any, float]:
     """The files to open, and how many times more there is in all of them."""
-    paths = paths_in(source) if reader is None else source
+    paths = paths_in(source) if reader is None else batching.with_glob_expanded(source)
     if not isinstance(paths, list | tuple) or not all(map(os.path.isfile, paths)):
         return paths, 1
     sizes = {path: os.path.getsize(path) for path in paths}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+import glob
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from contextlib import closing
 from typing import Any
 
@@ -61,6 +63,7 @@ def batches(
     if isinstance(source, Iterator) and not hasattr(source, "read"):
         # As from `Path.glob`, whose order is the file system's.
         source = sorted(source)
+    source = source if reader is None else with_glob_expanded(source)
     several = isinstance(source, list | tuple) and len(source) > 1
     name = f"{source[0]} (and {len(source) - 1:,} more)" if several else str(source)[:200]
 
@@ -97,6 +100,13 @@ def batches(
         raise
 
 
+def with_glob_expanded(source: Any) -> Any:
+    """A ``reader`` takes one file at a time. Text that matches no file may be a query."""
+    pattern = isinstance(source, str | os.PathLike) and not os.path.exists(source)
+    found = pattern and glob.glob(os.path.expanduser(source), recursive=True)
+    return paths_in(source) if found else source
+
+
 def check_arguments(
     target: Any, columns: Any, batch_size: Any, seed: Any, options: dict[str, Any]
 ) -> None:
@@ -106,6 +116,8 @@ def check_arguments(
         raise ValueError(f"seed= takes a whole number, 0 or more, not {seed!r}.")
     if isinstance(columns, str):
         raise TypeError(f"columns= takes a list, such as [{columns!r}].")
+    if isinstance(columns, Sized) and not len(columns):
+        raise ValueError("columns= is empty. Leave it out to get them all.")
     if not isinstance(target, Hashable) and not (isinstance(target, list) and target):
         raise TypeError("target= takes the name of a column, or a list of names.")
     for name in {"chunksize", "iterator", "rows"} & options.keys():

@@ -179,3 +179,32 @@ def test_a_keras_fit_gets_an_endless_feed_with_its_steps(shards):
     assert options == {"steps_per_epoch": 24, "shuffle": False, "epochs": 3}
     assert next(feed)[0].shape == (500, after["width"]) == (500, 4)
     assert "`validation_split` is left out" in made.changes
+
+
+@pytest.mark.parametrize("fit", ["model.fit(X, y)", "fitted = model.fit(X, y)"])
+def test_a_model_that_was_fitted_before_starts_afresh(shards, fit):
+    shards.setup += "\nfrom sklearn.naive_bayes import GaussianNB\n"
+    shards.setup += "model = GaussianNB().fit(np.eye(4), [0, 1, 0, 1])"
+    made = shards.rewritten(streamed_fit.propose, JOINED + SPLIT + fit)
+    assert shards.outcome(made.code)[0]["model"].class_count_.sum() == 12_000
+    assert shards.forecast(made.code, shards.variables(), 10**9)[0].verdict == "fits"
+
+
+def test_a_table_deleted_inside_a_block_is_not_deleted_again(lightgbm):
+    cell = "wide = X * 2.0\nif len(wide):\n    part = wide[::2].copy()\n    del wide\n"
+    made = lightgbm.rewritten(before_training.free_sources, f"{cell}earlier.fit(part, y[::2])")
+    assert "part" in lightgbm.outcome(made.code)[0]
+
+
+def test_float32_says_that_the_training_scores_are_renamed(lightgbm):
+    cell = f"model = lgb.LGBMClassifier(subsample_for_bin=900, {ONE_THREAD})\n"
+    made = lightgbm.rewritten(boosters.narrower_types, f"{cell}model.fit(X, y, eval_set=[(X, y)])")
+    assert "no longer named `training`" in made.changes
+    assert "training" not in lightgbm.outcome(made.code)[0]["model"].evals_result_
+
+
+def test_smaller_blocks_impute_the_same_values(notebook):
+    notebook.setup = f"from sklearn.impute import KNNImputer{TABLE}"
+    notebook.setup += "gaps = X[:2000].where(rng.random((2000, 30)) > 0.05) / 7"
+    cell = "filled = KNNImputer().fit_transform(gaps)"
+    notebook.assert_exact(before_training.smaller_blocks, cell, free=20e6)

@@ -123,6 +123,11 @@ def test_a_reader_takes_pandas_options(tmp_path):
     assert sorted(ids(data)) == [1, 2]
 
 
+def test_a_reader_takes_a_glob(folder):
+    data = memguard.batches(folder / "*.csv", target="label", reader=pd.read_csv, shuffle=False)
+    assert (ids(data) == np.arange(ROWS)).all()
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
@@ -132,6 +137,9 @@ def test_a_reader_takes_pandas_options(tmp_path):
         ("x,y\n1e300,2\n", {"target": "y"}, "too large for float32"),
         ("x,y\n", {}, "no rows"),
         ("y\n1\n", {"target": "y"}, "no column for features"),
+        ("x,y\n1,2\n", {"columns": []}, "columns= is empty"),
+        ("x,y,d\n1,2,2024-01-01\n", {"target": ["y", "d"], "parse_dates": ["d"]}, "No array holds"),
+        ("", {"target": "y"}, r"a\.csv: No columns"),
         ("x,y\n1,2\n", {"batch_size": 0}, "batch_size="),
         ("x,y\n1,2\n", {"seed": None}, "seed="),
         ("x,y\n1,2\n", {"buffer": "lots"}, "not a size"),

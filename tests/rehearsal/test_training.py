@@ -13,7 +13,7 @@ pytest.importorskip("sklearn")
 
 SETUP = """
 from scipy.cluster.hierarchy import fcluster, linkage
-from sklearn.cluster import DBSCAN, AgglomerativeClustering, SpectralClustering
+from sklearn.cluster import DBSCAN, HDBSCAN, AgglomerativeClustering, SpectralClustering
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
@@ -137,6 +137,8 @@ def test_the_formulas(need, table, parameters, megabytes):
         ("P[DBSCAN(eps=0.5).fit_predict(P) == 0]", (20_000, 2), 333),
         ("P[AgglomerativeClustering(5).fit(P).labels_ == 0]", (5000, 5), 201),
         ("P[fcluster(linkage(P, 'ward'), 5, 'maxclust') == 1]", (7000, 24), 395),
+        ("HDBSCAN(algorithm='brute').fit(P)", (3500, 8), 196),
+        ("HDBSCAN(min_cluster_size=200).fit(P)", (15_000, 2), 97),
         ("SpectralClustering(3).fit_predict(P)", (2200, 5), 162),
         ("np.hstack([P, TSNE().fit_transform(P)])", (12_000, 5), 79),
         ("silhouette_score(P, labels)", (7000, 5), 393),
@@ -223,3 +225,34 @@ def test_batches_are_forecast_without_reading_the_files_through(tmp_path, option
         288 + 15,
         within=0.15,
     )
+
+
+def test_batches_count_their_file_where_every_folder_is_in_ram(tmp_path, monkeypatch):
+    pd.DataFrame(normal(2000, 99).round(2)).assign(y=1).to_csv(tmp_path / "a.csv", index=False)
+    monkeypatch.setattr("memguard.host.scratch.folder_on_disk", lambda: None)
+    code = 'data = memguard.batches([path] * 500, target="y", buffer="8MB")'
+    assert_kept(
+        forecast(code, notebook(memguard=memguard, path=tmp_path / "a.csv")), 404, within=0.15
+    )
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [
+        "{'model': [Ridge(), Lasso(), DummyRegressor(), KernelRidge()][::-1]}",
+        "[{'model': [DummyRegressor()], 'widen__degree': [5]},"
+        " {'model': [DummyRegressor()], 'widen__degree': [1], 'model__constant': [1e6]}]",
+    ],
+    ids=["the fourth kind of model", "a count beside a large rate"],
+)
+def test_a_search_finds_its_costliest_candidate(data, grid):
+    code = f"""
+        from sklearn.dummy import DummyRegressor
+        from sklearn.kernel_ridge import KernelRidge
+        from sklearn.linear_model import Lasso
+        from sklearn.pipeline import Pipeline
+        from sklearn.preprocessing import PolynomialFeatures
+        steps = Pipeline([("widen", PolynomialFeatures(1)), ("model", Ridge())])
+        GridSearchCV(steps, {grid}, cv=2).fit(X[:20_000, :12], y[:20_000])
+    """
+    assert forecast(code, data).peak > 400 * MB

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from memguard.fixes.flow import Fate, free_names
+from memguard.fixes.flow import Fate, free_names, in_scope
 from memguard.fixes.proposal import Proposal, listed
 from memguard.fixes.script import Script
 from memguard.fixes.tables import bytes_of
@@ -25,12 +25,13 @@ def free_sources(script: Script) -> Iterator[Proposal]:
         return
     earlier, later = script.body[: places[-1]], script.body[places[-1] :]
     sizes = {name: _size(script, earlier, name) for s in earlier for name in free_names(s)}
+    deletions = [node for s in earlier for node in in_scope(s) if isinstance(node, ast.Delete)]
     unneeded = [
         name
         for name in sorted(sizes)
         if script.is_notable(sizes[name])
         and not script.flow.mentions(later, name)
-        and not any(isinstance(s, ast.Delete) and script.flow.mentions([s], name) for s in earlier)
+        and not script.flow.mentions(deletions, name)
     ]
     own = [name for name in unneeded if script.flow.first_use(earlier, name) is not Fate.USED]
     for names in dict.fromkeys(filter(None, (tuple(own), tuple(unneeded)))):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from memguard.fixes.proposal import Proposal, listed
+from memguard.fixes.proposal import Proposal, joined, listed
 from memguard.fixes.script import Script
 from memguard.fixes.text import Edit, argument, keyword, literal
 from memguard.fixes.variables import value_given
@@ -143,6 +143,7 @@ def narrower_types(script: Script) -> Iterator[Proposal]:
     """One wide column makes LightGBM copy every column to float64."""
     edits = []
     labels: list[object] = []
+    renamed = ""
     for use in _uses(script, "fit Dataset", "lightgbm"):
         given = argument(use.call, 0, "X" if use.seen.name == "fit" else "data")
         frame = use.seen.facts.get("frame")
@@ -171,12 +172,16 @@ def narrower_types(script: Script) -> Iterator[Proposal]:
         else:
             continue
         labels += wide
+        # LightGBM tells its training table among the validation sets by identity.
+        checked = keyword(use.call, "eval_set")
+        if checked and ast.dump(given) in map(ast.dump, ast.walk(checked)):
+            renamed = "its scores in `eval_set` are no longer named `training`"
     names = listed(dict.fromkeys(labels)) if len(labels) < 50 else f"{count(len(labels))} columns"
     what = (
         f"LightGBM sees {names} as float32: values that differ only past the seventh digit become "
         f"equal, {_MAY_CHANGE}"
     )
-    yield Proposal("Train on float32", edits, what)
+    yield Proposal("Train on float32", edits, joined(what, renamed))
 
 
 def quantile_matrix(script: Script) -> Iterator[Proposal]:

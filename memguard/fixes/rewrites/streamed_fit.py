@@ -10,7 +10,13 @@ from memguard.fixes.loads import load_at, reader_named
 from memguard.fixes.proposal import Proposal, joined, no_longer_made
 from memguard.fixes.script import Script
 from memguard.fixes.text import STEP, Edit, argument, keyword, wrapped
-from memguard.fixes.variables import appended, assigned_name, is_empty_list, without_names
+from memguard.fixes.variables import (
+    appended,
+    assigned_name,
+    is_empty_list,
+    value_given,
+    without_names,
+)
 from memguard.sizes import MB
 
 _FLOATS = ("float32", "float64", "float", "numpy.float32", "numpy.float64", "builtins.float")
@@ -273,7 +279,23 @@ def _partial_fits(
     lines = [f"for {X}, {y} in {name}:", f"{STEP}{learner}.partial_fit({X}, {y}{classes})"]
     if iterates:
         lines = [f"for {script.fresh('epoch')} in range({_PASSES}):", *(STEP + n for n in lines)]
-    return [f"{learner} = {script.of(model)}"] * (learner != script.of(model)) + lines
+    made = script.of(model)
+    lead = [f"{learner} = {made}"] * (learner != made)
+    if _may_be_fitted(script, statement, model):
+        # `fit` forgets what the model has learnt, and `partial_fit` would add to it.
+        lead.insert(0, f"{made} = {script.module('sklearn')}.clone({made})")
+    return lead + lines
+
+
+def _may_be_fitted(script: Script, statement: ast.stmt, model: ast.expr) -> bool:
+    if isinstance(model, ast.Call) or getattr(script.lookup(model), "warm_start", False):
+        return False
+    if not isinstance(model, ast.Name):
+        raise _Unfit
+    earlier = script.body[: script.body.index(statement)]
+    last = next((s for s in reversed(earlier) if script.flow.mentions([s], model.id)), None)
+    made = value_given(last, model.id) if last else None
+    return not (isinstance(made, ast.Call) and script.function(made.func).startswith("sklearn."))
 
 
 def _other_uses(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from memguard.host import scratch
 from memguard.rehearsal.calls import PASS, Call, Ruling
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.numbers import plain
@@ -87,7 +88,10 @@ def perform(call: Call, stage: Stage) -> Any:
     # What parsing leaves in the heap is what the epochs' blocks then use.
     mixing = min(preview.buffer, 2 * preview.rows * preview.row_bytes)
     held = Amount.within(max(preview.parsing, mixing / 2) + mixing / 2, 1.4)
-    stage.ledger.add_unseen(held, feed)
     cause = f"about {count(preview.rows)} rows are mixed in a buffer, a part at a time"
+    if scratch.folder_on_disk() is None:
+        held += Amount.within(preview.rows * preview.row_bytes, 1.3)
+        cause = f"about {count(preview.rows)} rows go to the temporary folder, which is in RAM"
+    stage.ledger.add_unseen(held, feed)
     stage.use_briefly(Amount(), cause, _BASIS, held.best)
     return feed

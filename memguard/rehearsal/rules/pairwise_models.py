@@ -133,9 +133,10 @@ def _embedding(model: Any, data: _Data) -> _Size:
 
 def _spanning(model: Any, data: _Data) -> _Size:
     if model.algorithm == "brute" or model.metric == "cosine" or is_sparse(data.sample):
-        return _Size(Amount.within(data.square, 1.5), data.pairs)
+        # The distances, and the copy that is partitioned for each row's nearest.
+        return _Size(Amount.within(2.1 * data.square, 1.25), data.pairs)
     neighbours = model.min_samples or model.min_cluster_size
-    size = 2 * data.size + data.rows * (16 * neighbours + 400)
+    size = 2 * data.size + data.rows * (30 * neighbours + 400)
     return _Size(Amount.within(size, 1.6), f"builds a tree over {count(data.rows)} rows")
 
 
@@ -267,6 +268,7 @@ def _impute(call: Call, stage: Stage) -> Any:
         if call.name == "fit":
             return PASS
         stage.call(call.site, model.fit, data.sample)
+        stage.log.forget_sighting(call)
     donors = getattr(model, "_memguard_rows", len(model._fit_X))
     missing = np.isnan(sample)
     block = _in_blocks(data.rows * missing.any(axis=1).mean(), donors, 8)

@@ -12,14 +12,14 @@ import numpy as np
 
 from memguard.rehearsal.anatomy import is_table
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.numbers import plain
 from memguard.rehearsal.rules.pipelines import APPLYING, as_one_call
 from memguard.rehearsal.stage import Stage
 
 _SEARCHES = ("GridSearchCV", "RandomizedSearchCV")
 _MOST_CANDIDATES = 2000
-_MOST_KINDS = 3
+_MOST_KINDS = 12
 _MOST_SPLITS_SEEN = 20
 # A new Python with scikit-learn and pandas imported.
 _WORKER = Amount(115e6, 0, 160e6)
@@ -159,7 +159,15 @@ def _costliest(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for candidate in candidates:
         steps = (type(value).__name__ for value in candidate.values() if hasattr(value, "fit"))
         kinds.setdefault(tuple(steps), []).append(candidate)
-    return [max(alike, key=_weight) for alike in kinds.values()][:_MOST_KINDS]
+    if len(kinds) > _MOST_KINDS:
+        raise Halt(f"it compares more than {_MOST_KINDS} kinds of model")
+    return [max(alike, key=_weights) for alike in kinds.values()]
+
+
+def _weights(candidate: dict[str, Any]) -> tuple[float, float]:
+    """Counts decide a model's size. Rates and penalties, which span more powers of ten, don't."""
+    counts = {name: value for name, value in candidate.items() if not isinstance(value, float)}
+    return round(_weight(counts), 9), _weight(candidate)
 
 
 def _weight(candidate: dict[str, Any]) -> float:
