@@ -52,7 +52,7 @@ def forecast_on_cluster(
     def sized(code: str, rehearsed: Findings) -> _Version | None:
         cell = parse_cell(code)
         outlook = outlook_of(cell, namespace, rehearsed, seconds, forecast.budget.free)
-        return outlook and _Version(summarise(cell, outlook.findings), outlook)
+        return _Version(summarise(cell, outlook.findings), outlook) if outlook else None
 
     if len(forecast._code) > MAX_CHARACTERS:
         return None

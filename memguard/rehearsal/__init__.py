@@ -16,7 +16,7 @@ from memguard.settings import DEFAULT_REHEARSE_SECONDS
 
 _SAMPLE_MEMORY = 120_000_000
 _LEAST_MEMORY = 40_000_000
-# For a child that has to import pandas before it can begin.
+# For a child that has to import Arrow and the rules before it can begin.
 _LOADING_SECONDS = 2.0
 _UNCONTAINED = (
     "The rehearsal can't be contained here. As you asked with `--rehearse`, it ran in a separate "

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+
+from memguard.rehearsal import pandas_on_demand as pd
 
 Array = np.ndarray[Any, Any]
 
-PANDAS = (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+PANDAS = (pd.DataFrame, pd.Series, pd.Index, pd.ExtensionArray)
 ARROW = (pa.Table, pa.RecordBatch, pa.Array, pa.ChunkedArray)
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, array.array)
 TEXT = (str, bytes, bytearray)
@@ -77,7 +78,7 @@ def arrays_in(value: Any) -> Iterator[Array]:
     elif isinstance(value, pd.Index):
         if not isinstance(value, pd.RangeIndex):
             yield from arrays_in(value._data)
-    elif isinstance(value, pd.api.extensions.ExtensionArray):
+    elif isinstance(value, pd.ExtensionArray):
         for part in _PARTS:
             if isinstance(held := getattr(value, part, None), np.ndarray):
                 yield held

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import take_rows
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extents
@@ -61,6 +61,7 @@ class Keys:
         self._left = max(seconds, 0.5)
         self._clock = clock
         self._origins: list[Origin] = []
+        self._postponed: list[Callable[[], None]] = []
         # The keys whose groups the scale models have whole.
         self.whole_groups: set[tuple[Any, ...]] = set()
 
@@ -74,8 +75,14 @@ class Keys:
             probe = take_rows(sample, _probe_positions(len(sample)))
             self._origins.append(Origin(len(self._origins), rows, len(sample), probe, batches))
 
+    def postpone(self, add_origin: Callable[[], None]) -> None:
+        """An origin is a frame, so it waits until a rule has a reason to load pandas."""
+        self._postponed.append(add_origin)
+
     def find(self, columns: Sequence[pd.Series]) -> WholeColumns | None:
         """The whole columns that these are a sample of."""
+        while self._postponed:
+            self._postponed.pop(0)()
         related = []
         for origin in self._origins:
             if origin.sample_rows == len(columns[0]):

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import Array, arrays_in, owner_of
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount

@@ -6,8 +6,7 @@ import math
 import os
 from typing import Any
 
-import pandas as pd
-
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import is_sparse, is_table, library_of, shallow_bytes
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.extents import Extents

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import functools
 import math
 import sys
 import types
@@ -11,11 +12,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from pandas.api.types import is_object_dtype
 
 from memguard.host.pages import resident_share
 from memguard.rehearsal import anatomy
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import is_table, shape_of, take_rows
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
@@ -96,7 +96,7 @@ class Modeller:
     def _new_model(self, value: Any, depth: int) -> Any:
         if is_table(value) or _is_long_sequence(value):
             return self._sample(value)
-        if isinstance(value, pd.core.groupby.GroupBy) and _is_by_label(value):
+        if isinstance(value, pd.GroupBy) and _is_by_label(value):
             options = {
                 name: getattr(value, name) for name in ("as_index", "sort", "observed", "dropna")
             }
@@ -134,7 +134,10 @@ class Modeller:
         stage.ledger.close_pool(extent.row_ratio)
         if anatomy.is_mapped(value):
             self.pinned.append(sample)
-        if len(shape) == 1 or extent.sample[1:] == shape[1:]:
+        if "pandas" not in sys.modules and type(sample) in (np.ndarray, list):
+            if math.prod(shape[1:]) == 1:
+                stage.keys.postpone(functools.partial(self._add_origin, value, sample.copy()))
+        elif len(shape) == 1 or extent.sample[1:] == shape[1:]:
             self._add_origin(value, sample)
         return sample
 
@@ -145,7 +148,7 @@ class Modeller:
 
         def batches(labels: Sequence[Any]) -> Iterator[list[pd.Series]]:
             starts = list(range(0, len(value), _BATCH_ROWS))
-            if any(is_object_dtype(columns_dtypes[label]) for label in labels):
+            if any(pd.api.types.is_object_dtype(columns_dtypes[label]) for label in labels):
                 starts = starts[:: math.ceil(len(value) / _MOST_OBJECTS)]
             # In a scattered order, so that a pass that is cut short has seen all parts.
             for start in sorted(starts, key=lambda start: start / _BATCH_ROWS * 0.618 % 1):
@@ -237,7 +240,7 @@ def _large_values(value: Any, depth: int) -> Iterator[Any]:
     if is_table(value) or _is_long_sequence(value):
         if shape_of(value):
             yield value
-    elif isinstance(value, pd.core.groupby.GroupBy):
+    elif isinstance(value, pd.GroupBy):
         yield value.obj
     else:
         for part in _parts_of(value, depth).values():

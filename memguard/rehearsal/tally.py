@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import Array
 
 _MOST_KEYS = 60_000

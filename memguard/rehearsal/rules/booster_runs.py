@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import plain

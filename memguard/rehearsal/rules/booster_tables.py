@@ -6,10 +6,9 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from memguard.lean.parts import arrays_of
 from memguard.rehearsal import anatomy
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import Array
 from memguard.rehearsal.boosters import Need, Table, lightgbm_float_bytes, needs_doubles
 from memguard.rehearsal.findings import Halt
@@ -57,6 +56,8 @@ def _columns(data: Any) -> tuple[list[Any], list[str], bool]:
     """The columns, their dtypes, and whether a booster can read them where they are."""
     if isinstance(data, np.ndarray):
         return list(np.asarray(data).T), [_plain(data.dtype).name], bool(data.flags.forc)
+    from memguard.lean.parts import arrays_of  # It loads pandas.
+
     if not isinstance(data, pd.DataFrame):
         return arrays_of(some_rows(data, _ROWS_SEEN).to_pandas()), ["float32"], True
     arrays, first = arrays_of(data), data._mgr.blocks[0].values

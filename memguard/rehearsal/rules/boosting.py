@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from memguard.rehearsal import boosters
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import is_table
 from memguard.rehearsal.boosters import Need, Table, setting
 from memguard.rehearsal.calls import PASS, Call

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.keys import as_column
 
 

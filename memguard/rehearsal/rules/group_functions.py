@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import Array, object_bytes, shallow_bytes, take_rows
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.findings import Amount

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from pandas.core.groupby import GroupBy
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import arrays_in, shallow_bytes
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.rules.distinct import as_real_counts, real_hash_table
@@ -24,7 +23,6 @@ _REDUCTIONS = (
 )
 _WINDOWS = {"shift": "periods", "diff": "periods", "pct_change": "periods", "rolling": "window"}
 _PER_ROW = "transform rank cumsum cumcount cummax cummin cumprod ngroup ffill bfill"
-_UNOBSERVED_BY_DEFAULT = int(pd.__version__.partition(".")[0]) < 3
 _PANDAS_OWN = names("builtins numpy pandas")
 
 
@@ -45,7 +43,7 @@ def _grouping_of(grouped: Any) -> _Grouping | None:
 
 
 def _sampled_grouping(grouped: Any, stage: Stage) -> _Grouping | None:
-    sampled = isinstance(grouped, GroupBy) and stage.extents.knows(grouped)
+    sampled = isinstance(grouped, pd.GroupBy) and stage.extents.knows(grouped)
     return _grouping_of(grouped) if sampled else None
 
 
@@ -72,7 +70,7 @@ def _groupby(call: Call, stage: Stage) -> Any:
     grouping = _Grouping(columns, stage.extents.rows_of(table))
     categorical = [isinstance(column.dtype, pd.CategoricalDtype) for column in columns]
     run = call.run
-    if any(categorical) and not call.kwargs.get("observed", not _UNOBSERVED_BY_DEFAULT):
+    if any(categorical) and not call.kwargs.get("observed", pd.major_version() >= 3):
         sizes = [_all_values(column, grouping.rows, stage) for column in columns]
         grouping.combinations = math.prod(sizes)
         grouping.cause = (
@@ -131,7 +129,7 @@ def _hashing(grouped: Any, grouping: _Grouping) -> tuple[int, float] | None:
 
 def _reduce(call: Call, stage: Stage) -> Any:
     grouped = call.receiver
-    if not isinstance(grouped, GroupBy) or (grouping := _grouping_of(grouped)) is None:
+    if not isinstance(grouped, pd.GroupBy) or (grouping := _grouping_of(grouped)) is None:
         return PASS
     if not stage.extents.knows(grouped) and not grouping.combinations:
         return PASS
@@ -271,7 +269,7 @@ def _first_rows(call: Call, stage: Stage) -> Any:
 def _pairs(call: Call, stage: Stage) -> Any:
     """`value_counts` in each group gives a row for each pair of key and value."""
     grouped = call.receiver
-    grouping = _grouping_of(grouped) if isinstance(grouped, GroupBy) else None
+    grouping = _grouping_of(grouped) if isinstance(grouped, pd.GroupBy) else None
     if grouping is None or grouped.obj.ndim != 1 or not stage.extents.knows(grouped):
         return PASS
     rows, doubt = stage.keys.distinct([*grouping.columns, grouped.obj], grouping.rows)

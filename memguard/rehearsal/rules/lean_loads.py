@@ -9,10 +9,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from memguard import lean, sources
 from memguard.rehearsal import anatomy
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Ruling
 from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.rules import loads

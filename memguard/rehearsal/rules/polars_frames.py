@@ -6,8 +6,7 @@ import sys
 import weakref
 from typing import Any
 
-import pandas as pd
-
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import all_rows, is_polars, tables_in
 from memguard.rehearsal.calls import PASS, Call, Ruling
 from memguard.rehearsal.findings import Amount, Halt

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import all_rows, is_table, shape_of, tables_in, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
@@ -24,7 +24,6 @@ _KEPT_OF_NONE = 4
 _PAGE = 4096
 _GROUP_TESTS = {"transform", "isin", "map"}
 _LAGGING = {"shift", "rolling", "diff", "pct_change", "merge", "join", "map", "reindex", "concat"}
-_SHARES_UNFILTERED = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def scale_slice(key: slice, sample: int, full: float) -> tuple[slice, float]:
@@ -182,8 +181,8 @@ def as_a_copy(call: Call, rows: int) -> Callable[[], Any]:
     def run() -> Any:
         result = call.run()
         if (
-            not _SHARES_UNFILTERED
-            or not isinstance(result, pd.DataFrame)
+            not isinstance(result, pd.DataFrame)
+            or pd.major_version() < 3
             or not 2 < len(result) == rows
         ):
             return result

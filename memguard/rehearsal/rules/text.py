@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.keys import as_column
@@ -35,9 +35,9 @@ def _fixed_width(call: Call, stage: Stage) -> Any:
         call.name == "astype" and call.library == "pandas"
     ):
         return PASS
-    column = as_column(values)
     ratio = stage.extents.row_ratio(values)
-    if column is None or not len(column) or ratio == 1 or column.dtype.kind in "iufbM":
+    column = None if ratio == 1 else as_column(values)
+    if column is None or not len(column) or column.dtype.kind in "iufbM":
         return PASS
     if type(values) is list:
         column = pd.Series(values, dtype=object)

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import at_full_size
@@ -61,7 +61,7 @@ def _coarser(step: pd.Timedelta, bins: float, ratio: float, stage: Stage) -> pd.
 
 
 def _resample(call: Call, stage: Stage) -> Any:
-    grouped = isinstance(call.receiver, pd.core.groupby.GroupBy)
+    grouped = isinstance(call.receiver, pd.GroupBy)
     table = call.receiver.obj if grouped else call.receiver
     keyword = "rule" if call.name == "resample" else "freq"
     step, on = _step(call.argument(0, keyword)), call.kwargs.get("on")
@@ -123,7 +123,7 @@ def _resample_groups(call: Call, stage: Stage, step: pd.Timedelta, on: Any) -> A
 
 def _fill_bins(call: Call, stage: Stage) -> Any:
     resampler = call.receiver
-    if call.module != "pandas.core.resample" and not isinstance(resampler, pd.core.groupby.GroupBy):
+    if call.module != "pandas.core.resample" and not isinstance(resampler, pd.GroupBy):
         return PASS
     by_group = vars(resampler).get("_groupby")
     grouper = (resampler if by_group is None else by_group)._grouper

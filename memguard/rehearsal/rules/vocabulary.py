@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import Array
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount
@@ -33,6 +32,8 @@ def _terms(documents: pd.Series, vectorizer: Any) -> Array:
         analyse = vectorizer.build_analyzer()
         hashes = [hash(term) for text in documents for term in set(analyse(text))]
         return np.array(hashes, np.int64).view(np.uint64) * _MIX
+    import pyarrow.compute as pc  # It is slow to load, and few cells need it.
+
     text = pa.array(documents, pa.large_string())
     split = pc.split_pattern_regex(
         pc.utf8_lower(text) if vectorizer.lowercase else text, r"[^\pL\pN_]+"
