@@ -50,7 +50,7 @@ _ANY_MAP = Amount(6e6, 1e6, 14e6)
 # What a worker touches of datasets, dill and Arrow, and the process that relays the results.
 _WORKER, _MANAGER = Amount(7e6, 3e6, 16e6), Amount(6e6, 3e6, 14e6)
 # spaCy writes all over its tables and the heap's free blocks, which copies their pages.
-_PIPELINE = Amount(8e6, 3e6, 18e6)
+_PIPELINE = Amount(12e6, 4e6, 18e6)
 
 
 @dataclass(frozen=True)
