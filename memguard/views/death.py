@@ -35,7 +35,8 @@ def line(death: Death) -> Card:
     where, level = _where(death), _level(death)
     if death.cell:
         code = " ".join(_running_line(death.cell).replace("`", "'").split())
-        where += f" (`{code if len(code) <= _EXCERPT else code[: _EXCERPT - 1] + '…'}`)"
+        code = code if len(code) <= _EXCERPT else code[: _EXCERPT - 1] + "…"
+        where += f" (`{code}`)" if death.cell.line else f" (which begins `{code}`)"
     summary = f"the last kernel {_VERBS[death.cause]} {where}, {level}. `%memguard why` has more."
     return Card("memguard", summary, quiet=True)
 

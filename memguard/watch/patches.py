@@ -57,7 +57,8 @@ class Patches:
             if isinstance(owner, type) and isinstance(original, staticmethod):
                 replacement = staticmethod(replacement)
             if isinstance(owner, ModuleType) and isinstance(replacement, FunctionType):
-                replacement = functools.update_wrapper(_StandIn(replacement), current, updated=())
+                replacement = _StandIn(replacement)
+                functools.update_wrapper(replacement, current, updated=())
                 replacement._place = f"{owner.__name__}:{name}"
             self._earlier[key] = owner, current, replacement
         if not self._made:

@@ -184,3 +184,8 @@ def test_pruning_goes_by_age_and_size_and_spares_other_files(archive, monkeypatc
 def test_kills_are_counted_in_the_container(tmp_path, name):
     (tmp_path / name).write_text("oom_kill_disable 0\noom 9\noom_kill 7\noom_group_kill 1\n")
     assert endings.oom_kills([ceilings.Cgroup(str(tmp_path), None, "")]) == 7
+
+
+def test_a_cells_first_line_is_not_passed_off_as_the_running_one():
+    cell = SAMPLE["cell"] | {"code": "%%time\nimport time\nbuild()", "line": None}
+    assert "(which begins `import time`)" in deaths.line(parse(SAMPLE | {"cell": cell})).summary
