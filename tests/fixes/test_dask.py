@@ -179,3 +179,12 @@ def test_an_earlier_frame_that_metadata_cannot_size_is_unknown(notebook):
     forecast, _ = notebook.forecast("out = frame.compute()", notebook.variables(), 10**10)
     assert forecast.verdict == "unknown"
     assert "only Parquet" in forecast.steps[0].basis
+
+
+@pytest.mark.parametrize(
+    "loss", ["os.remove('trips.csv')", "!rm trips.csv", "out.to_csv('trips.csv')"]
+)
+def test_a_table_whose_file_goes_is_not_left_lazy(notebook, loss):
+    cell = "df = pd.read_csv('trips.csv')\nout = df.groupby('kind').km.median()\n"
+    assert notebook.proposals(on_dask.propose, cell)
+    assert not notebook.proposals(on_dask.propose, cell + loss)

@@ -63,6 +63,7 @@ def test_a_write_becomes_a_sink_and_the_forecast_writes_nothing(notebook, tmp_pa
         "def top():\n    return df.height\nout = df.head(top())",
         "for week in range(3):\n    out = df.filter(pl.col('week') == week)",
         "df.filter(pl.col('km') > 9).write_csv('trips.csv')",
+        "out = df.head(5)\nout.write_csv('trips.csv')",
     ],
 )
 def test_a_frame_that_is_needed_whole_is_not_scanned(notebook, steps):

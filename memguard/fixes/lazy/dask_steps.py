@@ -47,8 +47,8 @@ class DaskSteps(Deferral):
     def __init__(
         self, script: Script, reads: dict[ast.expr, str], files: list[str], partition: float
     ) -> None:
-        super().__init__(script, reads, small=2 * partition)
-        self._texts, self._files, self._partition = reads, files, partition
+        super().__init__(script, reads, files, small=2 * partition)
+        self._texts, self._partition = reads, partition
         # Columns can be combined only where they have the same rows: those of the same origin.
         self._origins: dict[str, object] = {}
 
@@ -266,7 +266,7 @@ class DaskSteps(Deferral):
         script = self.script
         options = {option.arg: script.constant(option.value) for option in call.keywords}
         target = path_of(script, call.args[0]) if len(call.args) == 1 else ""
-        if options.get("index") is not False or not spares(self._files, target):
+        if options.get("index") is not False or not spares(self.files, target):
             return None
         if name == "to_csv":
             plain = set(options) <= _CSV_OPTIONS and target.lower().endswith((".csv", ".tsv"))

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import ast
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
+from memguard.fixes.chunking.writes import path_of, spares
 from memguard.fixes.flow import COMPREHENSIONS, Fate, binds
 from memguard.fixes.loads import size_of
 from memguard.fixes.script import Script
 from memguard.fixes.text import Edit
 from memguard.fixes.variables import assigned_name, count_mentions
+from memguard.rehearsal.cell import ipython_call
 from memguard.rehearsal.findings import Glimpse
+from memguard.rehearsal.words import names
+
+_FILE_LIBRARIES = names("os posix nt shutil")
+_MOVING_FILES = names("remove unlink rename renames replace truncate chdir move rmtree system")
+_SHELL_MOVES = re.compile(r"\b(rm|mv|cd|del|move|gzip)\b")
 
 
 class NeedsItAll(Exception):
@@ -19,12 +27,14 @@ class NeedsItAll(Exception):
 
 
 class Deferral(ABC):
-    """``reads`` are the calls that become lazy. A table up to ``small`` bytes may be computed."""
+    """``reads`` of ``files`` become lazy. A table up to ``small`` bytes may be computed."""
 
     COMPUTE: str
 
-    def __init__(self, script: Script, reads: Collection[ast.expr], small: float) -> None:
-        self.script, self.reads, self.small = script, reads, small
+    def __init__(
+        self, script: Script, reads: Collection[ast.expr], files: list[str], small: float
+    ) -> None:
+        self.script, self.reads, self.files, self.small = script, reads, files, small
         # The variables that are lazy at this point of the cell, with their sizes.
         self.names: dict[str, Glimpse | None] = {}
         self.edits: list[Edit] = []
@@ -57,9 +67,25 @@ class Deferral(ABC):
         try:
             for statement in self.script.body:
                 self._take(statement)
+                if self.names and any(map(self._may_lose_a_file, ast.walk(statement))):
+                    return False
         except NeedsItAll:
             return False
         return bool(self.computed)
+
+    def _may_lose_a_file(self, node: ast.AST) -> bool:
+        """A lazy table is read again whenever it is used, so its files have to stay as they are."""
+        if not isinstance(node, ast.Call):
+            return False
+        library, _, name = self.script.function(node.func).partition(".")
+        if library in _FILE_LIBRARIES:
+            return name in _MOVING_FILES
+        if ipython_call(node):
+            return bool(_SHELL_MOVES.search(ast.unparse(node)))
+        method = getattr(node.func, "attr", "")
+        writes = method.startswith(("to_", "write_")) and node.args
+        target = path_of(self.script, node.args[0]) if writes else ""
+        return method == "unlink" or bool(target and not spares(self.files, target))
 
     def table(self, node: ast.expr) -> Glimpse | None:
         return self.names.get(node.id) if isinstance(node, ast.Name) else self.script.result(node)

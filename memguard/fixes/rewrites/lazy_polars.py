@@ -57,7 +57,9 @@ def _can_scan(script: Script, call: ast.Call, arguments: dict[int | str, object]
 
 class _Query(Deferral):
     def __init__(self, script: Script, reads: list[ast.Call], small: float) -> None:
-        super().__init__(script, reads, small)
+        given = [sighting.arguments[0] for read in reads if (sighting := script.seen(read))]
+        files = [str(path) for one in given for path in (one if isinstance(one, list) else [one])]
+        super().__init__(script, reads, files, small)
         version = tuple(map(int, importlib.metadata.version("polars").split(".")[:2]))
         self.COMPUTE = '.collect(engine="streaming")' if version >= (1, 25) else ".collect()"
 
@@ -108,9 +110,7 @@ class _Query(Deferral):
             return None
         if {option.arg for option in call.keywords} - {"compression", "separator"}:
             return None
-        given = [sighting.arguments[0] for read in self.reads if (sighting := script.seen(read))]
-        sources = [str(path) for one in given for path in (one if isinstance(one, list) else [one])]
-        if not spares(sources, path_of(script, call.args[0])):
+        if not spares(self.files, path_of(script, call.args[0])):
             return None
         return [Edit(script.end(call.func) - len(name), script.end(call.func), _SINKS[name])]
 
