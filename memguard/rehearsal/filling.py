@@ -21,6 +21,8 @@ class Building:
     keeps_items: bool
     # For each loop that feeds it: the rounds run, the rounds in the sample, and the real rounds.
     loops: dict[int, list[float]] = field(default_factory=dict)
+    # What the state of a generator's functions will gain, which its own loop has counted.
+    state_gain: Amount | None = None
 
     @property
     def ratio(self) -> float:

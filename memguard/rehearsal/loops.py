@@ -218,6 +218,7 @@ class Loop:
         stage = self._stage
         if self._marks[-1].rounds != rounds:
             self._mark(rounds)
+            self._marks[-1].growth -= source.state_gain or Amount()
             self._marks[-1].peak = self._marks[-1].peak.at_least(self._marks[-2].peak)
         end = self._marks[-1]
         # The first rounds also fill caches and bind the loop's variables.
@@ -235,7 +236,10 @@ class Loop:
         state, lists = self._state, [value for value, _, _ in grown if type(value) is list]
         gain, taken = Amount(), 0.0
         if (place := state.grower(middle.rounds, rounds, lists)) is not None:
-            gain, taken = state.extend(place, (middle.rounds, rounds), rate.best, total, iterable)
+            span, state.counted = (middle.rounds, rounds), source.state_gain is not None
+            gain, taken = state.extend(place, span, rate.best, total, iterable)
+            if self._feeds:
+                self._feeds.state_gain = source.state_gain or gain
             grown = [entry for entry in grown if entry[0] is not state.holders[place].value]
             rate, middle.blocks = rate - Amount.within(taken), 0
         usual = self._pace_before(middle) * (rounds - middle.rounds)

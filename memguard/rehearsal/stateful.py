@@ -38,6 +38,8 @@ class State:
     # For each mark: the rounds, and each holder's length and table.
     marks: dict[int, list[tuple[int, int]]] = field(default_factory=dict)
     values: list[list[Any]] = field(default_factory=list)
+    # The loop of the generator that this one draws from has added the gain already.
+    counted: bool = False
 
     def find_holders(self, watched: dict[str, Any]) -> None:
         """``watched`` are the loop's own dicts, where it also fills something else."""
@@ -79,6 +81,8 @@ class State:
         if rest < entries * _SLACK.get(holder.kind, _USUAL_SLACK):
             unclear = max(rest - _SMALL_RESULT * (end - middle), 0)
             entries += unclear
+        if self.counted:
+            return Amount(), entries + leap
         rounds = tuple(n for n in self.marks if n)
         keys = Curve(rounds, tuple(self.marks[n][place][0] - first for n in rounds))
         kept = Curve(rounds, tuple(n * entries / (now - then) for n in keys.values))

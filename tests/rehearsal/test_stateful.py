@@ -66,6 +66,7 @@ def namespace():
         ("sizes = [remembered(key) for key in keys]", 290, "memo"),
         ("for key in keys:\n    cached(key)", 102, "cached"),
         ("for text in texts:\n    logged(text)", 210, "log"),
+        ("for one in map(splitter, texts):\n    pass", 215, "splitter.lexicon"),
         ("ones = [splitter(text) for text in texts]", 215, "splitter.lexicon"),
         ("ones = pd.Series(texts).map(lambda text: splitter(text))", 225, "splitter.lexicon"),
         (
