@@ -6,6 +6,7 @@ import ast
 from typing import Any
 
 from memguard import watch
+from memguard.fixes.proposal import listed
 from memguard.fixes.script import Script
 
 DATASET_MAPS = ("datasets", "map filter")
@@ -35,3 +36,13 @@ def batching_changes(facts: dict[str, Any], with_rank: object = None) -> str:
     if facts["ignores_batches"]:
         return ""
     return "a row's result depends on the rest of its batch, and the batches change"
+
+
+def changed_by(facts: dict[str, Any]) -> str:
+    """The user's own variables that a mapped function changes. A vocabulary or cache isn't one."""
+    own = [facts["holder"]] if facts["holder_kind"] in ("keys", "items") else []
+    return listed(dict.fromkeys([*own, *facts["changed"]]))
+
+
+def random_changes(facts: dict[str, Any]) -> str:
+    return "the function's random numbers change, and may repeat" * facts["draws_random"]

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
-import pickle
-import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
 from memguard.rehearsal import workers as costs
-from memguard.rehearsal.anatomy import CONTAINERS, is_table, shape_of, tables_in
+from memguard.rehearsal.anatomy import CONTAINERS, shape_of, tables_in
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.holders import name_of, reached_from
+from memguard.rehearsal.side_effects import Surroundings, checksums
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import StandIn
 from memguard.rehearsal.words import count
@@ -145,7 +143,7 @@ class Crew:
         weighs = self._tasks <= _WEIGHED_TASKS
         if not weighs and self._light and self._tasks & (self._tasks - 1):
             return self.call(function, *args, **kwargs)
-        marks = _checksums(operands) if self._tasks == 1 else None
+        marks = (checksums(operands), Surroundings(function)) if self._tasks == 1 else None
         before, outer, log.recent_peak = stage.growth(), log.recent_peak, Amount()
         began, calls = Clock.now(), stage.meter.calls_begun
         result = self.call(function, *args, **kwargs)
@@ -153,7 +151,13 @@ class Crew:
         working = (log.recent_peak.at_least(stage.growth()) - before).at_least(Amount())
         log.recent_peak = log.recent_peak.at_least(outer)
         if marks is not None:
-            self._facts["changes_arguments"] = marks != _checksums(operands)
+            given, around = marks
+            found = {
+                "changes_arguments": given != checksums(operands),
+                "changes_shared": bool(around.changed()) or around.drew_random(),
+            }
+            # A pool may be given several functions.
+            self._facts |= {name: it or self._facts.get(name, False) for name, it in found.items()}
         if weighs:
             self._quick = calls < _FEW_CALLS and seconds < _SHORT_CALL * (calls + 1)
             self._light = working.high < _LIGHT and (self._light or self._tasks <= 2)
@@ -221,18 +225,3 @@ class Crew:
         elif made.rebuilt + made.in_transit > working.best:
             each = f"results of {format_size(made.rebuilt)} are pickled in each of {busy} workers"
         return total, each
-
-
-def _checksums(operands: tuple[Any, ...]) -> list[int]:
-    """To tell whether a task changes the tables that it is given."""
-    given = (*operands, *getattr(operands[0], "args", ()))
-    given += tuple(getattr(operands[0], "keywords", {}).values())
-    sums = []
-    for value in given:
-        if is_table(value) or isinstance(value, list | dict):
-            with contextlib.suppress(Exception):
-                # pandas may join or cache its blocks on a mere read.
-                labelled = hasattr(value, "iloc")
-                parts = (value.axes, value.to_numpy()) if labelled else value
-                sums.append(zlib.crc32(pickle.dumps(parts)))
-    return sums

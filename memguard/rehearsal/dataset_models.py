@@ -18,6 +18,7 @@ from memguard.rehearsal.stage import Stage
 FINGERPRINT = "rehearsal"
 # Python objects take several times what Arrow does.
 _AS_OBJECTS = 2
+_STRETCHES, _GLANCED_ROWS = 40, 8
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,18 @@ def texts_of(dataset: Any, positions: Array) -> list[Any]:
 def row_bytes(dataset: Any) -> float:
     positions = np.unique(np.linspace(0, len(dataset) - 1, min(len(dataset), 64)).astype(int))
     return float(arrow_rows(dataset, positions).combine_chunks().nbytes / max(len(positions), 1))
+
+
+def mean_bytes(dataset: Any, positions: Array) -> float:
+    return float(arrow_rows(dataset, positions).nbytes / max(len(positions), 1))
+
+
+def heaviest_stretch(dataset: Any, rows: int) -> tuple[Array, float]:
+    """Where the rows are largest, as in a corpus of tweets and then books, and their mean size."""
+    rows = min(rows, len(dataset))
+    starts = np.unique(np.linspace(0, len(dataset) - rows, _STRETCHES).astype(int))
+    sizes = [mean_bytes(dataset, start + np.arange(min(rows, _GLANCED_ROWS))) for start in starts]
+    return starts[np.argmax(sizes)] + np.arange(rows), float(np.mean(sizes))
 
 
 def stand_for(model: Any, source: Source, stage: Stage, doubt: float = 1) -> Any:

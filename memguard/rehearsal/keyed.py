@@ -24,6 +24,7 @@ Batches = Iterator[tuple[int, list[Any]]]
 _SHARE = 0.3
 _MOST_HASHES = 60_000
 _MOST_PENDING = 100_000
+_SPLIT_AT_ONCE = 64
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 # What spaCy comes to keep for a word. Its first words cost up to twice that, as prefixes, suffixes
 # and the tokenizer's cache fill up, and its tables grow in leaps that a short trial can't average.
@@ -83,14 +84,17 @@ def by_keys(
     units = keys.values[-1]
     new_keys = new_units = units - keys.within(early)
     values = supply.tried(tried) if holder.kind != "items" else []
-    if split := _source_of_keys(holder, values, units):
+    if split := stage.tracing.run(False, _source_of_keys, holder, values, units):
         key = ("keys", stage.sites[site])
         if key not in stage.direction.passes:
             stage.direction.passes[key] = _count(stage, supply, split)
         curve, per_item = stage.direction.passes[key]
         unit = "word" if split is _words else "value"
-        units = len(set(split(values)))
-        new_units = max(units - len(set(split(supply.tried(early)))), 1)
+        units, before = (
+            len(stage.tracing.run(False, _distinct, split, some))
+            for some in (values, supply.tried(early))
+        )
+        new_units = max(units - before, 1)
     unit_bytes = max(kept.values[-1] - kept.within(early), 0) / new_units
     if holder.kind == "vocabulary":
         more = max(unit_bytes - 2 * _WORD_BYTES * max(new_keys / new_units, 1), 0)
@@ -114,6 +118,14 @@ def _themselves(values: list[Any]) -> list[Any]:
     return [value for value in values if isinstance(value, str | int | float | tuple)]
 
 
+def _distinct(split: Callable[[list[Any]], list[Any]], values: list[Any]) -> set[Any]:
+    """A few values at a time, since a quick function gets through millions of words."""
+    found: set[Any] = set()
+    for start in range(0, len(values), _SPLIT_AT_ONCE):
+        found.update(split(values[start : start + _SPLIT_AT_ONCE]))
+    return found
+
+
 def _source_of_keys(
     holder: Holder, values: list[Any], gained: float
 ) -> Callable[[list[Any]], list[Any]] | None:
@@ -124,9 +136,9 @@ def _source_of_keys(
         if keys <= set(_themselves(values)):
             return _themselves
     keys = {key.lower() for key in holder.some_keys() if isinstance(key, str)}
-    words = _words(values)
+    words = _distinct(_words, values)
     if holder.kind == "cache":
-        return _words if abs(len(set(words)) - gained) <= 0.1 * gained else None
+        return _words if abs(len(words) - gained) <= 0.1 * gained else None
     return _words if keys and len(keys & set(map(str.lower, words))) > len(keys) / 3 else None
 
 

@@ -111,3 +111,11 @@ def test_the_vocabulary_of_spacy_is_named(namespace, cell):
     result = forecast(cell, {**namespace, "nlp": nlp, "texts": texts})
     assert result.verdict == "fits" and 100 * MB < result.peak < 400 * MB, result
     assert any(".vocab` keeps" in step.cause for step in result.steps), result
+
+
+def test_long_texts_at_the_end_of_a_corpus_decide_the_peak(tmp_path):
+    texts = [f"w{n} " * (5 if n < 19_000 else 4000) for n in range(20_000)]
+    datasets.Dataset.from_dict({"text": texts}).save_to_disk(tmp_path)
+    code = "corpus.map(lambda rows: {'words': [t.split() for t in rows['text']]}, batched=True)"
+    result = forecast(code, notebook(corpus=datasets.load_from_disk(tmp_path)))
+    assert_peak(result, 361, within=0.25)

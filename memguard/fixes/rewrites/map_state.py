@@ -7,10 +7,17 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from memguard.fixes.maps import DATASET_MAPS, batching_changes, room_for, top_statement
+from memguard.fixes.maps import (
+    DATASET_MAPS,
+    batching_changes,
+    changed_by,
+    random_changes,
+    room_for,
+    top_statement,
+)
 from memguard.fixes.proposal import Proposal, joined
 from memguard.fixes.script import Script
-from memguard.fixes.text import STEP, argument, keyword
+from memguard.fixes.text import STEP, argument
 
 # With these, a row's result or the cache's name depends on where the shards begin.
 _BOUND_TO_THE_WHOLE = (
@@ -40,7 +47,10 @@ def memory_zone(script: Script) -> Iterator[Proposal]:
             "",
         ]
         edits += [script.before(statement, definition), script.replace(function, name)]
-    warning = "it is slower, and a `Doc` or `Token` must not be kept beyond the function"
+    warning = (
+        "it is slower, a `Doc` or `Token` must not be kept beyond the function, and the hashes of "
+        "new words can't be looked up afterwards"
+    )
     yield Proposal("Let spaCy forget each batch's words", edits, warning=warning)
 
 
@@ -88,7 +98,7 @@ def fresh_workers(script: Script) -> Iterator[Proposal]:
             "])",
         ]
         edit = script.replace(call, f"\n{indent}".join(lines))
-        changes = joined(batching_changes(facts, keyword(call, "with_rank")), _forgotten(facts))
+        changes = joined(batching_changes(facts), _forgotten(facts), random_changes(facts))
         yield Proposal("Start fresh workers for each shard", [edit], changes)
 
 
@@ -101,8 +111,9 @@ def _is_plain_name(node: ast.expr) -> bool:
 
 
 def _forgotten(facts: dict[str, Any]) -> str:
-    if facts["holder_kind"] in ("vocabulary", "cache"):
+    what = changed_by(facts)
+    if not what and facts["holder_kind"] in ("vocabulary", "cache"):
         return ""
-    what = f"`{facts['holder']}`" if facts["holder"] else "what the function keeps"
+    what = what or "what the function keeps"
     stays = "" if facts["workers"] else ", and the kernel's own copy is no longer filled"
     return f"{what} starts afresh in each shard, so a result that depends on it changes{stays}"

@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from memguard.fixes.flow import binds, free_names
-from memguard.fixes.maps import DATASET_MAPS, batching_changes, room_for, top_statement
+from memguard.fixes.maps import (
+    DATASET_MAPS,
+    batching_changes,
+    changed_by,
+    random_changes,
+    room_for,
+    top_statement,
+)
 from memguard.fixes.proposal import Proposal, joined
 from memguard.fixes.script import Script
 from memguard.fixes.text import STEP, Edit, argument, keyword
@@ -23,12 +30,19 @@ _BY_NUMBER = {
     "map_async": "map_async", "starmap_async": "map_async",
 }  # fmt: skip
 _READ_ONLY = "tasks now share the data, so they must not change it; those that were tried didn't"
+_IN_THE_KERNEL = (
+    "the tasks now run in the kernel, so what they change, variables or random state, stays changed"
+)
 
 
 def _pools(script: Script) -> Iterator[tuple[ast.Call, str, dict[str, Any]]]:
     for call, sighting in script.calls(_LIBRARIES, " ".join(_WORKERS_OPTION)):
         if "busy" in sighting.facts:
             yield call, sighting.name, sighting.facts
+
+
+def _has_side_effects(facts: dict[str, Any]) -> bool:
+    return bool(facts["changes_arguments"] or facts["changes_shared"])
 
 
 def fewer_workers(script: Script) -> Iterator[Proposal]:
@@ -44,14 +58,18 @@ def fewer_workers(script: Script) -> Iterator[Proposal]:
             first = call.args[0] if call.args and not name.endswith("_map") else None
             option = script.with_keyword(call, _WORKERS_OPTION[name], workers)
             edits.append(script.replace(first, workers) if first else option)
+            apart = name == "Parallel" and facts["start"] != "thread"
+            if apart and workers == "1" and _has_side_effects(facts):
+                changes.append(_IN_THE_KERNEL)
     for call, sighting in script.calls(*DATASET_MAPS):
         facts = cast("dict[str, Any]", sighting.facts)
         if facts.get("cause") in ("batch", "started") and facts["workers"] > 1:
             workers = fewer(facts["workers"], facts["batch"] + facts["started"])
             edits.append(script.with_keyword(call, "num_proc", workers))
             changes.append(batching_changes(facts, keyword(call, "with_rank")))
-            if facts["holder_kind"] in ("keys", "items"):
-                changes.append(f"`{facts['holder']}` is filled from other rows in each worker")
+            if changed := changed_by(facts):
+                changes.append(f"each worker changes {changed} for other rows")
+            changes.append(random_changes(facts))
     most = max(counts, default=0)
     title = "Use one worker" if most == 1 else f"Use {most} workers"
     yield Proposal(title, edits, joined(*changes), "it takes longer")
@@ -62,7 +80,7 @@ def threads(script: Script) -> Iterator[Proposal]:
         script.with_keyword(call, "backend", '"threading"')
         for call, name, facts in _pools(script)
         if name == "Parallel" and facts["start"] != "thread" and len(call.args) < 2
-        if facts["changes_arguments"] is False and facts["overhead"] > facts["taken"] / 2
+        if not _has_side_effects(facts) and facts["overhead"] > facts["taken"] / 2
     ]
     warning = joined(_READ_ONLY, "plain Python runs on one core")
     yield Proposal("Use threads, which share the data", edits, warning=warning)

@@ -7,7 +7,7 @@ import inspect
 import math
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from memguard.rehearsal.dataset_models import (
     FINGERPRINT,
     Source,
     arrow_rows,
+    heaviest_stretch,
+    mean_bytes,
     model_of,
     row_bytes,
     some_rows,
@@ -30,6 +32,7 @@ from memguard.rehearsal.findings import Amount, Halt
 from memguard.rehearsal.growth import Growth
 from memguard.rehearsal.holders import is_pipeline, name_of, reached_from
 from memguard.rehearsal.numbers import at_full_size
+from memguard.rehearsal.side_effects import Surroundings
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
 from memguard.rehearsal.workers import FORK, Payload, payload_of, spawned_worker
@@ -44,6 +47,8 @@ _PROBE_BYTES = 12_000_000
 _PROBE_SHARE = 0.1
 # A batch that needs less is not worth a closer look.
 _SLIGHT = 10_000_000
+# Rows this many times the size of those that were tried are tried too.
+_HEAVIER, _STRETCH_ROWS = 2, 256
 _SHARDS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 # Arrow's allocator, the progress bar, and the writer.
 _ANY_MAP = Amount(6e6, 1e6, 14e6)
@@ -60,6 +65,8 @@ class _Measured:
     # For each row that is held at once, and whatever their number.
     row_working: float
     fixed_working: float
+    # How many times larger the average row's output is than that of the rows in ``output``.
+    output_ratio: float = 1
 
 
 class _Mapping:
@@ -124,16 +131,45 @@ class _Mapping:
             size = larger
         (few, little, _), (many, much, _) = found[0], found[-1]
         each = max(much - little, 0) / (many - few) if many > few else much / many
-        return _Measured(probe.result, size, each, max(much - each * many, 0))
+        measured = _Measured(probe.result, size, each, max(much - each * many, 0))
+        return self._with_heavy_rows(
+            measured, mean_bytes(self.source.rows, items.positions(0, size))
+        )
+
+    def _with_heavy_rows(self, measured: _Measured, tried: float) -> _Measured:
+        """The largest batch decides the peak. Memory is taken to follow the size of the rows."""
+        dataset = self.source.rows
+        stretch, average = heaviest_stretch(dataset, int(min(self.at_once, _STRETCH_ROWS)))
+        heavy, few = mean_bytes(dataset, stretch), stretch[:_FIRST_ROWS]
+        probed = mean_bytes(dataset, few)
+        if min(heavy, probed) <= tried * _HEAVIER:
+            return measured
+        rows = some_rows(dataset, few)
+        probe = trials.probe(self.stage, lambda: self.on(rows))
+        each = max(probe.working - measured.fixed_working, 0) / len(few) * heavy / probed
+        light, made = (
+            row_bytes(output) * len(output) / given if len(output) else 0
+            for output, given in ((measured.output, measured.rows), (probe.result, len(few)))
+        )
+        share = max(average - tried, 0) / (probed - tried)
+        ratio = 1 + share * (made / light - 1) if light else 1
+        return replace(
+            measured, row_working=max(each, measured.row_working), output_ratio=max(ratio, 1)
+        )
 
     def ignores_batches(self, items: trials.Items) -> bool:
         """Whether rows come out the same when they are batched otherwise."""
         if not self.given.get("batched"):
             return True
-        rows = some_rows(self.source.rows, items.positions(0, min(8, items.count)))
+        if self.given.get("drop_last_batch"):
+            return False
+        # One row comes twice, for a function that looks for duplicates.
+        positions = items.positions(0, min(7, items.count))
+        rows = some_rows(self.source.rows, np.append(positions, positions[0]))
         whole, split = (self.on(rows, batch_size=size) for size in (len(rows), 1))
         one, other = (arrow_rows(part, np.arange(len(part))) for part in (whole, split))
-        return bool(one.equals(other))
+        # Texts that are joined into blocks may give none from so few rows, which shows nothing.
+        return bool(one.equals(other)) and (len(whole) > 0 or self.call.name == "filter")
 
 
 def map_or_filter(call: Call, stage: Stage) -> Any:
@@ -147,23 +183,29 @@ def map_or_filter(call: Call, stage: Stage) -> Any:
         stage.doubt_what_follows()
         stage.log.note("A map whose result is already in the cache takes no memory at all.")
     items = trials.Items(len(source.rows), mapping.shard, mapping.run, mapping.values)
+    with trials.apart(stage):
+        around = Surroundings(function)
     growth = trials.growth_of(stage, call.site, function, items)
     with trials.apart(stage):
         measured = mapping.measure(items)
-        key = ("ignores batches", stage.sites[call.site])
+        key = ("behaviour", stage.sites[call.site])
         if key not in stage.direction.passes:
-            stage.direction.passes[key] = mapping.ignores_batches(items)
+            stage.direction.passes[key] = {
+                "ignores_batches": mapping.ignores_batches(items),
+                "changed": around.changed(),
+                "draws_random": around.drew_random(),
+            }
     output = measured.output
     length = source.length * len(output) / measured.rows
     doubt = 1 if len(output) == measured.rows else 1 + 2 / math.sqrt(len(output) + 1)
     if call.name == "filter":
         output, size, doubt = output if len(output) else source.rows, length * 8, doubt * 1.1
     else:
-        size = row_bytes(output) * length if len(output) else 0
+        size = row_bytes(output) * length * measured.output_ratio if len(output) else 0
     on_disk = mapping.on_disk or (call.name == "filter" and source.on_disk)
     result = model_of(Source(output, max(length, 1), on_disk), stage, doubt)
     facts = _account(mapping, growth, measured, Amount.within(size, 1.05 * doubt), result)
-    stage.log.sight(call, None, {**facts, "ignores_batches": stage.direction.passes[key]})
+    stage.log.sight(call, None, {**facts, **stage.direction.passes[key]})
     return result
 
 
