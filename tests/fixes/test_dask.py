@@ -62,6 +62,11 @@ def test_groups_of_a_join_give_pandas_answer(notebook):
         "df['day'] = pd.to_datetime(df['day'], format='%Y-%m-%d')\n"
         "df = df.assign(month=df.day.dt.month, zone=df.zone.str.upper()).query('km_x > 9')\n"
         "out = df.loc[df.zone.notna()].groupby(['name', 'month', 'zone']).km_y.max()",
+        CSV + "df = df.astype({'km': 'int64'})\nout = df[df.km > 7].groupby('week').size()",
+        BOTH + "df = df.merge(more[more.stops > 0], on='id', how='left', suffixes=('_1', ''))\n"
+        "out = df[df.km > 50].groupby('week').size()",
+        "df = pd.read_csv('trips.csv', parse_dates=['day'])\n"
+        "out = df.assign(month=df.day.dt.month).groupby('month').km.median()",
         "import memguard\ndf = memguard.read_many(sorted(glob.glob('parts/*.csv')), pd.read_csv)\n"
         "out = df.drop_duplicates().groupby('week').stops.median()",
     ],
@@ -106,6 +111,11 @@ def test_comments_stay_and_the_last_value_is_still_shown(notebook):
         JOINED + "out = both.to_numpy()",
         JOINED + "out = both.groupby('zone', dropna=False).stops.nunique()",
         JOINED + "for week in range(2):\n    out = both[both.week == week].km.sum()",
+        CSV + "out = df.sort_values('fare', na_position='first').head()",
+        CSV + "out = df.sort_values('nanos').head(-29_990)",
+        "df = pd.read_csv('trips.csv', dtype={'day': 'category'})\n"
+        "out = df.groupby('day', observed=True).km.median()",
+        "out = pd.read_parquet('trips.parquet').sort_values(['kind', 'id']).head()",
         JOINED + "both.to_csv('trips.csv', index=False)",
         JOINED + "both.to_parquet('trips.tsv', index=False)",
     ],
@@ -119,6 +129,31 @@ def test_a_file_with_line_breaks_in_its_fields_is_not_cut(notebook, tmp_path):
     pd.DataFrame({"key": np.arange(60_000) % 9, "n": 1.5, "note": "two\nlines"}).to_csv(path)
     cell = f"df = pd.read_csv({str(path)!r})\nout = df.groupby('key').median(numeric_only=True)"
     assert not notebook.proposals(on_dask.propose, cell, free=MB)
+
+
+def test_dates_whose_format_each_block_would_guess_are_not_cut(notebook, tmp_path):
+    path, times = tmp_path / "days.csv", pd.date_range("2023-01-13", periods=60_000, freq="7min")
+    pd.DataFrame({"day": times.strftime("%d/%m/%Y"), "n": 1.5}).to_csv(path)
+    cell = "out = pd.read_csv({!r}, parse_dates=['day']{}).groupby('day').n.median()"
+    for options, offered in [("", False), (", date_format='%d/%m/%Y'", True)]:
+        made = notebook.proposals(on_dask.propose, cell.format(str(path), options), free=4 * MB)
+        assert bool(made) is offered
+
+
+@pytest.mark.parametrize(("unit", "offered"), [("ns", True), ("ms", False)])
+def test_times_are_joined_only_in_one_unit(notebook, tmp_path, unit, offered):
+    table = pd.DataFrame({"at": np.arange(60_000).astype("datetime64[s]"), "n": 1.5})
+    cell = ""
+    for name, own in [("a", "ns"), ("b", unit)]:
+        table.astype({"at": f"datetime64[{own}]"}).to_parquet(tmp_path / name)
+        cell += f"{name} = pd.read_parquet({str(tmp_path / name)!r})\n"
+    cell += "out = len(a.merge(b, on='at'))"
+    assert bool(notebook.proposals(on_dask.propose, cell, free=4 * MB)) is offered
+
+
+def test_unsorted_groups_are_said_to_come_in_another_order(notebook):
+    cell = CSV + "out = df.groupby('day', sort=False).km.median()"
+    assert "`sort=False`" in notebook.rewritten(on_dask.propose, cell, free=FREE).changes
 
 
 def test_it_is_offered_only_where_chunking_does_not_serve(notebook, tmp_path):

@@ -23,7 +23,9 @@ def is_total(steps: Deferral, function: str, dtypes: Iterable[str]) -> bool:
     """Whether Dask has this total of such columns. Notes where it may come out differently."""
     dtypes = [dtype.lower() for dtype in dtypes]
     if function in _FROM_SUMS and (function != "mean" or any("int" in d for d in dtypes)):
-        steps.notes.append("means and variances of very large values can overflow or lose digits")
+        steps.notes.append(
+            "means and variances can overflow, or lose digits if values are large for their spread"
+        )
     timed = any("time" in dtype for dtype in dtypes)
     return function in _TOTALS and not (timed and function in _FROM_SUMS)
 
@@ -63,7 +65,9 @@ def grouped(steps: Deferral, call: ast.Call, partition: float) -> list[Edit] | N
     ]
     if (pieces := math.ceil(size_of(result) / partition)) > 1 and name != "median":
         edits.append(script.with_keyword(reduction, "split_out", str(pieces)))
-    ending = steps.COMPUTE + ".sort_index()" * bool(options.get("sort", True))
+    is_sorted = bool(options.get("sort", True))
+    steps.notes += ["groups with `sort=False` come in another order"] * (not is_sorted)
+    ending = steps.COMPUTE + ".sort_index()" * is_sorted
     given = script.constant(reduction.args[0]) if reduction.args else None
     if is_column and name in _AGGREGATING and any(function == "median" for _, function in plan):
         if isinstance(given, str):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 
 from memguard.fixes.chunking.rowwise import (
     TEXT_METHODS,
@@ -18,6 +19,7 @@ from memguard.fixes.lazy.dask_groups import grouped, is_total
 from memguard.fixes.lazy.deferral import Deferral
 from memguard.fixes.script import UNKNOWN, Script
 from memguard.fixes.text import Edit, argument, keyword
+from memguard.rehearsal.findings import Glimpse
 from memguard.rehearsal.words import names
 
 # Methods with plain arguments, and the options that they may have. The second kind moves rows.
@@ -29,12 +31,14 @@ _BY_ROW = {
 _MOVING = {
     "dropna": "subset how",
     "query": "",
-    "sort_values": "by ascending na_position",
+    "sort_values": "by ascending",
     "drop_duplicates": "",
     "reset_index": "drop",
 }
 _BY_KEYWORD = names("drop rename dropna drop_duplicates reset_index")
 _MERGE_OPTIONS = names("how on left_on right_on suffixes")
+_JOINS = names("inner left right outer")
+_EXACT_KEYS = re.compile("time|date|duration|bool")
 _TIME_METHODS = names("floor normalize strftime day_name month_name total_seconds")
 _CSV_OPTIONS = names("index sep float_format date_format")
 
@@ -184,7 +188,21 @@ class DaskSteps(Deferral):
             return None
         if (name in _BY_KEYWORD and call.args) or not self._suits(call, owner, name):
             return None
+        if name == "astype" and edits is not None and not self._is_operand(call):
+            return [*edits, self._fence(call)]
         return edits
+
+    def _is_operand(self, column: ast.expr) -> bool:
+        """Whether it goes straight into arithmetic or a frame, and so isn't filtered itself."""
+        match self.script.parents[column]:
+            case ast.BinOp() | ast.Compare() | ast.keyword() | ast.Assign([ast.Subscript()]):
+                return True
+        return False
+
+    def _fence(self, call: ast.Call) -> Edit:
+        """Keeps Dask's optimiser from moving a later filter ahead of a step that it depends on."""
+        part = self.script.fresh("part")
+        return self.followed_by(call, f".map_partitions(lambda {part}: {part})")
 
     def _suits(self, call: ast.Call, owner: ast.expr, name: str) -> bool:
         script, result, source = self.script, self.script.result(call), self.table(owner)
@@ -196,6 +214,11 @@ class DaskSteps(Deferral):
             return isinstance(text, str) and not any(mark in text for mark in ("@", "(", "index"))
         if name == "reset_index":
             return script.constant(keyword(call, "drop")) is True
+        if name == "sort_values" and source:
+            # Each partition has categories of its own, in an order of its own.
+            by = _labels(script.constant(argument(call, 0, "by")))
+            if "category" in _dtypes_of(source, by):
+                return False
         if name in ("sort_values", "dropna", "drop", "rename"):
             return self._is_frame(owner) or (name == "dropna" and not call.keywords)
         return name != "astype" and (name != "isin" or not self._is_frame(owner))
@@ -209,9 +232,15 @@ class DaskSteps(Deferral):
         sides = [self.lazily(side) for side in (left, right) if self.touches(side)]
         if not sides or None in sides or kinds != {"pandas.DataFrame"}:
             return None
-        if options.get("how") == "cross" or not (is_steady(right) or self.touches(right)):
+        how = options.get("how", "inner")
+        if how not in _JOINS or not (is_steady(right) or self.touches(right)):
             return None
-        return [edit for side in sides for edit in side or ()]
+        if not sighting or not _keys_hash_alike(sighting.operands[:2], options):
+            return None
+        edits = [edit for side in sides for edit in side or ()]
+        # Dask would take a filter on the right side's unsuffixed column into the left join.
+        is_mistaken = how == "left" and not options.get("suffixes", "xy")[1]
+        return [*edits, self._fence(call)] if is_mistaken else edits
 
     def changes_in_place(self, statement: ast.stmt) -> list[Edit] | None:
         match statement:
@@ -240,7 +269,8 @@ class DaskSteps(Deferral):
         if name == "groupby":
             return grouped(self, call, self._partition)
         if name == "head" and not call.keywords:
-            return self._head(table, call)
+            count = script.constant(call.args[0]) if call.args else 0
+            return None if type(count) is int and count < 0 else self._head(table, call)
         if name in ("nlargest", "nsmallest") and len(call.args) == 1 + self._is_frame(table):
             return None if call.keywords else [self.followed_by(call, self.COMPUTE)]
         if call.args or call.keywords or self._is_frame(table):
@@ -279,3 +309,22 @@ class DaskSteps(Deferral):
         (index,) = (option for option in call.keywords if option.arg == "index")
         # Numbers of one length keep the parts in order.
         return [script.replace(index, 'write_index=False, name_function="{:06}.parquet".format')]
+
+
+def _labels(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _dtypes_of(table: Glimpse, labels: list[object]) -> list[str]:
+    dtypes = dict(zip(table.columns, table.dtypes, strict=False))
+    return [dtypes.get(label, "") for label in labels]
+
+
+def _keys_hash_alike(tables: tuple[Glimpse | None, ...], options: dict[str | None, object]) -> bool:
+    """Equal times in two units hash differently, so Dask would send them to other partitions."""
+    left, right = filter(None, tables)
+    shared = options.get("on") or [label for label in left.columns if label in right.columns]
+    ours = _dtypes_of(left, _labels(options.get("left_on") or shared))
+    theirs = _dtypes_of(right, _labels(options.get("right_on") or shared))
+    pairs = zip(ours, theirs, strict=False)
+    return all(one == other or not _EXACT_KEYS.search(one + other) for one, other in pairs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import importlib.util
 import os
+import re
 from collections.abc import Iterator
 
 from memguard.fixes.lazy.dask_steps import DaskSteps
@@ -29,6 +30,7 @@ _TEXT_OPTIONS = names(
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst")
 _PLAIN_ENCODINGS = ("utf8", "utf-8", "latin1", "latin-1", "iso-8859-1", "cp1252", "ascii")
 _HEAD_BYTES = 1_000_000
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TEXT = ("object", "str")
 _ORDER = (
     "rows of joins and ties come in another order, row labels differ, and sums may round "
@@ -83,6 +85,8 @@ def _dask_read(script: Script, load: Load, share: float) -> str | None:
     if load.reader == "read_parquet" and set(options) <= {"columns", "filters"}:
         given = [*load.options(script, ("ignore_index",)), _by_row_groups(paths, share)]
     elif load.reader in ("read_csv", "read_table") and _can_be_cut(paths, options):
+        if not _blocks_parse_alike(load, options):
+            return None
         size = max(sum(map(os.path.getsize, paths)) * share, _SMALLEST_BLOCK)
         given = [*load.options(script, ("ignore_index", "dtype")), f"blocksize={_rounded(size):_}"]
         given += _dtypes(script, load, options.get("dtype") or {})
@@ -122,6 +126,22 @@ def _can_be_cut(paths: list[str], options: dict[str, object]) -> bool:
         if any(line.count(b'"') % 2 for line in lines):
             return False
     return len(headers) == 1
+
+
+def _blocks_parse_alike(load: Load, options: dict[str, object]) -> bool:
+    """Each block finds its own categories, and guesses a date's format from its own first row."""
+    assert load.frame is not None
+    if "category" in load.frame.dtypes:
+        return False
+    columns = zip(load.frame.columns, load.frame.dtypes, strict=True)
+    dated = [label for label, dtype in columns if dtype.startswith("datetime")]
+    if not dated or isinstance(options.get("date_format"), str):
+        return True
+    head = head_of(load, parse_dates=False)
+    if head is None or not set(dated) <= set(head.columns):
+        return False
+    dates = [head[label].dropna() for label in dated]
+    return all(len(some) and all(_ISO_DATE.match(str(d)) for d in some) for some in dates)
 
 
 def _dtypes(script: Script, load: Load, own: dict[object, object]) -> list[str]:
