@@ -47,6 +47,8 @@ def streamed(text: Text, outlook: Outlook) -> Proposal:
         if found:
             edits += found
             changes.append(_CHANGES[use.name])
+            if use.name == "train_test_split" and keyword(use.call, "shuffle"):
+                changes.append("neither side is shuffled")
         elif use.kind == "shuffle":
             shuffles.append(use.call)
     return Proposal("Stream the dataset", edits, joined(*changes))
@@ -181,7 +183,7 @@ def _local_shuffle(text: Text, shuffle: Use, outlook: Outlook) -> Iterator[Edit]
         if not keyword(need.use.call, "local_shuffle_buffer_size"):
             size = f"{max(rows, 2):_}{seeded}"
             yield text.with_keyword(need.use.call, "local_shuffle_buffer_size", size)
-    source = shuffle.pipeline.calls[0] if shuffle.pipeline.calls else None
+    source = _source_of_only(shuffle)
     # With a seed the order was repeatable, which "files" alone isn't.
     in_order = seed or any(use.name == "train_test_split" for use in splits)
     if (
@@ -190,6 +192,13 @@ def _local_shuffle(text: Text, shuffle: Use, outlook: Outlook) -> Iterator[Edit]
         and not (keyword(source, "shuffle") or in_order)
     ):
         yield text.with_keyword(source, "shuffle", '"files"')
+
+
+def _source_of_only(shuffle: Use) -> ast.Call | None:
+    """The read, if nothing relies on the order of its files: no `zip`, and no other pipeline."""
+    source, *steps = shuffle.pipeline.calls or [None]
+    unnamed = source in ast.walk(shuffle.call)
+    return source if unnamed and all(step and _name(step) in _MAPS for step in steps) else None
 
 
 def _tasks_and_block(need: Need, stages: Stages, most: int) -> tuple[int, int]:
@@ -243,9 +252,23 @@ def _with_fewer_tasks(
     for call in calls:
         name = _name(call)
         asked = {"memory": f"{memory:_}"} if memory and _accepts(name, "memory") else {}
-        if keyword(call, "concurrency") or (call is calls[0] and _accepts(name, "concurrency")):
-            asked["concurrency"] = str(tasks)
-        elif name in _MAPS and _accepts(name, "compute"):
-            pool = "Actor" if call in outlook.reading.actor_calls else "Task"
-            asked["compute"] = f"ray.data.{pool}PoolStrategy(size={tasks})"
+        asked |= _at_most(call, tasks, call is calls[0], call in outlook.reading.actor_calls)
         yield from (text.with_keyword(call, key, value) for key, value in asked.items())
+
+
+def _at_most(call: ast.Call, tasks: int, is_source: bool, has_actors: bool) -> dict[str, str]:
+    """Never more actors than before: a pool of a fixed size waits until all of them can start."""
+    name, given = _name(call), keyword(call, "concurrency") or keyword(call, "compute")
+    match given:
+        case (
+            ast.Constant(int(most))
+            | ast.Tuple([_, ast.Constant(int(most))])
+            | ast.Call(keywords=[*_, ast.keyword("size" | "max_size", ast.Constant(int(most)))])
+        ) if most <= tasks:
+            return {}
+    if keyword(call, "concurrency") or (is_source and _accepts(name, "concurrency")):
+        return {"concurrency": f"(1, {tasks})" if has_actors else str(tasks)}
+    if name not in _MAPS or not _accepts(name, "compute"):
+        return {}
+    pool = "ActorPoolStrategy(min_size=1, max_size" if has_actors else "TaskPoolStrategy(size"
+    return {"compute": f"ray.data.{pool}={tasks})"}
