@@ -45,4 +45,4 @@ def changed_by(facts: dict[str, Any]) -> str:
 
 
 def random_changes(facts: dict[str, Any]) -> str:
-    return "the function's random numbers change, and may repeat" * facts["draws_random"]
+    return "the function's random numbers change, and may repeat" if facts["draws_random"] else ""
