@@ -78,7 +78,9 @@ def hand_off(folder: Path, kind: str, room: int, answer: np.ndarray, *, cluster:
         forecast = kernel.value("forecast.to_dict()")
         fix = next(fix for fix in forecast["fixes"] if fix["title"] == "Hand it to Dask")
         started = time.monotonic()
-        peak = kernel.peak(f"%%memguard --limit +{room // MB}MB\n{fix['code']}", with_children=True)
+        # The fix has been forecast already, and that time isn't the run's.
+        magic = f"%%memguard --limit +{room // MB}MB --rehearse 0"
+        peak = kernel.peak(f"{magic}\n{fix['code']}", with_children=True)
         seconds = time.monotonic() - started
         outcome = kernel.value("memguard.last_report().outcome")
         same = outcome == "finished" and np.allclose(kernel.value("by_region.tolist()"), answer)
