@@ -29,7 +29,7 @@ def forecast(code, namespace=None, *, contained=True, budget=ROOMY, seconds=6):
     code = textwrap.dedent(code).strip("\n")
     namespace = notebook() if namespace is None else namespace
     # What earlier tests left in the heap would otherwise be taken off each figure.
-    with mock.patch("memguard.host.native.malloc_spare", return_value=0):
+    with mock.patch("memguard.host.pages.resident_spare", return_value=0):
         if contained:
             return forecasting.forecast_cell(code, namespace, budget, rehearse=seconds)
         with (

@@ -1,6 +1,7 @@
 """From forecast to report, and how guard() finds the text that it forecasts."""
 
 import json
+import mmap
 import pickle
 import sys
 
@@ -141,7 +142,9 @@ def test_a_block_without_source_is_only_guarded(forecaster):
 
 def test_a_local_that_the_block_deletes_is_freed(forecaster):
     def work():
-        block = b"1" * 50_000_000
+        # A mapping of its own, since a used heap might keep a block that is freed.
+        block = mmap.mmap(-1, 50_000_000, mmap.MAP_PRIVATE)
+        block.write(b"1" * 50_000_000)
         with guard() as run:
             forecaster.namespace = None
             del block

@@ -6,7 +6,8 @@ import ctypes
 import mmap
 import sys
 
-from memguard.host.native import function
+from memguard.host import proc
+from memguard.host.native import function, malloc_spare
 
 _PROBES = 64
 
@@ -23,3 +24,11 @@ def resident_share(address: int, size: int) -> float:
         failed = mincore(place - place % mmap.PAGESIZE, 1, ctypes.byref(flag))
         resident += bool(failed or flag.value & 1)
     return resident / _PROBES
+
+
+def resident_spare() -> int:
+    """What malloc could hand out again with no growth: not the pages that it has given back."""
+    spare, top = malloc_spare(), function("sbrk", ctypes.c_size_t, ctypes.c_ssize_t)
+    start = proc.heap_start() if spare else 0
+    size = top(0) - start if start else 0
+    return max(0, round(spare - size * (1 - resident_share(start, size))))

@@ -94,6 +94,12 @@ def stat(pid: int) -> Stat | None:
     return Stat(int(fields[1]), forked, int(fields[7]), int(fields[19]))
 
 
+def heap_start() -> int:
+    """Where this process's main heap begins, or 0 if that can't be told."""
+    fields = read("/proc/self/stat").rpartition(b")")[2].split()
+    return int(fields[44]) if len(fields) > 44 else 0
+
+
 def shares(pid: int) -> Shares | None:
     """This walks the process's pages, which takes about 17 ms a GB."""
     text = read(f"/proc/{pid}/smaps_rollup")

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from memguard.host import native, proc
+from memguard.host import pages, proc
 from memguard.rehearsal import containment
 from memguard.rehearsal.cell import Cell
 from memguard.rehearsal.clock import OUT_OF_TIME, PATIENCE, STEP_SHARE
@@ -50,7 +50,7 @@ def rehearse_in_child(
 ) -> Findings:
     """``memory`` is for the samples, and ``room`` the most that the child may take in all."""
 
-    spare = native.malloc_spare()
+    spare = pages.resident_spare()
 
     def supervise(send: Callable[[object], None]) -> None:
         containment.extend_time(_IMPORT_SECONDS)

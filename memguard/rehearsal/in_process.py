@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from memguard.host import native
+from memguard.host import pages
 from memguard.rehearsal.anatomy import ARROW, is_polars, is_table, library_of, shallow_bytes
 from memguard.rehearsal.cell import Cell
 from memguard.rehearsal.director import Attempt, direct
@@ -70,7 +70,9 @@ def rehearse_in_process(
             return Attempt(stage.log.findings, None, "time", spent)
         return Attempt(stage.log.findings, review, "", spent)
 
-    return direct(attempt, Direction(_FACTOR, seconds, memory, native.malloc_spare(), forked=False))
+    return direct(
+        attempt, Direction(_FACTOR, seconds, memory, pages.resident_spare(), forked=False)
+    )
 
 
 @contextlib.contextmanager

@@ -13,4 +13,6 @@ def folder(tmp_path_factory):
 def notebook(folder, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("MEMGUARD_REHEARSE", "60")
+    # What earlier tests left in the heap would otherwise be taken off each figure.
+    monkeypatch.setattr("memguard.host.pages.resident_spare", lambda: 0)
     return Notebook()
