@@ -197,7 +197,7 @@ def _local_shuffle(text: Text, shuffle: Use, outlook: Outlook) -> Iterator[Edit]
 def _source_of_only(shuffle: Use) -> ast.Call | None:
     """The read, if nothing relies on the order of its files: no `zip`, and no other pipeline."""
     source, *steps = shuffle.pipeline.calls or [None]
-    unnamed = source in ast.walk(shuffle.call)
+    unnamed = any(node is source for node in ast.walk(shuffle.call))
     return source if unnamed and all(step and _name(step) in _MAPS for step in steps) else None
 
 
