@@ -3,7 +3,8 @@
     python benchmarks/variables.py [--gigabytes N]
 
 Each variable is made and deleted in a real kernel that also holds 1,000 small ones and a frame of
-N GB (5). Memory is read from outside, once the allocators have given back what they can. Errors on
+N GB (5), and again in a fresh kernel, whose heap no earlier case has left holes in.
+Memory is read from outside, once the allocators have given back what they can. Errors on
 figures under 20 MB count against 20 MB.
 """
 
@@ -12,6 +13,8 @@ from __future__ import annotations
 import argparse
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from kernel import Kernel
@@ -99,22 +102,38 @@ def seconds(kernel: Kernel) -> float:
     return time.perf_counter() - began
 
 
+def said_and_freed(kernel: Kernel, code: str, name: str) -> str:
+    kernel.run(code or "pass")
+    said = kernel.value(f"said({name!r})")
+    kernel.run("%memguard free")
+    before = kernel.used()
+    kernel.run(f"del {name}\n%memguard free")
+    freed = before - kernel.used()
+    return f"{said / MB:.0f} | {freed / MB:.0f} | {(said - freed) / max(freed, FLOOR):+.0%}"
+
+
+def in_fresh_kernels(folder: Path) -> Iterator[str]:
+    """A case with no code of its own goes on in the kernel of the one before."""
+    with ExitStack() as kernels:
+        for _, code, name in CASES:
+            if code:
+                kernels.close()
+                kernel = kernels.enter_context(Kernel(folder))
+                kernel.run(SETUP)
+            yield said_and_freed(kernel, code, name)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=5)
     rows = int(parser.parse_args().gigabytes * 1e9 / 400)
     with tempfile.TemporaryDirectory() as folder, Kernel(Path(folder)) as kernel:
+        fresh = list(in_fresh_kernels(Path(folder)))
         kernel.run(SETUP + CROWD % rows)
-        print("| Variable | Said MB | Freed MB | Error |\n|---|---|---|---|")
-        for title, code, name in CASES:
-            kernel.run(code or "pass")
-            said = kernel.value(f"said({name!r})")
-            kernel.run("%memguard free")
-            before = kernel.used()
-            kernel.run(f"del {name}\n%memguard free")
-            freed = before - kernel.used()
-            error = (said - freed) / max(freed, FLOOR)
-            print(f"| {title} | {said / MB:.0f} | {freed / MB:.0f} | {error:+.0%} |", flush=True)
+        print("| Variable | Said MB | Freed MB | Error | Fresh kernel: said | Freed | Error |")
+        print("|---|---|---|---|---|---|---|")
+        for (title, code, name), alone in zip(CASES, fresh, strict=True):
+            print(f"| {title} | {said_and_freed(kernel, code, name)} | {alone} |", flush=True)
         print(f"\n`%memguard vars` took {seconds(kernel):.2f} s,", end=" ")
         kernel.run("\n".join(code for _, code, _ in CASES))
         print(f"and {seconds(kernel):.2f} s with all of the variables above as well.")
