@@ -18,6 +18,7 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pandas as pd
+from watcher_cost import core_share, print_memory
 
 from memguard.host import proc
 from memguard.run import Options, Run
@@ -78,14 +79,7 @@ def one_round(cell: Callable[[], object], limits: tuple[str | None, ...]) -> dic
 
 def watcher_load(watcher: int, limit: str | None) -> float:
     """The share of a core that the watcher takes over three seconds."""
-
-    def cpu_seconds() -> float:
-        return int(proc.read(f"/proc/{watcher}/schedstat").split()[0]) / 1e9
-
-    time.sleep(0.2)
-    before = cpu_seconds()
-    elapsed = seconds(lambda: time.sleep(3), limit)
-    return (cpu_seconds() - before) / elapsed
+    return core_share(watcher, lambda: seconds(lambda: time.sleep(3), limit))
 
 
 def main() -> None:
@@ -106,10 +100,7 @@ def main() -> None:
         print(f"| starting and finishing, {name} | {empty * 1000:.1f} ms |")
     for name, limit in (LIMITS | {"between cells": None}).items():
         print(f"| watcher's share of a core, {name} | {watcher_load(watcher, limit):.2%} |")
-    status = proc.status(watcher)
-    assert status is not None
-    print(f"| watcher's own memory | {status.used / 1e6:.1f} MB |")
-    print(f"| with the interpreter's files | {(status.used + status.file) / 1e6:.1f} MB |")
+    print_memory(watcher)
 
 
 if __name__ == "__main__":

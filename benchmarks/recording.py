@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from kernel import Kernel
+from watcher_cost import core_share, print_memory
 
 from memguard.host import proc
 
@@ -36,23 +37,13 @@ def main() -> None:
         added = statistics.median(-cell_seconds(False) + cell_seconds(True) for _ in range(9))
         print(f"| Recording | |\n|---|---|\n| added to a trivial cell | {added * 1000:.2f} ms |")
         [watcher] = proc.descendants(kernel.value("__import__('os').getpid()"))
-
-        def cpu_seconds() -> float:
-            return int(proc.read(f"/proc/{watcher}/schedstat").split()[0]) / 1e9
-
         for name, wait in {
             "an unguarded cell": lambda: kernel.run("time.sleep(8)"),
             "a guarded cell": lambda: kernel.run("%%memguard --rehearse 0\ntime.sleep(8)"),
             "between cells": lambda: time.sleep(8),
         }.items():
-            time.sleep(0.5)
-            before = cpu_seconds()
-            wait()
-            print(f"| watcher's share of a core, {name} | {(cpu_seconds() - before) / 8:.2%} |")
-        status = proc.status(watcher)
-        assert status is not None
-        print(f"| watcher's own memory | {status.used / 1e6:.1f} MB |")
-        print(f"| with the interpreter's files | {(status.used + status.file) / 1e6:.1f} MB |")
+            print(f"| watcher's share of a core, {name} | {core_share(watcher, wait):.2%} |")
+        print_memory(watcher)
 
 
 if __name__ == "__main__":
