@@ -34,6 +34,8 @@ _SHARE, _QUIET_PART, _KEYED_PART = 0.45, 0.15, 0.6
 _NEIGHBOURS = 32
 _PIECE_BYTES = 6_000_000
 _MOST_KEPT = 40_000_000
+# Of the child's memory. An object that goes into a hole in the kernel's heap copies a whole page.
+_MOST_TAKEN = 0.5
 # Free lists and caches move what is in use by this much.
 _NOISE = 40_000
 _FEWEST_MARKS = 3
@@ -192,7 +194,7 @@ class _Trial:
         first, last = self._marks[0], self._marks[-1]
         if len(self._marks) < _FEWEST_MARKS:
             return False
-        if last.in_use - self._marks[1].in_use > _MOST_KEPT:
+        if last.in_use - self._marks[1].in_use > _MOST_KEPT or containment.has_taken(_MOST_TAKEN):
             return True
         if self._spent() > _QUIET_PART and last.lengths == first.lengths and last.items > 64:
             return not self._is_growing(self._bytes_curve(None)) or self._spent() > 1

@@ -67,6 +67,14 @@ def test_a_map_is_sized_by_its_cause(namespace, path, call, megabytes, cause):
     assert sorted(path.iterdir()) == files and not namespace["lexicon"]
 
 
+def test_a_leak_is_sized_in_a_kernel_whose_heap_is_full_of_holes(namespace):
+    # Each object that the trial puts into a hole copies a page of the kernel's.
+    older = [bytes(400) for _ in range(500_000)]
+    del older[::8]
+    result = forecast("mapped = corpus.map(remember, batched=True)", namespace, seconds=12)
+    assert_peak(result, 215, within=0.25)
+
+
 @pytest.mark.parametrize(
     ("cell", "megabytes"),
     [

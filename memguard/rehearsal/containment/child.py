@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 from typing import NoReturn
 
-from memguard.host.forks import MemoryMap, volunteer_for_oom_kill
+from memguard.host.forks import ForkMemory, MemoryMap, volunteer_for_oom_kill
 from memguard.rehearsal.containment import (
     arrow_files,
     caps,
@@ -43,6 +43,7 @@ class Child:
     plan: Plan
     sender: Sender
     null: int  # /dev/null, opened for writing while that was still allowed
+    memory: ForkMemory
 
 
 _current: Child | None = None
@@ -57,6 +58,14 @@ def current() -> Child:
 def extend_time(seconds: float) -> None:
     """Move the deadline of every waiting parent. A negative number takes time back."""
     current().sender.send(Kind.MORE_TIME, float(seconds))
+
+
+def has_taken(share: float) -> bool:
+    """Whether this is a child that has taken that share of its memory, copied pages included."""
+    if _current is None:
+        return False
+    memory, most = _current.memory, _current.plan.memory * share
+    return memory.ceiling() > most and memory.measure() > most
 
 
 def describe(error: BaseException) -> str:
@@ -88,7 +97,7 @@ def _contain(plan: Plan, sender: Sender, parent: int) -> None:
     caps.lift()
     _leave_signals_behind(parent)
     null = current().null if plan.nested else inherited.open_null()
-    _current = Child(plan, sender, null)
+    _current = Child(plan, sender, null, ForkMemory(os.getpid()))
     if not plan.nested:
         os.setsid()  # No terminal, no Ctrl-C, and one group to kill.
         volunteer_for_oom_kill()
