@@ -211,7 +211,7 @@ def _take_by_block(value: Any, positions: Array) -> Any:
     def take(values: Any) -> Any:
         if _is_chunked(values):
             return pd.array(_take_chunks(values._pa_array, positions), dtype=values.dtype)
-        return values.take(positions, axis=values.ndim - 1)
+        return values.take(positions, axis=1) if values.ndim == 2 else values.take(positions)
 
     manager = value._mgr
     blocks = [block.make_block_same_class(take(block.values)) for block in manager.blocks]

@@ -133,3 +133,12 @@ def test_the_counts_of_a_text_column_are_those_of_all_its_rows():
     visits = pd.DataFrame({"page": [f"p{n}" for n in rng.integers(0, 500, ROWS)]})
     code = "visits['page'].value_counts().loc[lambda counts: counts > 100]"
     assert rows_of(code, notebook(visits=visits)) == pytest.approx(500, rel=0.2)
+
+
+def test_a_frame_with_text_in_one_chunk_and_in_several():
+    text = pd.Series(["north", "south"] * 100_000, dtype="string[pyarrow]")
+    frame = pd.concat([text, text], ignore_index=True).to_frame("joined")
+    frame["whole"] = pd.array(["a"] * len(frame), "string[pyarrow]")
+    frame["count"] = pd.array(np.arange(len(frame)), "Int64")
+    frame["kind"] = frame["whole"].astype("category")
+    assert rows_of("frame.copy()", notebook(frame=frame)) == pytest.approx(ROWS, rel=0.01)
