@@ -1,4 +1,4 @@
-"""The size of a join between two samples of the same rows, on a key that the cell computed.
+"""A join between two samples of the same rows: its real size, and a sample that is like it.
 
 A row meets itself and its neighbours in any sample, so those pairs grow with the rows and not with
 their square. They show as more pairs than the keys of distant rows can explain.
@@ -13,7 +13,55 @@ import numpy as np
 
 from memguard.rehearsal.anatomy import Array
 from memguard.rehearsal.scale import run_lengths
-from memguard.rehearsal.tally import Join, join_of, tally_of
+from memguard.rehearsal.tally import Join, Tally, join_of, tally_of
+
+# Among this many partners, it no longer matters that one is the row itself.
+_ENOUGH_PARTNERS = 40
+
+
+def counted_self_join(left: Tally, right: Tally) -> Join:
+    """From a pass over the longer side's whole key, which may have been cut short."""
+    if left.complete and right.complete:
+        return join_of(left, right)
+    short, long = sorted((left, right), key=lambda side: (side.rows, side.seen))
+    join = join_of(long, long)
+    if not (long.complete or long.unique or long.adjacency > 0.5):
+        others = max(join.pairs - long.rows**2 / long.seen, 0)
+        join = replace(join, pairs=long.rows + others)
+    share = short.rows / long.rows
+    matched = min(1, share * join.pairs / long.rows)
+    shares = (1, matched) if short is left else (matched, 1)
+    return Join(join.pairs * share, *shares, join.doubt * (1.2 if share < 1 else 1))
+
+
+def fuller_groups(left: Array, right: Array, partners: float) -> tuple[Array, Array] | None:
+    """For each row of both samples, the row whose key it is to take; None if none need change.
+
+    A sample's groups are thin, so most of its pairs are a row and itself. Neighbouring keys are
+    made one until a row has as many ``partners`` as a real one. The keys are given by their ranks.
+    """
+    shared = np.intersect1d(left, right)
+    sides = left, right
+    counts = [np.bincount(side, minlength=shared[-1] + 1)[shared] for side in sides]
+    rows = min(map(len, sides))
+    wanted = min(partners, _ENOUGH_PARTNERS) * rows
+    if (counts[0] * counts[1]).sum() - rows >= 0.9 * (wanted - rows):
+        return None
+    starts = np.cumsum(counts[0]) - counts[0]
+    narrow, wide = 1.0, float(len(left))
+    for _ in range(16):
+        width = math.sqrt(narrow * wide)
+        groups = (starts / width).astype(np.int64)
+        pairs = np.bincount(groups, counts[0]) @ np.bincount(groups, counts[1])
+        narrow, wide = (width, wide) if pairs < wanted else (narrow, width)
+    leaders = np.arange(max(left.max(), right.max()) + 1)
+    leaders[shared] = shared[np.searchsorted(groups, groups)]
+
+    def donors(side: Array) -> Array:
+        keys, first = np.unique(side, return_index=True)
+        return np.asarray(first[np.searchsorted(keys, leaders[side])])
+
+    return donors(left), donors(right)
 
 
 def self_join(left: Array, right: Array, rows: tuple[float, float], *, counts_rows: bool) -> Join:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.anatomy import shallow_bytes, take_rows
+from memguard.rehearsal.anatomy import Array, shallow_bytes, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rules.distinct import real_hash_table
 from memguard.rehearsal.rules.folding import index_columns, key_columns
 from memguard.rehearsal.scale import spread_positions
-from memguard.rehearsal.self_joins import self_join
+from memguard.rehearsal.self_joins import counted_self_join, fuller_groups, self_join
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.tally import Join, hash_rows, join_of, tally_of
+from memguard.rehearsal.tally import Join, Tally, hash_rows, join_of, tally_of
 from memguard.rehearsal.words import count, quoted, rough_count
 
 _MERGE_PARAMETERS = ("how", "on", "left_on", "right_on", "left_index", "right_index")
@@ -35,9 +36,29 @@ class _Side:
             return index_columns(self.table)
         return key_columns(self.table if self.table.ndim == 2 else self.table.to_frame(), self.on)
 
+    def tally(self) -> Tally:
+        return tally_of([hash_rows(self.keys())], len(self.table))
+
     @property
     def sampled(self) -> bool:
         return self.rows > len(self.table)
+
+    def rekeyed(self, table: Any, arrays: list[Any]) -> Any:
+        """``table``, which is a copy of some of this side's rows, with other values in its key."""
+        if self.on is None:
+            names = table.index.names
+            table.index = (
+                pd.MultiIndex.from_arrays(arrays, names=names)
+                if len(arrays) > 1
+                else pd.Index(arrays[0], name=names[0])
+            )
+            return table
+        on = self.on if type(self.on) is list else [self.on]
+        in_index = [label for label in on if table.ndim == 1 or label not in table.columns]
+        table = table.reset_index(in_index) if in_index else table.reset_index(drop=True)
+        for label, values in zip(on, arrays, strict=True):
+            table[label] = values
+        return table
 
 
 def _merge(call: Call, stage: Stage) -> Any:
@@ -100,9 +121,12 @@ def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ru
             f"{rough_count(rows)}"
         )
         return _ruling(left, right, tables, rows, 1, run, cause)
-    samples = [tally_of([hash_rows(side.keys())], len(side.table)) for side in (left, right)]
-    in_sample = join_of(*samples)
-    whole = _whole_join(left, right, samples[1].unique, in_sample, stage)
+    samples = left.tally(), right.tally()
+    in_sample, with_itself = join_of(*samples), _share_rows(left, right)
+    if with_itself:
+        whole = _whole_self_join(left, right, stage)
+    else:
+        whole = _whole_join(left, right, samples[1].unique, in_sample, stage)
     rows = whole.rows(how, left.rows, right.rows)
     many, one = (right, left) if samples[0].unique and not samples[1].unique else (left, right)
     wanted, found = (
@@ -110,11 +134,12 @@ def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ru
         if many is left
         else (whole.right_matched, in_sample.right_matched)
     )
-    if (left.sampled or right.sampled) and found < 0.97 * wanted and len(one.table):
+    if with_itself:
+        _fill_groups(left, right, whole.pairs / min(left.rows, right.rows))
+    elif (left.sampled or right.sampled) and found < 0.97 * wanted and len(one.table):
         one.table = _stand_in(one, many, wanted)
-        in_sample = join_of(
-            *(tally_of([hash_rows(side.keys())], len(side.table)) for side in (left, right))
-        )
+    if left.table is not tables[0] or right.table is not tables[1]:
+        in_sample = join_of(left.tally(), right.tally())
     made = in_sample.rows(how, len(left.table), len(right.table))
     most = max(stage.scale.derived_rows(rows, row_bytes), len(left.table), len(right.table))
     if made > most * 1.2:
@@ -123,8 +148,9 @@ def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ru
     multiplies = whole.pairs > 1.5 * max(left.rows, right.rows)
     if multiplies:
         key = quoted(left.on) if left.on is not None else "the index"
+        repeat = "repeat" if type(left.on) is list and len(left.on) > 1 else "repeats"
         cause = (
-            f"{key} repeats on both sides: {count(left.rows)} x {count(right.rows)} rows give "
+            f"{key} {repeat} on both sides: {count(left.rows)} x {count(right.rows)} rows give "
             f"{rough_count(rows)}"
         )
     ruling = _ruling(left, right, tables, rows, whole.doubt, run, cause)
@@ -163,15 +189,68 @@ def _whole_join(
         # The right side was made from the left's own rows, as an aggregate is.
         return Join(left.rows, 1, in_sample.right_matched, 1.02)
     tallies = [stage.keys.tally(side.keys(), side.rows) for side in (left, right)]
-    only_samples = all(
+    if _are_samples(left, right, tallies) and not right_unique:
+        return _estimated_join(left, right, stage)
+    return join_of(*tallies)
+
+
+def _whole_self_join(left: _Side, right: _Side, stage: Stage) -> Join:
+    tallies = [stage.keys.tally(side.keys(), side.rows) for side in (left, right)]
+    if not _are_samples(left, right, tallies):
+        return counted_self_join(*tallies)
+    if all(tally.unique for tally in tallies):
+        return replace(join_of(left.tally(), right.tally()), pairs=min(left.rows, right.rows))
+    return _estimated_join(left, right, stage)
+
+
+def _are_samples(left: _Side, right: _Side, tallies: list[Tally]) -> bool:
+    """Neither key could be counted in a whole column."""
+    return all(
         side.sampled and tally.seen == len(side.table) > 3
         for side, tally in zip((left, right), tallies, strict=True)
     )
-    if only_samples and not right_unique:
-        hashes = hash_rows(left.keys()), hash_rows(right.keys())
-        counts_rows = bool(stage.words & {"cumsum", "arange", "range"})
-        return self_join(*hashes, (left.rows, right.rows), counts_rows=counts_rows)
-    return join_of(*tallies)
+
+
+def _estimated_join(left: _Side, right: _Side, stage: Stage) -> Join:
+    hashes = hash_rows(left.keys()), hash_rows(right.keys())
+    counts_rows = bool(stage.words & {"cumsum", "arange", "range"})
+    return self_join(*hashes, (left.rows, right.rows), counts_rows=counts_rows)
+
+
+def _share_rows(left: _Side, right: _Side) -> bool:
+    """Whether the sides are samples of one table, or of a table and some of its rows."""
+    if not (left.sampled and right.sampled and len(left.table) and len(right.table)):
+        return False
+    hashes = hash_rows(left.keys()), hash_rows(right.keys())
+    if np.array_equal(*hashes):
+        return True
+    labels = left.table.index, right.table.index
+    if left.on is None or right.on is None or not all(index.is_unique for index in labels):
+        return False
+    if labels[0].nlevels > 1 or labels[0].dtype != labels[1].dtype:
+        return False
+    places = labels[1].get_indexer(labels[0])
+    alike = np.count_nonzero((places >= 0) & (hashes[1][places] == hashes[0]))
+    return bool(alike == min(map(len, labels)))
+
+
+def _fill_groups(left: _Side, right: _Side, partners: float) -> None:
+    sides = left, right
+    donors = fuller_groups(*_ranks(left, right), partners)
+    for side, rows in zip(sides, donors or (), strict=False):
+        arrays = [key.array.take(rows) for key in side.keys()]
+        side.table = side.rekeyed(side.table.copy(), arrays)
+
+
+def _ranks(left: _Side, right: _Side) -> tuple[Array, Array]:
+    """Each row's key as a small number, in the order of the values: near keys have like rows."""
+    keys = left.keys()
+    hashes = hash_rows(keys), hash_rows(right.keys())
+    codes = [hashes[0]]
+    with contextlib.suppress(TypeError):
+        codes += [key.factorize(sort=True)[0] for key in reversed(keys)]
+    ranks, _ = pd.factorize(np.concatenate([hashes[0][np.lexsort(codes)], *hashes]))
+    return ranks[len(hashes[0]) : -len(hashes[1])], ranks[-len(hashes[1]) :]
 
 
 def _thin(table: Any, rows: int) -> Any:
@@ -184,21 +263,7 @@ def _stand_in(one: _Side, many: _Side, matched: float) -> Any:
     _, first = np.unique(hash_rows(keys), return_index=True)
     chosen = np.sort(first[: max(1, round(len(first) * matched))])
     table = one.table.take(np.arange(len(chosen)) % len(one.table))
-    arrays = [key.array.take(chosen) for key in keys]
-    if one.on is None:
-        names = table.index.names
-        table.index = (
-            pd.MultiIndex.from_arrays(arrays, names=names)
-            if len(arrays) > 1
-            else pd.Index(arrays[0], name=names[0])
-        )
-        return table
-    on = one.on if type(one.on) is list else [one.on]
-    in_index = [label for label in on if table.ndim == 1 or label not in table.columns]
-    table = table.reset_index(in_index) if in_index else table.reset_index(drop=True)
-    for label, values in zip(on, arrays, strict=True):
-        table[label] = values
-    return table
+    return one.rekeyed(table, [key.array.take(chosen) for key in keys])
 
 
 def _nearest(call: Call, stage: Stage) -> Any:
