@@ -55,7 +55,8 @@ class Target:
             self._first_handled = handling
         # Unless this is a loop that tries again, and so handles one error after another.
         again = not any(e is self._first_handled for e in refusals.chain(handling, None))
-        if (unwinding and not (again and frames.is_users(frame))) or _is_joining_pool(stack):
+        cleaning_up = _is_joining_pool(stack) or _is_finalizing(stack)
+        if (unwinding and not (again and frames.is_users(frame))) or cleaning_up:
             self._waiting_since = self._waiting_since or time.monotonic()
             stuck = time.monotonic() > self._waiting_since + _STUCK_SECONDS
             if not (stuck and workers.unblock_pools(stack)) and not (
@@ -105,7 +106,8 @@ class Target:
                 continue
             if any(map(frames.is_users, stack)):
                 working = True
-                if not self._is_unwinding(_handled_in(ident)) and not frames.in_the_guard(frame):
+                busy = frames.in_the_guard(frame) or _is_finalizing(stack)
+                if not busy and not self._is_unwinding(_handled_in(ident)):
                     _raise_in_thread(ident)
             _drop_queued_work(stack if ident in started else [])
         return working
@@ -160,6 +162,14 @@ def _runs_main_module(frame: FrameType) -> bool:
 def _is_joining_pool(stack: list[FrameType]) -> bool:
     return any(
         frames.module(f) == _THREAD_POOLS[0] and f.f_code.co_name == "shutdown" for f in stack
+    )
+
+
+def _is_finalizing(stack: list[FrameType]) -> bool:
+    """Python would print an exception raised there and go on, with the object half released."""
+    return any(
+        f.f_code.co_name == "__del__" or frames.module(f) in ("weakref", "_weakrefset")
+        for f in stack
     )
 
 
