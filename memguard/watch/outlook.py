@@ -7,7 +7,7 @@ import contextvars
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from memguard.sizes import format_size
@@ -153,4 +153,7 @@ def _format_rate(rate: float) -> str:
 def _log(text: str) -> None:
     import logging
 
-    logging.getLogger("memguard").warning("memguard: memory is %s", text[0].lower() + text[1:])
+    # tqdm clears its bars and draws them again, so that the warning has a line to itself.
+    bars = getattr(sys.modules.get("tqdm.std"), "tqdm", None)
+    with bars.external_write_mode(file=sys.stderr) if bars else nullcontext():
+        logging.getLogger("memguard").warning("memguard: memory is %s", text[0].lower() + text[1:])
