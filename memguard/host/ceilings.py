@@ -46,11 +46,13 @@ class Cgroup(NamedTuple):
     folder: str
     version: _Version
     source: str
+    # Whether this is the last one that can be seen from here.
+    outermost: bool
 
     def limit(self) -> int | None:
         text = read(f"{self.folder}/{self.version.limit}").strip()
         limit = int(text) if text.isdigit() else _UNLIMITED
-        if self.version is _V1 and limit >= _UNLIMITED:
+        if self.version is _V1 and self.outermost and limit >= _UNLIMITED:
             # This also covers ancestors that are hidden from the container.
             stat = read(f"{self.folder}/memory.stat")
             limit = field(stat, b"hierarchical_memory_limit ") or _UNLIMITED
@@ -95,7 +97,8 @@ def _cgroups(membership: bytes, root: str) -> list[Cgroup]:
         if not controllers or "memory" in controllers.split(","):
             version = _V1 if controllers else _V2
             source = "SLURM" if "slurm" in path else "the container"
-            found += [Cgroup(root + f, version, source) for f in _folders(path, version, root)]
+            folders = _folders(path, version, root)
+            found += [Cgroup(root + f, version, source, f == folders[-1]) for f in folders]
     return found
 
 

@@ -18,7 +18,6 @@ from memguard.notebook.guarded import GuardedCell
 from memguard.notebook.header import Cell, is_under_another_magic, marked_cell, python_of
 from memguard.notebook.patching import patched
 from memguard.notebook.state import State
-from memguard.rehearsal.inert import is_inert
 from memguard.views import error_message
 
 RunNodes = Callable[..., Awaitable[bool]]
@@ -166,6 +165,8 @@ class _Execution:
 
 
 def _is_surely_inert(nodes: list[ast.stmt], namespace: dict[str, Any]) -> bool:
+    from memguard.rehearsal.inert import is_inert
+
     try:
         return is_inert(nodes, namespace)
     except Exception:  # A variable is half built, or its class can't be compared.

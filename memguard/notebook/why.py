@@ -148,6 +148,7 @@ class _Recorder:
     def run_code(self, original: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
         """IPython calls this for each top-level statement."""
         if self._diary and self._running and isinstance(code, CodeType):
+            self._diary.await_watcher()
             self._filename = code.co_filename if self._filename is None else self._filename
             if code.co_filename == self._filename:
                 lines = (line for start, _, line in code.co_lines() if line and start)

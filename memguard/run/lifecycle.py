@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ class Run:
         """Read the budget. Raises ``OptionError`` for a bad size or time."""
         self.options = options
         self.budget: Budget = watch.within_enclosing_guards(host.budget(options.limit))
+        self._budget_read_at = time.monotonic()
         self.forecast: Forecast | None = None
         self.applied: Fix | None = None
         self.report: Report | None = None
@@ -105,7 +107,12 @@ class Run:
             untouched=self.forecast._untouched if self.forecast else 0,
         )
         try:
-            self._session = watch.begin(self.budget, cell, watch_only=self.options.watch_only)
+            self._session = watch.begin(
+                self.budget,
+                cell,
+                watch_only=self.options.watch_only,
+                budget_read_at=self._budget_read_at,
+            )
         except Exception as error:
             self._notes.append(_apology("The guard could not start, so this ran without it", error))
 

@@ -11,9 +11,11 @@ import atexit
 import dataclasses
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from memguard import host
 from memguard.records import Budget, Stop
 from memguard.watch.archive import Archive
 from memguard.watch.diary import Diary
@@ -36,16 +38,22 @@ __all__ = [
     "within_enclosing_guards",
 ]
 
+# A reading this recent is not worth repeating.
+_FRESH_SECONDS = 0.001
+
 _supervisor: Supervisor | None = None
 _starting = threading.Lock()
 _retiring = False
 
 
-def begin(budget: Budget, cell: Cell, *, watch_only: bool) -> Session:
+def begin(budget: Budget, cell: Cell, *, watch_only: bool, budget_read_at: float) -> Session:
     """Start watching, in the thread that will run ``cell``."""
     with _starting:
         supervisor = _usable_supervisor()
-        session = Session(budget, cell, enforce=not watch_only, outermost=not supervisor.sessions)
+        is_fresh = time.monotonic() - budget_read_at < _FRESH_SECONDS
+        baseline = budget.used if is_fresh else host.used()
+        outermost = not supervisor.sessions
+        session = Session(budget, cell, baseline, enforce=not watch_only, outermost=outermost)
         supervisor.add(session)
     return session
 
@@ -54,9 +62,13 @@ def open_diary(archive: Archive) -> Diary:
     """A diary that the watcher keeps in ``archive``. Its first cell starts the watcher."""
 
     def connect() -> Link:
-        global _retiring
+        global _retiring, _supervisor
         with _starting:
             _retiring = False
+            if _supervisor is None:
+                # Loading the extension doesn't wait for it. The next statement does.
+                _supervisor = Supervisor(wait=False)
+                return _supervisor.link
             return _usable_supervisor().link
 
     return Diary(archive, connect)

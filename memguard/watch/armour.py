@@ -35,6 +35,7 @@ class Armour:
         self._room = room
         exemptions.exempt_loaders(self._patches, self._clamp, self._cover_libraries)
         self._cover_libraries()
+        self._patches.count_references()
         self._clamp.engage()
         self.tripwire.set()
         self.take_ballast()

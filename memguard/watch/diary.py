@@ -38,6 +38,10 @@ class Diary:
         page.cell = self._cells
         link.wake()
 
+    def await_watcher(self) -> None:
+        if self._link:
+            self._link.await_start()
+
     def reach(self, line: int) -> None:
         if self._link and not self._link.forgotten:
             self._link.board.diary.line = line

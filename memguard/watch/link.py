@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from contextlib import suppress
 
 from memguard.watch import board as boards
@@ -27,15 +28,23 @@ class WatcherGone(Exception):
 
 
 class ProcessLink:
-    """Starts the watcher process. Raises ``OSError`` or ``WatcherGone`` if it can't."""
+    """Starts the watcher process. Raises ``OSError`` or ``WatcherGone`` if it can't.
 
-    def __init__(self) -> None:
+    Without ``wait``, a watcher that fails as it starts shows only in ``take``.
+    """
+
+    def __init__(self, *, wait: bool) -> None:
         if getattr(sys, "frozen", False) or not sys.executable:
             raise WatcherGone
         self.pid, self.forgotten = 0, False
         self._descriptors: list[int] = []
+        self._heard = False
         try:
             self._start()
+            if wait:
+                self.await_start()
+                if not self.take():
+                    raise WatcherGone
         except BaseException:
             self.close()
             raise
@@ -66,9 +75,14 @@ class ProcessLink:
             os.close(their_output)
         os.set_blocking(self._wake, False)
         os.set_blocking(self._samples, False)
-        if not self._ready(_START_SECONDS):
-            raise WatcherGone
-        self.take()
+        self._start_deadline = time.monotonic() + _START_SECONDS
+
+    def await_start(self) -> None:
+        """Wait until the watcher has said that it is at work, or has ended."""
+        # In short waits, since another thread may take its first word.
+        while not (self._heard or self.forgotten) and time.monotonic() < self._start_deadline:
+            if self._ready(0.005):
+                self._heard = True
 
     def wake(self) -> None:
         with suppress(OSError):
@@ -82,6 +96,7 @@ class ProcessLink:
             data = os.read(self._samples, SAMPLE.size * 4096)
         except BlockingIOError:
             return []
+        self._heard = True
         if not data:
             raise WatcherGone
         return list(SAMPLE.iter_unpack(data))
@@ -118,6 +133,9 @@ class ThreadLink:
         self._nap: float | None = None
         self._sentry = Sentry(os.getpid(), self.board, self.lock, self._emit, portable=portable)
         self._diarist = Diarist(os.getpid(), self.board, portable=portable)
+
+    def await_start(self) -> None:
+        """A thread needs no time to start."""
 
     def wake(self) -> None:
         self._woken.set()

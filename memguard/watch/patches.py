@@ -41,6 +41,7 @@ class Patches:
         # Making the wrappers afresh would be most of what a short run costs.
         self._earlier: dict[tuple[int, str], tuple[Any, Any, Any]] = {}
         self._older_modules = 0
+        self._references = 0
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
         """Replace ``owner.name`` with ``wrapper`` of it, if it exists and isn't replaced yet.
@@ -67,6 +68,10 @@ class Patches:
             setattr(owner, name, replacement)
             self._made[key] = owner, original, replacement
 
+    def count_references(self) -> None:
+        """Call before the run's code: if the count is the same after it, nothing was copied."""
+        self._references = self._count()
+
     def undo(self) -> None:
         """Put everything back, except what the cell has itself replaced since."""
         while self._made:
@@ -82,6 +87,8 @@ class Patches:
 
     def take_back_copies(self) -> None:
         """``from mmap import mmap``, in the cell or a module that it imported, bound a wrapper."""
+        if len(sys.modules) == self._older_modules and self._count() == self._references:
+            return
         originals = {
             id(replacement): original
             for owner, original, replacement in self._made.values()
@@ -92,6 +99,9 @@ class Patches:
                 if not originals.keys().isdisjoint(map(id, names.values())):
                     copies = [name for name, value in names.items() if id(value) in originals]
                     names.update({name: originals[id(names[name])] for name in copies})
+
+    def _count(self) -> int:
+        return sum(sys.getrefcount(made[2]) for made in self._made.values())
 
     def _namespaces(self) -> list[dict[str, Any]]:
         """Those of the running code and of the modules that are new."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from memguard.host import native
@@ -17,11 +17,13 @@ from memguard.host import native
 _MAY_WRITE = re.compile(r"\] *=|[-+*/|&^%]=|\bout *=|\.fill\(|copyto\(")
 
 
-def risky_writes(code: str, variables: Mapping[str, Any], room: int) -> dict[int, ast.expr]:
-    """The writes that are too large for ``room``, by line of ``code``."""
+def risky_writes(
+    code: str, variables: Mapping[str, Any], free: Callable[[], int]
+) -> dict[int, ast.expr]:
+    """The writes that are too large for what is ``free``, by line of ``code``."""
     if "numpy" not in sys.modules or not _MAY_WRITE.search(code):
         return {}
-    kind = getattr(sys.modules["numpy"], "ndarray", None)
+    room, kind = free(), getattr(sys.modules["numpy"], "ndarray", None)
     arrays = [value for value in list(variables.values()) if type(value) is kind]
     if sum(array.nbytes for array in arrays) <= room:
         return {}

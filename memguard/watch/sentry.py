@@ -23,6 +23,7 @@ _SAMPLE_SECONDS, _LEVEL_SAMPLE_SECONDS = 0.02, 0.18
 _LEVEL = 4 * lines.MB
 _ALARM_SECONDS = 0.004
 _STALLED_SECONDS = 1.0
+_HEAD_START = 0.005
 
 
 def slide(board: Board, pid: int) -> None:
@@ -46,6 +47,12 @@ def sooner(*naps: float | None) -> float | None:
     return min((nap for nap in naps if nap is not None), default=None)
 
 
+def _first_look(board: Board) -> float:
+    """Far from the limit, a short cell is over before the sentry has competed with it."""
+    roomy = board.enforce and board.limit - board.baseline > 10 * _HEAD_START * _FILL_RATE
+    return time.monotonic() + _HEAD_START if roomy else 0.0
+
+
 class Sentry:
     def __init__(
         self,
@@ -60,7 +67,7 @@ class Sentry:
         self._portable = portable
         self._meter: ProcMeter | PortableMeter | None = None
         self._outermost = self._last_anon = self._last_sent = 0
-        self._sampled = self._alarmed = self._had_room = 0.0
+        self._sampled = self._alarmed = self._had_room = self._first_look = 0.0
         self._highest = (0, 0.0)
 
     def poll(self) -> float | None:
@@ -74,7 +81,10 @@ class Sentry:
         if not epoch:
             return None
         if self._meter is None:
-            self._outermost = board.outermost
+            if board.outermost != self._outermost:
+                self._outermost, self._first_look = board.outermost, _first_look(board)
+            if (early := self._first_look - time.monotonic()) > 0:
+                return early
             self._meter = PortableMeter() if self._portable else ProcMeter(self._pid, board)
         now = time.monotonic()
         used = self._meter.read(lines.current_lines(board).stop if board.enforce else sys.maxsize)

@@ -41,11 +41,13 @@ class Cell:
 
 
 class Session:
-    def __init__(self, budget: Budget, cell: Cell, *, enforce: bool, outermost: bool) -> None:
+    def __init__(
+        self, budget: Budget, cell: Cell, baseline: int, *, enforce: bool, outermost: bool
+    ) -> None:
         self.budget, self.cell, self.enforce = budget, cell, enforce
         self.target = Target(cell.owns_frame)
         self.older = set(workers.descendants())
-        self.record = Record(host.used(), outermost=outermost)
+        self.record = Record(baseline, outermost=outermost)
         self.lines = lines.lines(budget.limit, self.record.baseline)
         self.notes: list[str] = []
         self.stopping = False
@@ -57,7 +59,7 @@ class Session:
         self._requested: int | None = None
         self._place: tuple[int, str] | None = None
         self._ended: set[int] = set()
-        self._variables = leftovers.Snapshot(cell.variables() if enforce else {})
+        self._variables = leftovers.Snapshot(cell.variables() if enforce else {}, cell.code)
         self._tracer: Any = None
 
     def note_refusal(self, error: BaseException | None, frame: FrameType | None) -> None:
@@ -87,7 +89,7 @@ class Session:
         cell, owns = self.cell, self.cell.owns_frame
         if owns is None or sys.gettrace() is not None:
             return
-        writes = reserved.risky_writes(cell.code, cell.variables(), free())
+        writes = reserved.risky_writes(cell.code, cell.variables(), free)
 
         def on_event(frame: FrameType, event: str, argument: object) -> Any:
             if not writes or not owns(frame):

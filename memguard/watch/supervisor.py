@@ -44,7 +44,7 @@ WATCHER_DIED = "The watcher process ended, so a thread watched the rest and noth
 
 
 class Supervisor:
-    def __init__(self) -> None:
+    def __init__(self, *, wait: bool = True) -> None:
         self.sessions: tuple[Session, ...] = ()
         self._lock = threading.RLock()
         self._patches = Patches()
@@ -55,7 +55,7 @@ class Supervisor:
         link: Link | None = None
         if self._facilities.proc:
             with suppress(OSError, WatcherGone, NotImplementedError):
-                link = ProcessLink()
+                link = ProcessLink(wait=wait)
         self._connect(link or ThreadLink(portable=not self._facilities.proc))
         # Not a threading.Thread: code that joins every thread would wait for it forever.
         _thread.start_new_thread(self._mind, ())
@@ -66,6 +66,7 @@ class Supervisor:
 
     def is_usable(self) -> bool:
         """Whether another run should use this supervisor, or get a fresh one."""
+        self._link.await_start()
         self.collect()
         return bool(self.sessions) or (
             not self._lost and self._facilities == facilities.available()

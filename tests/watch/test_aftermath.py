@@ -4,6 +4,7 @@ import itertools
 import time
 
 from memguard.host import proc
+from memguard.watch import leftovers
 from memguard.watch.timeline import MOST_POINTS, Timeline
 
 
@@ -29,6 +30,40 @@ def test_partial_results_are_kept_and_temporaries_released(script):
             saved = len(rows)
             del rows
     """)
+
+
+def test_a_stop_waits_for_a_finalizer_to_end(script):
+    script("""
+        class Handle:
+            def __del__(self):
+                kept.append(b"1" * (240 * MB))
+                time.sleep(0.5)
+                kept.append("released")
+
+        kept = []
+        with stops(), guard("+300MB"):
+            Handle()
+            time.sleep(60)
+        assert kept[-1] == "released"
+    """)
+
+
+def test_among_many_variables_those_that_the_code_reaches_are_partial_results():
+    variables = {"__name__": "__main__", **{f"older_{n}": [] for n in range(300)}}
+    setup = """
+by_function, by_method, by_name, untouched = ([b"1" * 2_000_000] for _ in range(4))
+def helper(): [by_function.append(b"1" * 5_000_000) for _ in "a"]
+def work(): helper()
+class Feeder:
+    def feed(self): by_method.append(b"1" * 4_000_000)
+feeder = Feeder()
+"""
+    exec(setup, variables)
+    code = "work(); feeder.feed(); by_name.append(1); globals()['made' + '_up'] = b'1' * 1_500_000"
+    before = leftovers.Snapshot(variables, code)
+    exec(code, variables)
+    found = [name for name, _ in leftovers.partial_results(variables, before)]
+    assert found == ["by_function", "by_method", "by_name", "made_up"]
 
 
 def test_only_the_runs_own_processes_are_ended(script):
