@@ -4,8 +4,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # `make test EXTRAS=all` also installs Ray, Dask, spaCy, Keras and the rest, whose tests otherwise skip.
 EXTRAS ?= dev
+# Passed on to pytest, such as `--no-skips` or `-k parquet`.
+OPTIONS ?=
 
-.PHONY: demo demos install test lab clean
+.PHONY: demo demos lab install test lint suite test-old bench clean
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python demo_notebooks/run_demo.py
@@ -13,22 +15,31 @@ demo: $(VENV)/demo.installed
 demos: $(VENV)/all.installed
 	$(BIN)/python demo_notebooks/run_demo.py demo_notebooks/*.ipynb
 
+lab: $(VENV)/demo.installed
+	$(BIN)/jupyter lab demo_notebooks
+
 install: $(VENV)/$(EXTRAS).installed
 
-# A cluster needs the cores to itself. pytest's status 5 means that all of its tests were skipped.
-test: install
+test: lint suite
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -rs -n auto --maxprocesses 4 --dist loadfile --ignore tests/clusters
-	$(BIN)/pytest -q -rs tests/clusters || [ $$? = 5 ]
 
-lab: $(VENV)/demo.installed
-	$(BIN)/jupyter lab demo_notebooks
+suite: install
+	$(BIN)/python tests/run.py $(OPTIONS)
+
+test-old:
+	$(MAKE) suite VENV=.venv-old EXTRAS=old
+
+# `make bench SECTIONS="guard readers"` runs only those.
+bench: $(VENV)/bench.installed
+	$(BIN)/python benchmarks/run.py $(SECTIONS)
 
 clean:
-	rm -rf $(VENV)
+	rm -rf .venv .venv-*
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
