@@ -14,6 +14,8 @@ MAX_CHARACTERS = 200_000
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 # Cell magics that run their body once, as ordinary Python.
 _WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(time|capture|memguard|prun)\b.*")
+_TIMEIT_OPTIONS = re.compile(r"\A(?:-[nrp] ?\d+\s+|-[tcqo]+\s+)*")
+_COLLECTING = names("add append appendleft extend insert put setdefault update write")
 _HARMLESS_MAGICS = names(
     "autoreload config env load_ext ls matplotlib memguard precision pinfo pinfo2 pwd "
     "reload_ext who whos xmode"
@@ -106,9 +108,21 @@ class _LineMagics(ast.NodeTransformer):
                     return [_placed(inner, node) for inner in ast.parse(statement).body] or node
                 except SyntaxError:
                     return node
+            case ("run_line_magic", ["timeit", line]) if repeated := _repeatable(line):
+                return _placed(ast.Expr(repeated), node)
             case ("run_line_magic", [name, _]) if name in _HARMLESS_MAGICS:
                 return ast.copy_location(ast.Pass(), node)
         return node
+
+
+def _repeatable(line: str) -> ast.expr | None:
+    """What `%timeit` is given, if that is an expression which doesn't plainly collect anything."""
+    try:
+        tree = ast.parse(_TIMEIT_OPTIONS.sub("", line), mode="eval")
+    except SyntaxError:
+        return None
+    collects = any(getattr(node, "attr", "") in _COLLECTING for node in ast.walk(tree))
+    return None if collects else tree.body
 
 
 def _placed(statement: ast.stmt, place: ast.stmt) -> ast.stmt:
