@@ -32,11 +32,11 @@ def function(name: str, result: Any, *arguments: Any) -> Any:
     return found
 
 
-def release_unused() -> None:
-    """Hand memory that malloc and Arrow hold for reuse back to the system."""
+def release_unused(*, malloc: bool = True) -> None:
+    """Hand memory that Arrow and malloc hold for reuse back to the system."""
     for pool in arrow_pools():
         pool.release_unused()
-    if trim := function("malloc_trim", ctypes.c_int, ctypes.c_size_t):
+    if malloc and (trim := function("malloc_trim", ctypes.c_int, ctypes.c_size_t)):
         trim(0)
 
 

@@ -48,6 +48,8 @@ class Ballast:
         self._clamp = clamp
         self._blocks: list[Any] = []
         self._arrows_default: Any = None
+        # Trimming malloc costs the run a fault for each page that it would have reused.
+        self._from_malloc = False
 
     def take(self, room: int) -> None:
         """Fill whatever spare space could carry a run past ``room``."""
@@ -55,18 +57,21 @@ class Ballast:
         if own is None or own.data - own.anon < room // 4:
             return
         sources: list[Callable[[int], Any]] = []
-        if arrow_spare() > room // 2:
-            self._use_system_pool()
+        if from_arrow := arrow_spare() > room // 2:
             allocate = sys.modules["pyarrow"].allocate_buffer
             sources += [functools.partial(allocate, memory_pool=p) for p in native.arrow_pools()]
         if own.data - own.anon > room and native.malloc_spare() > room // 2:
             sources.append(native.Reservation)
-        if not sources or _arrow_is_busy():
-            return
-        # Otherwise the blocks would hold pages that the run could have reused.
-        native.release_unused()
-        with native.small_pages():
-            self._fill(sources)
+        if may_fill := bool(sources) and not _arrow_is_busy():
+            # Otherwise the blocks would hold pages that the run could have reused.
+            self._from_malloc |= native.Reservation in sources
+            native.release_unused(malloc=native.Reservation in sources)
+        if from_arrow:
+            # Only now: whichever pool is asked to release, pyarrow asks its default one.
+            self._use_system_pool()
+        if may_fill:
+            with native.small_pages():
+                self._fill(sources)
 
     def _fill(self, sources: list[Callable[[int], Any]]) -> None:
         for source, size in itertools.product(sources, _SIZES):
@@ -86,7 +91,8 @@ class Ballast:
                 arrow.set_memory_pool(self._arrows_default)
             self._arrows_default = None
         if had_blocks:
-            native.release_unused()
+            native.release_unused(malloc=self._from_malloc)
+        self._from_malloc = False
 
     def _use_system_pool(self) -> None:
         """It maps only what is asked for, where Arrow's own would add an arena."""
