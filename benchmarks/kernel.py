@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import queue
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
+
+# The names of the errors that stand for a kernel's end.
+DIED, KILLED, HUNG = "Died", "Killed", "Hung"
+
+
+class Watched(NamedTuple):
+    peak: int
+    error: str | None
 
 
 class _Manager(KernelManager):
@@ -51,33 +62,89 @@ class Kernel:
         self._manager.shutdown_kernel(now=True)
         self._records.cleanup()
 
+    def execute(self, code: str, on_output: Callable[[dict[str, Any]], object]) -> str | None:
+        """Hand on the content of each message. Gives the cell's error, as `Name: message`."""
+        request = self._client.execute(code, stop_on_error=False)
+        while True:
+            try:
+                message = self._client.get_iopub_msg(timeout=0.2)
+            except queue.Empty:
+                if self._manager.is_alive():
+                    continue
+                return f"{DIED}: the kernel ended"
+            content = message["content"]
+            if message["parent_header"].get("msg_id") != request:
+                continue
+            if content.get("execution_state") == "idle":
+                break
+            on_output(content)
+        ended = self._reply(request)
+        return None if ended["status"] == "ok" else f"{ended['ename']}: {ended['evalue']}"
+
     def run(self, code: str, *, may_fail: bool = False) -> str:
         """What the cell printed, or the name of its error."""
         printed: list[str] = []
-        reply = self._client.execute_interactive(
-            code, output_hook=lambda message: printed.append(message["content"].get("text", ""))
-        )["content"]
-        if reply["status"] != "ok" and not may_fail:
-            raise RuntimeError(f"{reply['ename']}: {reply['evalue']}\n{code}")
-        return reply.get("ename") or "".join(printed)
+        error = self.execute(code, lambda content: printed.append(content.get("text", "")))
+        if error and not may_fail:
+            raise RuntimeError(f"{error}\n{code}")
+        return error.partition(":")[0] if error else "".join(printed)
 
     def value(self, expression: str) -> Any:
         return json.loads(self.run(f"print(__import__('json').dumps({expression}))"))
+
+    def evaluate(self, expression: str) -> str:
+        """An expression's repr, from a silent request, which no hook takes for a cell."""
+        request = self._client.execute("", silent=True, user_expressions={"it": expression})
+        result = self._reply(request)["user_expressions"]["it"]
+        if result["status"] != "ok":
+            raise RuntimeError(f"{result['ename']}: {result['evalue']}\n{expression}")
+        return result["data"]["text/plain"]
 
     def used(self, *, with_children: bool = False) -> int:
         """Resident memory that isn't a file's. With children, shared pages count once."""
         if not with_children:
             return _kilobyte_fields(f"/proc/{self._process.pid}/status", "RssAnon", "RssShmem")
-        family = [self._process, *self._process.children(recursive=True)]
-        paths = (f"/proc/{process.pid}/smaps_rollup" for process in family)
+        paths = (f"/proc/{process.pid}/smaps_rollup" for process in self._family())
         return sum(_kilobyte_fields(path, "Pss_Anon", "Pss_Shmem") for path in paths)
+
+    def watched(
+        self,
+        code: str,
+        *,
+        with_children: bool = False,
+        room: float = math.inf,
+        seconds: float = math.inf,
+    ) -> Watched:
+        """Run a cell, and kill the kernel once it outgrows ``room`` or outlasts ``seconds``."""
+        start, peak, killed = self.used(with_children=with_children), 0, None
+        deadline = time.monotonic() + seconds
+        with ThreadPoolExecutor(1) as pool:
+            cell, running = pool.submit(self.execute, code, lambda _: None), True
+            while running and not killed:
+                time.sleep(0.02 if with_children else 0.001)
+                running = not cell.done()
+                peak = max(peak, self.used(with_children=with_children) - start)
+                if peak > room or time.monotonic() > deadline:
+                    killed = f"{KILLED}: over the limit" if peak > room else f"{HUNG}: no end"
+                    for process in self._family():
+                        with suppress(psutil.Error):
+                            process.kill()
+        return Watched(peak, killed or cell.result())
 
     def peak(self, code: str, *, with_children: bool = False) -> int:
         """The highest growth while a cell runs."""
-        start = highest = self.used(with_children=with_children)
-        cell = threading.Thread(target=self.run, args=(code,))
-        cell.start()
-        while cell.is_alive():
-            highest = max(highest, self.used(with_children=with_children))
-            time.sleep(0.02 if with_children else 0.001)
-        return max(highest, self.used(with_children=with_children)) - start
+        peak, error = self.watched(code, with_children=with_children)
+        if error:
+            raise RuntimeError(f"{error}\n{code}")
+        return peak
+
+    def _reply(self, request: str) -> dict[str, Any]:
+        while True:
+            reply = self._client.get_shell_msg(timeout=120)
+            if reply["parent_header"].get("msg_id") == request:
+                return reply["content"]
+
+    def _family(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            return [self._process, *self._process.children(recursive=True)]
+        return []
