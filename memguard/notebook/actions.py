@@ -10,9 +10,9 @@ from memguard.errors import MemoryLimitError
 from memguard.notebook import history
 from memguard.notebook.variables import bytes_freed_by, description_of
 from memguard.run import Options, Run
-from memguard.sizes import MB, format_size
+from memguard.sizes import MB
 from memguard.views.model import Variable
-from memguard.views.variables import names_of
+from memguard.views.variables import came_back, names_of
 
 
 def shrink_saving(shell: Any, variable: Variable) -> int:
@@ -35,7 +35,7 @@ def delete(shell: Any, variable: Variable) -> str:
 
     if not _is_unchanged(shell, variable):
         return _changed(variable)
-    return f"Deleted `{names_of(variable)}`: {_came_back(bytes_freed_by(unbind))}."
+    return f"Deleted `{names_of(variable)}`: {came_back(bytes_freed_by(unbind))}."
 
 
 def shrink(shell: Any, variable: Variable, limit: str | int | None) -> str:
@@ -55,7 +55,7 @@ def shrink(shell: Any, variable: Variable, limit: str | int | None) -> str:
     if not _is_unchanged(shell, variable):
         return _changed(variable)
     try:
-        return f"Shrank `{names_of(variable)}`: {_came_back(bytes_freed_by(rebind))}."
+        return f"Shrank `{names_of(variable)}`: {came_back(bytes_freed_by(rebind))}."
     except MemoryLimitError:
         return f"There is no room for the narrow copy, so `{names_of(variable)}` is as it was."
 
@@ -70,7 +70,3 @@ def _is_unchanged(shell: Any, variable: Variable) -> bool:
 
 def _changed(variable: Variable) -> str:
     return f"`{names_of(variable)}` has changed since you were asked, so it was left alone."
-
-
-def _came_back(size: int) -> str:
-    return f"{format_size(size) if size >= MB else 'under 1 MB'} came back"

@@ -15,7 +15,7 @@ import ipywidgets
 from memguard.notebook import actions
 from memguard.notebook.state import State
 from memguard.notebook.variables import free, take_inventory
-from memguard.sizes import MB, format_size
+from memguard.sizes import MB
 from memguard.views import dashboard as panels
 from memguard.views import variables as words
 from memguard.views.model import Variable
@@ -114,7 +114,7 @@ class VariablePanel:
             self._act(lambda: actions.shrink(self._shell, variable, self._state.limit))
 
     def _free(self) -> None:
-        self._act(lambda: f"{format_size(free(self._shell))} came back.")
+        self._act(lambda: f"Done: {words.came_back(free(self._shell))}.")
 
     def _act(self, action: Callable[[], str]) -> None:
         # A front end may send clicks to a subshell, where they don't wait for the cell.

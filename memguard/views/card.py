@@ -12,8 +12,9 @@ from memguard.records import Budget, Fix, Forecast, Report, Stage, Stages, Step,
 from memguard.sizes import MB, format_size
 from memguard.views import rows
 from memguard.views.clusters import stages_card
-from memguard.views.model import Card, Gauge, Offer, Tone
+from memguard.views.model import Card, Gauge, Offer, Row, Tone
 from memguard.views.offers import offer_of
+from memguard.views.words import format_growth, format_seconds
 from memguard.watch import reserve
 
 # A cell under all three of these gets one quiet line.
@@ -68,13 +69,12 @@ def running(
         summary = f"it needs about {format_size(applied.peak)} and {_free(budget)}."
         offers = (offer_of(applied, forecast._code),)
         return replace(card, title="Running a fix", summary=summary, offers=offers)
-    if forecast.verdict in ("tight", "exceeds"):
+    if _warns(forecast):
         title = "Running, but tight" if forecast.verdict == "tight" else "Running anyway"
         return replace(_of_forecast(forecast, magic), title=title, tone="warning", advice=())
     if _is_small(forecast.high, budget.free):
         card = replace(card, quiet=True)
-    unknown = [step for step in forecast.steps if not rows.is_sized(step)]
-    return replace(card, summary=_needs(forecast), rows=rows.choose(unknown)[0])
+    return replace(card, summary=_needs(forecast), rows=_unsized_rows(forecast))
 
 
 def measured(card: Card, timeline: tuple[tuple[float, int], ...], used: int, peak: int) -> Card:
@@ -109,15 +109,6 @@ def error_line(report: Report) -> str:
         )
     where = f" on line {report._stop.line}" if report._stop and report._stop.line else ""
     return f"stopped{where} for lack of memory, with a limit of {format_size(budget.limit)}."
-
-
-def format_seconds(seconds: float) -> str:
-    if seconds < 0.995:
-        return f"{seconds * 1000:.0f} ms"
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def _of_forecast(forecast: Forecast, magic: str | None) -> Card:
@@ -167,32 +158,47 @@ def _of_report(report: Report, magic: str | None) -> Card:
 
 
 def _ended(report: Report, card: Card, magic: str | None) -> Card:
-    forecast, budget, failed = report.forecast, report.budget, report.outcome == "failed"
-    figures = f"peak {_growth(report.peak)}{_against_forecast(report)}"
-    change = (
-        f"kept {_growth(report.kept)}" if report.kept > -MB else f"freed {_growth(-report.kept)}"
+    if line := _quiet_line(report):
+        return Card("memguard", line, quiet=True, notes=card.notes)
+    forecast, free, failed = report.forecast, report.budget.free, report.outcome == "failed"
+    if forecast and not _warns(forecast) and _is_small(max(report.peak, forecast.peak), free):
+        # It was only slow, and no line is worth a row but those that weren't sized.
+        card = replace(card, rows=_unsized_rows(forecast), rows_caption="", all_rows=())
+    verb, change = ("kept", report.kept) if report.kept > -MB else ("freed", -report.kept)
+    summary = (
+        f"peak {format_growth(report.peak)}{_against_forecast(report)},"
+        f" {verb} {format_growth(change)}, in {format_seconds(report.seconds)}."
     )
-    seconds = format_seconds(report.seconds)
-    warned = forecast is not None and forecast.verdict in ("tight", "exceeds")
-    if not warned and report.seconds < QUIET_SECONDS and _is_small(report.peak, budget.free):
-        free = format_size(max(budget.free - report.kept, 0))
-        summary = f"peak {_growth(report.peak)} in {seconds}, {free} free"
-        if forecast and not failed and (unsized := _unsized(forecast)):
-            summary += f"; {unsized}"
-        return Card("memguard", summary, quiet=True, notes=card.notes)
-    title = ("Failed" if failed else "Finished") + " with a fix" * bool(report._applied)
-    over = report.peak > budget.free
-    summary = f"{figures}, {change}, in {seconds}."
+    over = report.peak > free
     if over:
-        summary += f" That is {format_size(report.peak - budget.free)} over the limit."
+        summary += f" That is {format_size(report.peak - free)} over the limit."
+    elif _warns(forecast) and not report._applied:
+        summary += f" It had {format_size(free)} free."
+    title = ("Failed" if failed else "Finished") + " with a fix" * bool(report._applied)
     tone: Tone = "warning" if over else "calm" if failed else "good"
     advice = card.advice[-1:] if card.offers and magic else ()
     return replace(card, title=title, summary=summary, tone=tone, advice=advice)
 
 
+def _quiet_line(report: Report) -> str:
+    """All that is said of a cell that took little. Empty for one that deserves a card."""
+    forecast, budget = report.forecast, report.budget
+    # Under `%memguard on` nobody asked for the card, and it has no fixes to keep on screen.
+    unasked = forecast and forecast.verdict == "tight" and not forecast._sought_fixes
+    uneventful = not _warns(forecast) and report.seconds < QUIET_SECONDS
+    if not (_is_small(report.peak, budget.free) and (unasked or uneventful)):
+        return ""
+    remark = ""
+    if forecast and report.outcome != "failed":
+        remark = "it had been forecast to be tight" if unasked else _unsized(forecast)
+    free = format_size(max(budget.free - report.kept, 0))
+    figures = f"peak {format_growth(report.peak)} in {format_seconds(report.seconds)}, {free} free"
+    return "; ".join(filter(None, [figures, remark]))
+
+
 def _stopped(report: Report, card: Card) -> Card:
     budget, stop = report.budget, report._stop or Stop(None, "")
-    grown, free = _growth(report.peak), format_size(budget.free)
+    grown, free = format_growth(report.peak), format_size(budget.free)
     asked = " and was still growing"
     if stop.requested:
         asked = f" and asked for {format_size(stop.requested)} more"
@@ -216,7 +222,7 @@ def _stopped(report: Report, card: Card) -> Card:
     )
     forecast = report.forecast
     if forecast and forecast.verdict == "fits" and not report._applied:
-        notes.append(f"It asked for more than the forecast of {_growth(forecast.peak)}.")
+        notes.append(f"It asked for more than the forecast of {format_growth(forecast.peak)}.")
         card = replace(card, rows=(), rows_caption="", all_rows=())
     shown = card.rows
     if stop.line is not None or stop.code:
@@ -254,6 +260,8 @@ def _estimate(forecast: Forecast) -> str:
     peak, low, high = map(format_size, (forecast.peak, forecast.low, forecast.high))
     if low == high:
         return peak
+    if forecast.low < MB:
+        return f"{peak} (up to {high})"
     unit = peak[peak.index(" ") :]
     if low.endswith(unit) and high.endswith(unit):
         return f"{peak} ({low.removesuffix(unit)}-{high.removesuffix(unit)})"
@@ -274,6 +282,10 @@ def _unsized(forecast: Forecast) -> str:
     return f"line{'s' * (len(lines) > 1)} {_listed(lines)} could not be sized" if lines else ""
 
 
+def _unsized_rows(forecast: Forecast) -> tuple[Row, ...]:
+    return rows.choose([step for step in forecast.steps if not rows.is_sized(step)])[0]
+
+
 def _listed(items: list[str]) -> str:
     if len(items) > MOST_NAMES:
         items = [*items[:MOST_NAMES], f"{len(items) - MOST_NAMES} more"]
@@ -290,9 +302,8 @@ def _limit(budget: Budget) -> str:
     return f"limit {format_size(budget.limit)}, from {budget.source}"
 
 
-def _growth(size: int) -> str:
-    """Below a megabyte, what is measured is the kernel's own comings and goings."""
-    return format_size(size) if size >= MB else "under 1 MB"
+def _warns(forecast: Forecast | None) -> bool:
+    return forecast is not None and forecast.verdict in ("tight", "exceeds")
 
 
 def _is_small(growth: int, free: int) -> bool:
@@ -326,8 +337,7 @@ def _fix_advice(forecast: Forecast, magic: str | None) -> tuple[str, ...]:
         return (_ASK_FOR_FIXES,) if forecast.verdict == "tight" else ()
     # A cell can also be tight for its cluster, where another limit for the kernel wouldn't help.
     short = forecast.high > forecast.budget.free - reserve(forecast.budget.free)
-    warned = forecast.verdict in ("tight", "exceeds")
-    if warned and short and not any(fix._fits for fix in forecast.fixes):
+    if _warns(forecast) and short and not any(fix._fits for fix in forecast.fixes):
         advice.append(_what_would_do(forecast))
     if forecast.fixes and magic:
         advice.append("`%memguard fix 1` puts the code in a new cell.")
@@ -339,8 +349,8 @@ def _what_would_do(forecast: Forecast) -> str:
         # The guard's reserve depends on the room; half as much again is more than it ever takes.
         return format_size(forecast.budget.used + growth + reserve(int(growth * 1.5)))
 
-    amount = "at least" if _unsized(forecast) else "about"
-    as_it_is = f"As it is, the cell needs a limit of {amount} {limit_for(forecast.high)}"
+    amount, growth = ("at least", forecast.low) if _unsized(forecast) else ("about", forecast.high)
+    as_it_is = f"As it is, the cell needs a limit of {amount} {limit_for(growth)}"
     if not forecast.fixes:
         return f"No fix was found. {as_it_is}."
     number, leanest = min(enumerate(forecast.fixes, start=1), key=lambda pair: pair[1].peak)

@@ -12,6 +12,7 @@ from memguard.views import card, html, timeline, variables
 from memguard.views.model import CellEntry, Inventory, Tone, Variable
 from memguard.views.style import GREY, MONO, MUTED, TONES, block, div, literal, prose, span, tint
 from memguard.views.tables import Column, html_head, html_row
+from memguard.views.words import format_seconds
 
 MOST_CELL_ROWS = 10
 _ONE_LINE = "white-space:nowrap;overflow:hidden;text-overflow:ellipsis"
@@ -147,6 +148,6 @@ def _cell_row(entry: CellEntry) -> list[str]:
         forecast or span(MUTED, "none"),
         growth(entry.peak) if ran else "",
         growth(entry.kept) if ran and entry.outcome != "running" else "",
-        card.format_seconds(entry.seconds) if ran else "",
+        format_seconds(entry.seconds) if ran else "",
         html.chip(label, tone) if tone else span(MUTED, label),
     ]

@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 from memguard.sizes import MB, format_size
-from memguard.views.card import format_seconds
 from memguard.views.model import Card, Gauge, Row
+from memguard.views.words import format_seconds
 from memguard.watch.death import Cause, Death, LastCell
 
 MOST_LINES = 12

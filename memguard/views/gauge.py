@@ -6,10 +6,10 @@ import base64
 from collections.abc import Sequence
 
 from memguard.sizes import MB, format_size
-from memguard.views.card import format_seconds
 from memguard.views.clusters import meters_html
 from memguard.views.model import Gauge, Tone
 from memguard.views.style import FORECAST, GREY, MUTED, TONES, block, div, literal, span, tint
+from memguard.views.words import format_seconds
 
 TRACE_POINTS = 160
 TRACE_HEIGHT = 44

@@ -8,6 +8,7 @@ from dataclasses import replace
 from memguard.records import Step, Stop
 from memguard.sizes import MB, format_size
 from memguard.views.model import Row
+from memguard.views.words import format_growth
 
 MOST_ROWS = 6
 MOST_UNKNOWN_ROWS = 3
@@ -19,10 +20,14 @@ def row_of(step: Step, highest: int, *, responsible: bool = False) -> Row:
     code = first_line(step.code)
     if step.peak is None:
         return Row(step.line, code, "unknown", step.cause, step.basis)
-    figures = f"{'peak' if is_sized(step) else 'at least'} {format_size(step.peak)}"
     kept = step.kept or 0
-    if is_sized(step):
-        figures += f", keeps {format_size(kept)}" if kept >= 0 else f", frees {format_size(-kept)}"
+    if not is_sized(step):
+        figures = f"at least {format_size(step.peak)}"
+    elif step.peak < MB and kept > -MB:
+        figures = f"peak {format_growth(step.peak)}"
+    else:
+        change = f"keeps {format_growth(kept)}" if kept > -MB else f"frees {format_growth(-kept)}"
+        figures = f"peak {format_growth(step.peak)}, {change}"
     peak_share, kept_share = (max(size, 0) / max(highest, 1) for size in (step.peak, kept))
     return Row(
         step.line, code, figures, step.cause, step.basis, peak_share, kept_share, responsible

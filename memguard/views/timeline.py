@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from memguard.sizes import format_size
-from memguard.views.card import format_seconds
 from memguard.views.model import CellEntry
 from memguard.views.style import GREY, MUTED, TONES, div, literal, tint
+from memguard.views.words import format_seconds
 
 MOST_CELLS = 60
 _WIDTH, _TOP, _BOTTOM, _HEIGHT = 850, 20, 124, 142

@@ -8,6 +8,7 @@ from memguard.views import html
 from memguard.views.model import Inventory, Variable
 from memguard.views.style import MONO, div, literal, prose, span
 from memguard.views.tables import Column, html_head, html_row, text_table
+from memguard.views.words import format_growth
 
 MOST_VARIABLES = 20
 _WORTH_A_ROW = MB // 10
@@ -74,9 +75,13 @@ def advice_on(inventory: Inventory) -> str:
     return f"`%memguard free` releases about {size}, and none of your variables."
 
 
+def came_back(size: int) -> str:
+    return f"{format_growth(size)} came back"
+
+
 def freed(size: int, budget: Budget) -> str:
-    amount = f"{format_size(size)} came back" if size >= MB else "under 1 MB came back"
-    return f"{amount}; {format_size(budget.used)} is used and {format_size(budget.free)} is free."
+    used, free = format_size(budget.used), format_size(budget.free)
+    return f"{came_back(size)}; {used} is used and {free} is free."
 
 
 def _headline(inventory: Inventory) -> str:

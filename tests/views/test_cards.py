@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from memguard.records import Step, Stop
-from memguard.views import as_html, as_text, card, error_message, offers, text
+from memguard.views import as_html, as_text, card, error_message, offers, text, words
 
 from .sample_records import (
     BUDGET,
@@ -56,6 +56,10 @@ def test_a_range_across_units_spells_them_out():
     )
 
 
+def test_a_range_from_nothing_gives_only_its_top():
+    assert "about 8 MB (up to 42 MB)" in as_text(replace(FITS, peak=8 * MB, low=0, high=42 * MB))
+
+
 def test_when_no_fix_fits_it_says_how_much_would_do():
     fixes = (
         replace(CHUNKS, peak=40 * GB, _fits=False),
@@ -90,6 +94,7 @@ def test_a_step_that_was_cut_short_is_a_floor():
     assert "needs at least 44 GB" in shown
     assert "line 2 could not be sized" in shown
     assert "at least 49 GB" in shown
+    assert "a limit of at least 47.8 GB" in as_text(replace(TOO_BIG, steps=(step,), fixes=()))
 
 
 def test_a_long_cell_shows_the_lines_that_matter():
@@ -149,6 +154,33 @@ def test_only_a_small_quick_cell_is_quiet():
         assert as_text(replace(small, **changes)).startswith("Finished")
 
 
+def test_a_false_alarm_that_nobody_asked_for_shrinks_to_a_line():
+    tight = replace(FITS, verdict="tight")
+    small = replace(ran(replace(tight, _sought_fixes=False)), peak=3 * MB, kept=0)
+    line = "memguard: peak 3 MB in 42.0 s, 28.9 GB free; it had been forecast to be tight"
+    assert as_text(small) == line
+    for kept_whole in (replace(small, forecast=tight), replace(small, peak=20 * GB)):
+        assert re.match(r"Finished: .* It had 28.9 GB free.\n", as_text(kept_whole))
+
+
+def test_a_cell_that_was_only_slow_lists_only_what_was_not_sized():
+    steps = (Step(2, "import torch", 30 * MB, 30 * MB, "imported"), *UNKNOWN.steps)
+    slow = replace(ran(replace(UNKNOWN, peak=30 * MB, steps=steps)), peak=30 * MB, kept=0)
+    assert re.findall(r"line \d", as_text(slow)) == ["line 3"]
+
+
+@pytest.mark.parametrize(
+    ("peak", "kept", "figures"),
+    [
+        (41_000, -3000, "peak under 1 MB"),
+        (8 * MB, -3000, "peak 8 MB, keeps under 1 MB"),
+        (0, -8 * MB, "peak under 1 MB, frees 8 MB"),
+    ],
+)
+def test_a_line_gives_no_figure_below_a_megabyte(peak, kept, figures):
+    assert f"f()     {figures}\n" in as_text(Step(2, "f()", peak, kept, "rehearsed"))
+
+
 def test_a_stop_gives_the_line_the_use_the_limit_and_what_to_try():
     stop = Stop(4, "blocks.append(more())", 800 * MB, (("blocks", 16 * GB),), ended_processes=2)
     message = error_message(replace(ran(UNKNOWN), outcome="stopped", _stop=stop))
@@ -177,4 +209,4 @@ def test_a_diff_has_only_the_changes():
     [(0.0204, "20 ms"), (0.999, "1.0 s"), (59.99, "1 min 0 s"), (7500, "2 h 5 min")],
 )
 def test_times(seconds, shown):
-    assert card.format_seconds(seconds) == shown
+    assert words.format_seconds(seconds) == shown
