@@ -47,7 +47,7 @@ class Cgroup(NamedTuple):
     version: _Version
     source: str
     # Whether this is the last one that can be seen from here.
-    outermost: bool
+    outermost: bool = True
 
     def limit(self) -> int | None:
         text = read(f"{self.folder}/{self.version.limit}").strip()
