@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.findings import Amount, Evidence
 from memguard.rehearsal.numbers import plain
 
 # What a rule returns to leave a call to the next rule, or to plain measurement.
@@ -95,6 +95,8 @@ class Ruling:
     # Replaces the measured working memory, or is added to it.
     working: Amount | None = None
     extra_working: Amount = field(default_factory=Amount)
+    # The share of the working memory that is likely to be written to. The rest is fresh zeros.
+    written: float = 1
     # The measured working memory and loose growth stand for this many times as much.
     ratio: float | None = None
     # The working memory grows as the result does, whatever went in.
@@ -105,6 +107,7 @@ class Ruling:
     untouched: bool = False
     cause: str = ""
     basis: str = ""
+    evidence: Evidence = Evidence.SAMPLE
     facts: dict[str, object] = field(default_factory=dict)
 
 

@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import ast
-import re
 
 from memguard.rehearsal.cell import Cell
-from memguard.rehearsal.findings import Findings, Sighting, Sizing
+from memguard.rehearsal.findings import Evidence, Findings, Sighting, Sizing
 
-# By the wording of a step's basis.
-_FROM_A_FILE = re.compile(r"metadata|header|file's size|workbook's extent|a count and")
-_FROM_A_RULE = re.compile(
-    r"stated size|counts of its keys|distinct values|first and last|longest string|formula"
-)
 # A step counts where its tables of known shape are this share of what it adds.
 _EXPLAINED = 0.3
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -27,7 +21,7 @@ def firm_peak(cell: Cell, findings: Findings) -> float:
         for inner in ast.walk(loop)
     }
     loops_read = any(
-        _FROM_A_FILE.search(sizing.basis) and id(cell.statements[index]) in looped
+        sizing.evidence is Evidence.FILE and id(cell.statements[index]) in looped
         for index, sizing in findings.sizings.items()
     )
     firm = soft = level = 0.0
@@ -46,7 +40,7 @@ def firm_peak(cell: Cell, findings: Findings) -> float:
 
 
 def _is_firm(statement: ast.stmt, sizing: Sizing, findings: Findings, level: float) -> bool:
-    if sizing.floor or _FROM_A_FILE.search(sizing.basis):
+    if sizing.floor or sizing.evidence is Evidence.FILE:
         return True
     seen = [
         sighting
@@ -57,9 +51,7 @@ def _is_firm(statement: ast.stmt, sizing: Sizing, findings: Findings, level: flo
     if any(sighting.times > 1 for sighting in seen) and not any(map(_made_once, seen)):
         return False
     shaped = sum(map(_made_once, seen))
-    return bool(_FROM_A_RULE.search(sizing.basis)) or shaped >= _EXPLAINED * (
-        sizing.peak.best - level
-    )
+    return sizing.evidence is Evidence.RULE or shaped >= _EXPLAINED * (sizing.peak.best - level)
 
 
 def _made_once(sighting: Sighting) -> int:

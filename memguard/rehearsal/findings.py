@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass, field
 
 # Line, column, end line and end column of an expression, as `ast` counts them.
@@ -46,6 +47,16 @@ class Amount:
         )
 
 
+class Evidence(enum.Enum):
+    """What a step's size rests on. Always-on doesn't refuse a cell for samples alone."""
+
+    SAMPLE = enum.auto()
+    # A stated size, or keys, times and lengths that a rule has counted.
+    RULE = enum.auto()
+    # A file's metadata or length.
+    FILE = enum.auto()
+
+
 @dataclass
 class Sizing:
     """One statement of the cell, over all the times that it ran."""
@@ -53,6 +64,7 @@ class Sizing:
     peak: Amount = Amount()
     kept: float = 0
     basis: str = ""
+    evidence: Evidence = Evidence.SAMPLE
     cause: str = ""
     # Why it couldn't be sized. `peak` is then only what had been seen so far.
     unknown: str = ""

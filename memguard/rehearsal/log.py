@@ -10,7 +10,7 @@ from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import is_sparse, is_table, library_of, shallow_bytes
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.extents import Extents
-from memguard.rehearsal.findings import Amount, Findings, Glimpse, Sighting, Sizing
+from memguard.rehearsal.findings import Amount, Evidence, Findings, Glimpse, Sighting, Sizing
 from memguard.rehearsal.hook import Site
 from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.words import count
@@ -41,14 +41,21 @@ class Log:
         sizing.peak = sizing.peak.at_least(peak)
         self.recent_peak = self.recent_peak.at_least(peak)
 
-    def explain(self, added: float, cause: str, basis: str, index: int | None = None) -> None:
+    def explain(
+        self,
+        added: float,
+        cause: str,
+        basis: str,
+        index: int | None = None,
+        evidence: Evidence = Evidence.SAMPLE,
+    ) -> None:
         """The call that adds most to a statement gives it its cause and basis."""
         index = self.current if index is None else index
         if added > self._explained.get(index, -1):
             self._explained[index] = added
             sizing = self.sizing(index)
             sizing.cause = cause if added >= _NOTABLE else ""
-            sizing.basis = basis
+            sizing.basis, sizing.evidence = basis, evidence
 
     def note(self, text: str) -> None:
         if text not in self.findings.notes:

@@ -157,6 +157,7 @@ class Meter:
         extended = ruling.working or _working_memory(record, other, ratio, doubt, ruling)
         if ruling.working is None and ratio != 1:
             self.extended = max(self.extended, extended.best)
+        extended = replace(extended.times(ruling.written), high=extended.high)
         extended += ruling.extra_working
         heap_peak = max(heap_before, ledger.in_heap()) + _in_heap(extended.best, call, scaled)
         after = ledger.live()

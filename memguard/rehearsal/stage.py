@@ -15,7 +15,7 @@ from memguard.rehearsal.anatomy import is_table, shallow_bytes, shares_items
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.extents import Extents
-from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.findings import Amount, Evidence
 from memguard.rehearsal.heap import Heap
 from memguard.rehearsal.hook import Site
 from memguard.rehearsal.keys import Keys
@@ -95,8 +95,10 @@ class Stage:
         added = peak.best - measured.before.best
         if added > 0 or ruling.cause:
             how = "tried on a sample and extended" if measured.scaled else "tried at full size"
-            cause = ruling.cause or (self.log.describe(result) if added > 1e6 else "")
-            self.log.explain(added, cause, ruling.basis or how)
+            # A small result says nothing of what the step's working memory is for.
+            telling = added > 1e6 and is_table(result) and self.full_bytes(result) > added / 20
+            cause = ruling.cause or (self.log.describe(result) if telling else "")
+            self.log.explain(added, cause, ruling.basis or how, evidence=ruling.evidence)
         if measured.scaled or ruling.facts:
             self.log.sight(call, result, ruling.facts)
         return result
@@ -105,18 +107,27 @@ class Stage:
         """The cell's growth between two steps."""
         return self.meter.settle() + self._heap.held(self.ledger.in_heap())
 
-    def use_briefly(self, working: Amount, cause: str, basis: str, added: float = 0) -> None:
+    def use_briefly(
+        self,
+        working: Amount,
+        cause: str,
+        basis: str,
+        added: float = 0,
+        evidence: Evidence = Evidence.SAMPLE,
+    ) -> None:
         """A step that isn't run takes this much for a moment. It has just kept ``added``."""
         self.log.reach(self.growth() + working)
-        self.log.explain(working.best + added, cause, basis)
+        self.log.explain(working.best + added, cause, basis, evidence=evidence)
 
-    def read(self, cost: Cost, basis: str, added: float) -> None:
+    def read(
+        self, cost: Cost, basis: str, added: float, evidence: Evidence = Evidence.SAMPLE
+    ) -> None:
         """A reader has just made ``added``, at this cost."""
         in_use, working = self.meter.settle(), Amount(cost.working, cost.low, cost.high)
         self._heap.held(self.ledger.in_heap())
         held = self._heap.read(working, cost.retained, reusable=cost.reusable)
         self.log.reach(in_use + working + held)
-        self.log.explain(working.best + added, cost.cause, basis)
+        self.log.explain(working.best + added, cost.cause, basis, evidence=evidence)
 
     @contextlib.contextmanager
     def off_the_record(self) -> Iterator[None]:

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from forecasts import assert_kept, forecast, notebook
+from forecasts import assert_kept, assert_peak, forecast, notebook
+from traced import traced_peak
 
 ROWS = 400_000
 
@@ -142,3 +143,39 @@ def test_a_frame_with_text_in_one_chunk_and_in_several():
     frame["count"] = pd.array(np.arange(len(frame)), "Int64")
     frame["kind"] = frame["whole"].astype("category")
     assert rows_of("frame.copy()", notebook(frame=frame)) == pytest.approx(ROWS, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "wide.resample('D', on='day')['w0'].mean()",
+        "wide.groupby(pd.Grouper(key='day', freq='D'))['w0'].mean()",
+    ],
+)
+def test_a_resample_sorts_a_copy_of_a_frame_whose_times_are_out_of_order(frames, code):
+    wide = frames["wide"]
+    wide = wide.assign(day=pd.Timestamp("2024") + pd.to_timedelta(wide["id"] % 365, "D"))
+    result = forecast(code, notebook(wide=wide))
+    assert_peak(result, traced_peak(code, notebook(wide=wide)), within=0.2)
+    assert "aren't in order" in result.steps[0].cause
+
+
+def test_the_sums_of_empty_bins_take_no_memory(frames):
+    code = "sales.set_index(pd.to_datetime(sales.epoch, unit='s'))['value'].resample('min').mean()"
+    bytes_a_bin = 32 if pd.__version__ >= "3" else 40
+    assert_peak(forecast(code, frames), 28.34 * bytes_a_bin, within=0.15)
+
+
+def test_wide_dummies_are_mostly_untouched_until_they_are_copied(frames):
+    result = forecast("pd.get_dummies(sales[['user', 'value']], columns=['user'])", frames)
+    written = 0.19 if np.lib.NumpyVersion(np.__version__) < "2.2.0" else 1
+    assert_peak(result, 8000 * (1 + written), within=0.15)
+    assert result.high > 16e9
+
+
+def test_a_cause_is_given_only_for_what_takes_the_memory(frames):
+    code = "import matplotlib.pyplot as plt\nplt.subplots(1, 3)\nwide.corr()"
+    pytest.importorskip("matplotlib")
+    _, empty_figure, correlations = forecast(code, frames).steps
+    assert empty_figure.cause == ""
+    assert correlations.peak > 50e6 and correlations.cause == ""

@@ -1,12 +1,12 @@
 """A frame joined to itself. In a sample, most of the pairs would be a row and itself."""
 
 import re
-import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
-from forecasts import MB, forecast, notebook
+from forecasts import assert_peak, forecast, notebook
+from traced import traced_peak
 
 ROWS = 400_000
 KEYS = {
@@ -76,11 +76,4 @@ def test_a_stored_key_that_no_two_rows_of_the_sample_share():
 def test_the_peak_of_a_self_join():
     namespace = notebook(events=events_with(1, rows=100_000)[["id", "x"]])
     code = "keyed = events.assign(key=(events.x * 2000).astype(int))\nkeyed.merge(keyed, on='key')"
-    result = forecast(code, namespace)
-    tracemalloc.start()
-    try:
-        exec(code, namespace)
-        real = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert result.peak / MB == pytest.approx(real / MB, rel=0.2)
+    assert_peak(forecast(code, namespace), traced_peak(code, namespace), within=0.2)

@@ -190,7 +190,8 @@ def _describe(call: Call, stage: Stage, result: Any, facts: dict[str, object]) -
     if isinstance(result, pd.DataFrame) and "apply" in call.name and call.name != "applymap":
         rows = stage.extents.rows_of(result)
         cause = f"a Series is made for each of {count(rows)} rows, and all are held at once"
-        stage.log.explain(stage.log.recent_peak.high, cause, stage.log.sizing().basis)
+        sizing = stage.log.sizing()
+        stage.log.explain(stage.log.recent_peak.high, cause, sizing.basis, evidence=sizing.evidence)
         with contextlib.suppress(TypeError):
             numeric = all(dtype.kind in "if" for dtype in result.dtypes)
             facts["same_numbers"] = numeric and bool(result.notna().all(axis=None))

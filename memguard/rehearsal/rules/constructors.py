@@ -11,7 +11,7 @@ import numpy as np
 from memguard.rehearsal.anatomy import TEXT, is_table, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
-from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.findings import Amount, Evidence
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import SCALED, at_full_size, scaled
 from memguard.rehearsal.scale import ALWAYS_WHOLE
@@ -56,7 +56,11 @@ def _sized(call: Call, shape: tuple[Any, ...]) -> Ruling:
     full = tuple(at_full_size(length) for length in shape)
     untouched = call.name in _RESERVING and call.kwargs.get("dtype") not in (object, "object", "O")
     return Ruling(
-        call.run, full, untouched=untouched and math.prod(full) > 100_000, basis="its stated size"
+        call.run,
+        full,
+        untouched=untouched and math.prod(full) > 100_000,
+        basis="its stated size",
+        evidence=Evidence.RULE,
     )
 
 
@@ -126,6 +130,7 @@ def _arange(call: Call, stage: Stage) -> Any:
         lambda: call.function(start, end, step, *call.args[3:], **rest),
         (full,),
         basis="its stated size",
+        evidence=Evidence.RULE,
     )
 
 
@@ -238,7 +243,9 @@ def _by_formula(call: Call, stage: Stage, make: Any, length: float, item_bytes: 
     rest = (length - len(made)) * item_bytes
     stage.ledger.drop_unseen(id(made))
     stage.ledger.add_unseen(Amount(rest, rest, max(rest, length)), made)
-    stage.use_briefly(Amount(), f"makes {count(length)} items", "its stated size", rest)
+    stage.use_briefly(
+        Amount(), f"makes {count(length)} items", "its stated size", rest, Evidence.RULE
+    )
     return made
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import arrays_in, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Evidence
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.meter import hash_table_bytes
 from memguard.rehearsal.numbers import scaled
@@ -70,7 +71,7 @@ def _distinct_values(call: Call, stage: Stage) -> Any:
     stage.counted_groups |= call.name in ("value_counts", "Counter")
     key_bytes = 64 + (shallow_bytes(table) / len(table) if call.name == "drop_duplicates" else 0)
     found, doubt = stage.keys.distinct(columns, rows, key_bytes)
-    ruling = Ruling(doubt=doubt, basis="the distinct values of its key")
+    ruling = Ruling(doubt=doubt, basis="the distinct values of its key", evidence=Evidence.RULE)
     if call.library == "pandas":
         ruling.hashing = (len(table), real_hash_table(rows, found))
     if call.name == "nunique":

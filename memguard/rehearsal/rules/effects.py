@@ -77,7 +77,7 @@ def _draw(call: Call, stage: Stage) -> Shown:
         call.name in ("scatterplot", "lineplot", "line", "__call__") and "kind" not in call.kwargs
     )
     each = Amount(*_DRAWN.get("plot" if marks else call.name, (12, 0, 80)))
-    cause = "every value is copied to be drawn"
+    cause = "every value is copied to be drawn" if each.best * values > _FIGURE.best / 4 else ""
     stage.use_briefly(_FIGURE + each.times(values), cause, "a plot, which is not drawn")
     return Shown()
 

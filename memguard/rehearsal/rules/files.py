@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.findings import Amount, Evidence, Halt
 from memguard.rehearsal.rounds import file_positions, share_read
 from memguard.rehearsal.rules.loads import refuse_if_written
 from memguard.rehearsal.stage import Stage
@@ -74,6 +74,7 @@ def _read_all(call: Call, stage: Stage) -> Any:
         1.05,
         Amount.within(decoding),
         basis="the file's size and its head",
+        evidence=Evidence.FILE,
         cause="the whole file is read into memory",
     )
 

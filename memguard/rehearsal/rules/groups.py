@@ -11,6 +11,7 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import arrays_in, shallow_bytes
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Evidence
 from memguard.rehearsal.rules.distinct import as_real_counts, real_hash_table
 from memguard.rehearsal.rules.folding import fold, index_columns, key_columns, with_columns
 from memguard.rehearsal.rules.group_functions import GROUPS_TRIED, PIECE_BYTES, on_some_groups
@@ -147,7 +148,11 @@ def _reduce(call: Call, stage: Stage) -> Any:
         return (max(groups * per_group, len(result)),)
 
     ruling = Ruling(
-        shape=shape, doubt=doubt, hashing=hashing, basis="the distinct values of its keys"
+        shape=shape,
+        doubt=doubt,
+        hashing=hashing,
+        basis="the distinct values of its keys",
+        evidence=Evidence.RULE,
     )
     ruling.cause = f"makes a row for each of {count(groups)} groups"
     if grouping.combinations and grouping.combinations > grouping.rows:

@@ -12,6 +12,7 @@ from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import Array, shallow_bytes, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.findings import Evidence
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rules.distinct import real_hash_table
 from memguard.rehearsal.rules.folding import index_columns, key_columns
@@ -172,7 +173,9 @@ def _ruling(
     left: _Side, right: _Side, tables: Any, rows: float, doubt: float, run: Any, cause: str
 ) -> Ruling:
     ruling = Ruling(lambda: run(left.table, right.table), (rows,), doubt, cause=cause)
-    ruling.basis = "the counts of its keys" if doubt < 1.1 else "an estimate of its keys' counts"
+    ruling.basis = "an estimate of its keys' counts"
+    if doubt < 1.1:
+        ruling.basis, ruling.evidence = "the counts of its keys", Evidence.RULE
     # The inputs were cut down for the result's sake, so it alone says how much larger things get.
     ruling.by_result = len(left.table) < len(tables[0]) or rows > 3 * (left.rows + right.rows)
     return ruling
@@ -238,7 +241,8 @@ def _fill_groups(left: _Side, right: _Side, partners: float) -> None:
     sides = left, right
     donors = fuller_groups(*_ranks(left, right), partners)
     for side, rows in zip(sides, donors or (), strict=False):
-        arrays = [key.array.take(rows) for key in side.keys()]
+        keys = side.keys()
+        arrays = [key.array.take(rows) for key in keys]
         side.table = side.rekeyed(side.table.copy(), arrays)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from memguard.rehearsal.anatomy import all_rows, is_polars, is_table
 from memguard.rehearsal.calls import PASS, Call
-from memguard.rehearsal.findings import Halt
+from memguard.rehearsal.findings import Evidence, Halt
 from memguard.rehearsal.rules import lazy_dask, lazy_polars, lean_loads, polars_frames
 from memguard.rehearsal.rules.lazy_plans import Deferred, Node, Player, leaves, with_arguments
 from memguard.rehearsal.stage import Stage
@@ -99,7 +99,7 @@ def _computed(call: Call, stage: Stage, player: Player, engine: Any, node: Node)
         stage.ledger.add_unseen(before - stage.meter.settle())
     stage.use_briefly(working, "", _BASIS)
     sizing = stage.log.sizing()
-    sizing.basis = _BASIS
+    sizing.basis, sizing.evidence = _BASIS, Evidence.SAMPLE
     sizing.cause = f"{engine.NAME} works through the query" + (
         f", and gathers {count(rows)} rows" if is_table(result) else ""
     )

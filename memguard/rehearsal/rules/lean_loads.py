@@ -13,7 +13,7 @@ from memguard import lean, sources
 from memguard.rehearsal import anatomy
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Ruling
-from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.findings import Amount, Evidence, Halt
 from memguard.rehearsal.rules import loads
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
@@ -64,7 +64,7 @@ def _one(call: Call, stage: Stage, cost: Cost | None) -> Any:
         wide = loads.read(plain, stage, source, _FREE)
         narrow = copy_of(call, stage, wide.astype(dtypes), stage.extents.rows_of(wide))
         del wide
-    stage.read(cost or _FREE, source.basis, stage.full_bytes(narrow))
+    stage.read(cost or _FREE, source.basis, stage.full_bytes(narrow), loads.evidence_of(source))
     return narrow
 
 
@@ -120,7 +120,7 @@ def _many(call: Call, stage: Stage) -> Any:
     size = stage.full_bytes(result)
     extra = one_part.at_least(Amount.within(size if working is None else working, 1.3))
     cause = f"{count(rows)} rows, filled in place"
-    stage.use_briefly(extra, cause, "file metadata and a sample of rows", size)
+    stage.use_briefly(extra, cause, "file metadata and a sample of rows", size, Evidence.FILE)
     stage.log.forget_sighting(call)
     stage.log.sight(call, result, {"rows": rows})
     return result

@@ -12,7 +12,7 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import is_sparse, is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.findings import Amount, Evidence, Halt
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.rounds import Rounds
@@ -198,7 +198,7 @@ def _one_hot(call: Call, stage: Stage) -> Any:
     ):
         return PASS
     rows, columns = stage.extents.rows_of(table), _columns_of(table)
-    ruling = Ruling(basis="the distinct values of its columns")
+    ruling = Ruling(basis="the distinct values of its columns", evidence=Evidence.RULE)
     if call.name != "transform":
         widths, folded, doubt = encoded_widths(columns, rows, stage)
         encoder._memguard_missing = max(0, sum(widths) - sum(map(values_in, folded))), doubt

@@ -18,7 +18,7 @@ from memguard.rehearsal import anatomy
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.extents import Extent
-from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.findings import Amount, Evidence, Halt
 from memguard.rehearsal.rounds import Rounds
 from memguard.rehearsal.rules import polars_frames
 from memguard.rehearsal.stage import Stage
@@ -90,6 +90,10 @@ def _note_missing_options(call: Call, stage: Stage) -> None:
         stage.log.note(advice)
 
 
+def evidence_of(source: Load) -> Evidence:
+    return Evidence.FILE if getattr(source, "from_metadata", True) else Evidence.SAMPLE
+
+
 def _rows_at_once(source: Load) -> int:
     return min(source.chunk_rows or source.rows, source.rows)
 
@@ -125,6 +129,7 @@ def _wide_array(call: Call, stage: Stage, source: Load) -> Any:
     positions = stage.scale.positions(length)
     ruling = Ruling(lambda: anatomy.take_rows(mapped, positions, axis), mapped.shape)
     ruling.working, ruling.basis = Amount(), source.basis
+    ruling.evidence = evidence_of(source)
     return stage.measure(call, ruling)
 
 
@@ -143,7 +148,7 @@ def _unopened(stage: Stage, source: Load) -> Unopened:
     size = source.result_bytes(None) or 0
     value = Unopened("it uses a file's contents, which can't be sampled without running its code")
     stage.ledger.add_unseen(Amount.within(size, 1.02 + source.rows_error), value)
-    stage.read(source.cost(None, size), source.basis, size)
+    stage.read(source.cost(None, size), source.basis, size, evidence_of(source))
     return value
 
 
@@ -174,7 +179,7 @@ def sample_of(call: Call, stage: Stage, source: Load, cost: Cost | None, rows: i
         stage.ledger.scale_loose(objects, rest + Amount.within(objects), rounded=True)
     else:
         _hold(rest, sample, stage)
-    stage.read(cost or source.cost(sample, round(size)), source.basis, size)
+    stage.read(cost or source.cost(sample, round(size)), source.basis, size, evidence_of(source))
     stage.log.sight(call, sample, {"rows": source.rows, "chunked": rows < source.rows})
     if isinstance(sample, pd.DataFrame) and wanted < rows == source.rows:
         stage.keys.add_origin(sample, source.rows, functools.partial(_whole_columns, source))
@@ -189,7 +194,7 @@ def _polars_sample(call: Call, stage: Stage, source: Load, wanted: int) -> Any:
     )
     size = source.result_bytes(table) or 0
     polars_frames.note_loaded(frame, size, stage)
-    stage.read(source.cost(table, size), source.basis, size)
+    stage.read(source.cost(table, size), source.basis, size, evidence_of(source))
     stage.log.sight(call, frame, {"rows": source.rows, "chunked": False})
     stage.keys.add_origin(table.to_pandas(), source.rows, functools.partial(_whole_columns, source))
     return frame

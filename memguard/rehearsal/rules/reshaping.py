@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Evidence
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rules.folding import fold, index_columns, key_columns, with_columns
 from memguard.rehearsal.scale import spread_positions
@@ -51,7 +53,7 @@ def _wide(
     ruling = Ruling(
         run(keep), shape, height_doubt * width_doubt, by_result=height * width > 4 * rows
     )
-    ruling.basis = "the distinct values of its keys"
+    ruling.basis, ruling.evidence = "the distinct values of its keys", Evidence.RULE
     ruling.cause = (
         f"{count(height)} values of {quoted([key.name for key in down])} x {count(width)} of "
         f"{quoted([key.name for key in across])}, filled or not"
@@ -186,10 +188,8 @@ def _dummies(call: Call, stage: Stage) -> Any:
         lambda result: (rows, result.shape[1] + missing),
         doubt,
     )
-    ruling.cause, ruling.basis = (
-        encoding_cause(columns, widths, rows),
-        "the distinct values of its columns",
-    )
+    ruling.cause = encoding_cause(columns, widths, rows)
+    ruling.basis, ruling.evidence = "the distinct values of its columns", Evidence.RULE
     ruling.facts = {
         "widths": {
             str(column.name): round(width) for column, width in zip(columns, widths, strict=True)
@@ -199,7 +199,17 @@ def _dummies(call: Call, stage: Stage) -> Any:
         ruling.ratio = rows / max(len(table), 1)
     else:
         ruling.by_result = missing > 0
+        if missing and isinstance(table, pd.DataFrame):
+            ruling.written = _written_share(max(widths), call.argument(7, "dtype"))
     return ruling
+
+
+def _written_share(width: float, dtype: Any) -> float:
+    """Each row sets one cell of a matrix of zeros, which NumPy gives huge pages from 2.2 on."""
+    if np.lib.NumpyVersion(np.__version__) >= "2.2.0":
+        return 1
+    itemsize = getattr(pd.api.types.pandas_dtype(dtype or bool), "itemsize", 1)
+    return -math.expm1(-mmap.PAGESIZE / itemsize / width)
 
 
 def _product(call: Call, stage: Stage) -> Any:

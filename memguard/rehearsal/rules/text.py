@@ -8,7 +8,7 @@ import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.findings import Amount, Evidence
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
@@ -52,7 +52,7 @@ def _fixed_width(call: Call, stage: Stage) -> Any:
         f"every one of {count(rows)} strings takes the room of the longest, {count(longest)} "
         "characters"
     )
-    ruling.basis = "the longest string"
+    ruling.basis, ruling.evidence = "the longest string", Evidence.RULE
     ruling.extra_working = beyond = Amount.within((longest - width) * 4 * rows, ruling.doubt)
     result = stage.measure(call, ruling)
     stage.ledger.add_unseen(beyond, result)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
+from memguard.rehearsal.findings import Evidence
 from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.rules.constructors import scale_shape
@@ -18,9 +21,10 @@ from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, rough_count
 
 _RANGES = {"resample", "asfreq", "date_range", "Grouper"}
+_REDUCTIONS = "count first last max mean min prod sem std sum var"
 _RESAMPLED = (
-    "agg aggregate apply asfreq bfill count ffill first interpolate last max mean median min "
-    "nearest nunique ohlc prod quantile sem size std sum var"
+    f"{_REDUCTIONS} agg aggregate apply asfreq bfill ffill interpolate median nearest nunique ohlc "
+    "quantile size"
 )
 
 
@@ -32,9 +36,13 @@ def _step(frequency: Any) -> pd.Timedelta | None:
     return pd.Timedelta(offset) if isinstance(offset, pd.offsets.Tick) else None
 
 
+def _times_of(table: Any, on: Any) -> pd.Series:
+    return table[on] if on is not None else pd.Series(table.index, copy=False)
+
+
 def _with_real_ends(table: Any, on: Any, stage: Stage) -> tuple[Any, Any, Any, float]:
     """The sample with the real first and last times in it, those times, and their doubt."""
-    column = table[on] if on is not None else pd.Series(table.index, copy=False)
+    column = _times_of(table, on)
     ends, share = stage.keys.reduce(column, "ends", lambda part: (part.min(), part.max()))
     if not isinstance(pd.Series([end for pair in ends for end in pair]).min(), pd.Timestamp):
         ends, share = [(column.min(), column.max())], 0
@@ -65,45 +73,58 @@ def _resample(call: Call, stage: Stage) -> Any:
     table = call.receiver.obj if grouped else call.receiver
     keyword = "rule" if call.name == "resample" else "freq"
     step, on = _step(call.argument(0, keyword)), call.kwargs.get("on")
-    if (
-        step is None
-        or not len(table)
-        or (table[on] if on is not None else table.index).dtype.kind != "M"
-    ):
+    if step is None or not len(table) or (dtype := _times_of(table, on).dtype).kind != "M":
         return PASS
-    ratio, dtype = stage.extents.row_ratio(table), (table.index if on is None else table[on]).dtype
+    if grouped:
+        return _resample_groups(call, stage, step, on)
+    rows, ratio = stage.extents.rows_of(table), stage.extents.row_ratio(table)
     sample, first, last, doubt = _with_real_ends(table, on, stage)
     bins = (last - first) / step + 1
     cause = (
         f"the times run from {first:%Y-%m-%d} to {last:%Y-%m-%d}, which makes {rough_count(bins)} "
-        f"bins for {count(len(table) * ratio)} rows"
+        f"bins for {count(rows)} rows"
     )
-    if grouped:
-        return _resample_groups(call, stage, step, on)
-    smaller = call.on(sample).with_argument(0, keyword, _coarser(step, bins, ratio, stage))
+    coarser = _coarser(step, bins, ratio, stage)
     ruling = Ruling(
-        shape=(bins,), doubt=doubt, cause=cause, basis="the first and last of its times"
+        shape=(bins,),
+        doubt=doubt,
+        cause=cause,
+        basis="the first and last of its times",
+        evidence=Evidence.RULE,
     )
-    ruling.by_result = bins > 4 * len(table) * ratio
-    ruling.facts = {"bins": round(bins), "rows": round(len(table) * ratio), "dtype": str(dtype)}
+    ruling.by_result = bins > 4 * rows
+    ruling.facts = {"bins": round(bins), "rows": round(rows), "dtype": str(dtype)}
     if call.name == "asfreq":
-        ruling.run = smaller.run
+        ruling.run = call.on(sample).with_argument(0, keyword, coarser).run
         return ruling
     # pandas makes the bins now, and the rows when it is told how to fill them.
-    binning = Ruling(
-        smaller.run, ratio=bins / ((last - first) / smaller.argument(0, keyword) + 1), cause=cause
-    )
+    binning = Ruling(ratio=max(ratio, bins / ((last - first) / coarser + 1)), cause=cause)
+    if not _times_of(sample, on).is_monotonic_increasing:
+        sorting = f"the times aren't in order, so all {count(rows)} rows are sorted first"
+        if ruling.by_result:
+            # The sorted copy grows with the rows, and not with the bins.
+            in_order = functools.partial(sample.take, _times_of(sample, on).array.argsort())
+            sample = stage.measure(call, Ruling(in_order, (rows,), cause=sorting))
+        else:
+            binning.cause = sorting
+    binning.run = call.on(sample).with_argument(0, keyword, coarser).run
     resampler = stage.measure(call, binning)
+    if ruling.by_result:
+        ruling.written = _occupied_share(sample, on, last - first)
     resampler._grouper._memguard_ruling = ruling
     return resampler
+
+
+def _occupied_share(table: Any, on: Any, span: pd.Timedelta) -> float:
+    """A reduction's sums start as zeros, and those far from any row are never written to."""
+    early, late = _times_of(table, on).quantile([0.01, 0.99])
+    return float(min(1, 0.2 + (late - early) / span))
 
 
 def _resample_groups(call: Call, stage: Stage, step: pd.Timedelta, on: Any) -> Any:
     grouped = call.receiver
     table = grouped.obj
-    times = (table[on] if on is not None else pd.Series(table.index)).groupby(
-        grouped.ngroup().to_numpy()
-    )
+    times = _times_of(table, on).groupby(grouped.ngroup().to_numpy())
     # The gaps beyond a thin group's first and last rows are as long as those between its rows.
     spans = (
         (times.max() - times.min())
@@ -127,7 +148,10 @@ def _fill_bins(call: Call, stage: Stage) -> Any:
         return PASS
     by_group = vars(resampler).get("_groupby")
     grouper = (resampler if by_group is None else by_group)._grouper
-    return getattr(grouper, "_memguard_ruling", PASS)
+    ruling = getattr(grouper, "_memguard_ruling", PASS)
+    return (
+        ruling if ruling is PASS or call.name in _REDUCTIONS.split() else replace(ruling, written=1)
+    )
 
 
 def _group_by_time(call: Call, stage: Stage) -> Any:
@@ -164,7 +188,9 @@ def _date_range(call: Call, stage: Stage) -> Any:
         f"{pd.Timestamp(start):%Y-%m-%d} to {pd.Timestamp(end):%Y-%m-%d} makes "
         f"{rough_count(full)} times"
     )
-    return Ruling(smaller.run, (full,), cause=cause, basis="its stated size")
+    return Ruling(
+        smaller.run, (full,), cause=cause, basis="its stated size", evidence=Evidence.RULE
+    )
 
 
 def _extreme(call: Call, stage: Stage) -> Any:
