@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from memguard.clusters import ray_internals
-from memguard.clusters.plain_values import OPAQUE, PlainValues, is_opaque, path_of
+from memguard.clusters.probe_values import OPAQUE, PlainValues, is_opaque, path_of
 from memguard.clusters.staging import is_dataset
 from memguard.rehearsal.cell import DEFINITIONS, Cell, names_bound, root_name
 from memguard.rehearsal.functions import definition_of, is_own

@@ -1,4 +1,4 @@
-"""Works out the plain values of a cell, such as paths and numbers, without running the cell."""
+"""Works out the paths, numbers and functions that a Ray probe needs, without running the cell."""
 
 from __future__ import annotations
 import __future__
