@@ -1,4 +1,4 @@
-"""What the guard costs a cell that fits, and what its watcher takes. Linux only.
+"""What the guard costs a cell that fits, and what its watcher and records take. Linux only.
 
     python benchmarks/guard.py [--rounds N]
 
@@ -9,16 +9,19 @@ second plain run shows the machine's noise. The forecast is left out: it has a b
 from __future__ import annotations
 
 import argparse
-import os
 import random
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from watcher_cost import core_share, print_memory
+from kernel import Kernel
+from tables import header, row
 
 from memguard.host import proc
 from memguard.run import Options, Run
@@ -26,6 +29,15 @@ from memguard.run import Options, Run
 LIMITS = {"far from the limit": "+8GB", "with 300 MB of room": "+300MB"}
 VALUES = np.random.default_rng(0).random(100_000)
 FRAME = pd.DataFrame({"key": np.arange(2_000_000) % 1000, "value": np.arange(2_000_000.0)})
+# The kernel's own processor time for a trivial cell, without the messages around it.
+BATCH = """
+import time
+def batch():
+    began = time.thread_time()
+    for _ in range(50):
+        get_ipython().run_cell("x = 1", store_history=True)
+    return (time.thread_time() - began) / 50
+"""
 
 
 def python_loop() -> None:
@@ -77,30 +89,54 @@ def one_round(cell: Callable[[], object], limits: tuple[str | None, ...]) -> dic
     return {k: seconds(cell, limits[k]) for k in random.sample(range(len(limits)), len(limits))}
 
 
-def watcher_load(watcher: int, limit: str | None) -> float:
-    """The share of a core that the watcher takes over three seconds."""
-    return core_share(watcher, lambda: seconds(lambda: time.sleep(3), limit))
+def core_share(watcher: int, wait: Callable[[], object]) -> str:
+    """The share of a core that the watcher takes while ``wait`` runs."""
+
+    def cpu_seconds() -> float:
+        return int(proc.read(f"/proc/{watcher}/schedstat").split()[0]) / 1e9
+
+    time.sleep(0.5)  # It may still be finishing the run before.
+    before, began = cpu_seconds(), time.perf_counter()
+    wait()
+    return f"{(cpu_seconds() - before) / (time.perf_counter() - began):.2%}"
+
+
+def print_costs_in_a_kernel(kernel: Kernel) -> None:
+    def cell_seconds(record: bool) -> float:
+        kernel.run(f"%config MemGuard.record = {record}")
+        return kernel.value("batch()")
+
+    kernel.run(f"%load_ext memguard\n{BATCH}")
+    added = statistics.median(-cell_seconds(False) + cell_seconds(True) for _ in range(9))
+    row("The record for `%memguard why`, in every cell", f"{added * 1000:.2f} ms")
+    [watcher] = proc.descendants(kernel.value("__import__('os').getpid()"))
+    magics = {name: f"%%memguard --rehearse 0 --limit {limit}" for name, limit in LIMITS.items()}
+    for name, magic in (magics | {"in an unguarded cell": ""}).items():
+        share = core_share(watcher, partial(kernel.run, f"{magic}\ntime.sleep(4)"))
+        row(f"The watcher's share of a core, {name}", share)
+    row("The same between cells", core_share(watcher, partial(time.sleep, 4)))
+    status = proc.status(watcher)
+    row("The watcher's own memory", f"{status.used / 1e6:.1f} MB")
+    row("The same with the interpreter's files", f"{(status.used + status.file) / 1e6:.1f} MB")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=25)
-    rounds = range(parser.parse_args().rounds)
-    print(f"| Time over plain time | plain again | {' | '.join(LIMITS)} |\n|---|---|---|---|")
+    parser.add_argument("--rounds", type=int, default=15)
+    rounds = parser.parse_args().rounds
+    header(f"Time over plain time, median of {rounds}", "plain again", *LIMITS)
     limits = (None, None, *LIMITS.values())
     for name, cell in CELLS.items():
-        times = [one_round(cell, limits) for _ in rounds]
-        ratios = [statistics.median(row[k] / row[0] for row in times) for k in (1, 2, 3)]
-        print(f"| {name} | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} |")
+        times = [one_round(cell, limits) for _ in range(rounds)]
+        ratios = [statistics.median(each[k] / each[0] for each in times) for k in (1, 2, 3)]
+        row(name, *(f"{ratio:.2f}" for ratio in ratios))
 
-    [watcher] = proc.descendants(os.getpid())
-    print("\n| The guard | |\n|---|---|")
+    header("Fixed costs", "")
     for name, limit in LIMITS.items():
         empty = statistics.median(seconds(int, limit) for _ in range(101))
-        print(f"| starting and finishing, {name} | {empty * 1000:.1f} ms |")
-    for name, limit in (LIMITS | {"between cells": None}).items():
-        print(f"| watcher's share of a core, {name} | {watcher_load(watcher, limit):.2%} |")
-    print_memory(watcher)
+        row(f"Starting and finishing a run, {name}", f"{empty * 1000:.1f} ms")
+    with tempfile.TemporaryDirectory() as folder, Kernel(Path(folder)) as kernel:
+        print_costs_in_a_kernel(kernel)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
-"""The hand-off to Dask: a join and groupby over data three times the limit.
+"""The hand-off to Dask: a join and groupby over more data than there is room for.
 
-    python benchmarks/handoff.py [MEGABYTES_OF_ROOM] [parquet|csv] [threads|cluster]
+    python benchmarks/handoff.py [--megabytes N] [--files parquet|csv] [--on threads|workers]
 
 Each row runs the fix that memguard offers, under the guard, and checks it against NumPy's answer.
 """
 
 from __future__ import annotations
 
+import argparse
 import os
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 from kernel import Kernel
+from tables import header, megabytes, row
 
 MB = 10**6
 REGIONS = 40
@@ -35,9 +36,14 @@ CLUSTER = f"""\
 import sys
 sys.path.insert(0, {str(Path(__file__).resolve().parents[1] / "demo_notebooks")!r})
 from local_cluster import start_dask
-client = start_dask(workers=2, memory="{{memory}}MB")
+client = start_dask(workers=2, memory="500MB")
 client.run(lambda: __import__("dask.dataframe") and None)
 """
+KINDS = ("parquet", "csv")
+# The room, and what starts and stops the workers. Each of those takes 170 MB before any work, and
+# Dask pauses it at 80% of its own limit, so two can't work within 400 MB.
+WAYS = {"threads": (400 * MB, "", ""), "workers": (800 * MB, CLUSTER, "client.shutdown()")}
+PATIENCE = 300
 
 
 def write(folder: Path, kind: str, orders: int) -> np.ndarray:
@@ -67,44 +73,46 @@ def write(folder: Path, kind: str, orders: int) -> np.ndarray:
     return answer
 
 
-def hand_off(folder: Path, kind: str, room: int, answer: np.ndarray, *, cluster: bool) -> str:
+def hand_off(folder: Path, kind: str, where: str, answer: np.ndarray) -> bool:
+    """Print a row, and say whether the fix gave the right answer within its room."""
+    room, start, stop = WAYS[where]
     with Kernel(folder) as kernel:
-        # Workers spill by their own limits: half the room each, and what they start with.
-        start = CLUSTER.format(memory=room // MB // 2 + 100) * cluster
         kernel.run(f"%load_ext memguard\nimport memguard, pandas as pd\n{start}")
-        kernel.run(
-            f"forecast = memguard.forecast({CELL.format(kind=kind)!r}, limit='+{room // MB}MB')"
-        )
+        kernel.run(f"forecast = memguard.forecast({CELL.format(kind=kind)!r}, limit='+{room}')")
         forecast = kernel.value("forecast.to_dict()")
-        fix = next(fix for fix in forecast["fixes"] if fix["title"] == "Hand it to Dask")
+        [fix] = (fix for fix in forecast["fixes"] if fix["title"] == "Hand it to Dask")
         started = time.monotonic()
         # The fix has been forecast already, and that time isn't the run's.
-        magic = f"%%memguard --limit +{room // MB}MB --rehearse 0"
-        peak = kernel.peak(f"{magic}\n{fix['code']}", with_children=True)
+        code = f"%%memguard --limit +{room} --rehearse 0\n{fix['code']}"
+        peak, error = kernel.watched(code, with_children=True, seconds=PATIENCE)
         seconds = time.monotonic() - started
-        outcome = kernel.value("memguard.last_report().outcome")
-        same = outcome == "finished" and np.allclose(kernel.value("by_region.tolist()"), answer)
-        kernel.run("client.shutdown()" * cluster)
-    sizes = " | ".join(f"{size / MB:,.0f}" for size in (forecast["peak"], fix["peak"], peak))
-    where = "two workers" if cluster else "threads"
-    return f"| {kind} | {where} | {sizes} | {seconds:.0f} | {'yes' if same else outcome} |"
+        same = not error and np.allclose(kernel.value("by_region.tolist()"), answer)
+        if not error:
+            kernel.run(stop)
+    sizes = map(megabytes, (room, forecast["peak"], fix["peak"], peak))
+    row(kind, where, *sizes, f"{seconds:.0f}", "yes" if same else (error or "no").split(":")[0])
+    return same
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--megabytes", type=int, default=1200, help="the tables' size in memory")
+    parser.add_argument("--files", choices=KINDS)
+    parser.add_argument("--on", choices=WAYS)
+    options = parser.parse_args()
     os.environ.setdefault("MEMGUARD_REHEARSE", "30")
-    room = int(sys.argv[1] if sys.argv[1:] else 800) * MB
-    orders = -(-3 * room // BYTES_AN_ORDER // BATCH) * BATCH
-    print(f"{orders:,} orders and {orders // 4:,} customers, {room // MB} MB of room\n")
-    print(
-        "| Files | Runs on | pandas' forecast MB | Promised MB | Peak MB | Seconds | Same answer |"
-    )
-    print("|---|---|--:|--:|--:|--:|---|")
-    for kind in sys.argv[2:3] or ("parquet", "csv"):
-        with tempfile.TemporaryDirectory() as folder:
-            answer = write(Path(folder), kind, orders)
-            for where in sys.argv[3:4] or ("threads", "cluster"):
-                cluster = where == "cluster"
-                print(hand_off(Path(folder), kind, room, answer, cluster=cluster), flush=True)
+    orders = -(-options.megabytes * MB // BYTES_AN_ORDER // BATCH) * BATCH
+    print(f"{orders:,} orders and {orders // 4:,} customers, {options.megabytes:,} MB in memory.")
+    sizes = ("Room MB", "pandas' forecast MB", "Promised MB", "Peak MB")
+    header("Files", "Runs on", *sizes, "Seconds", "Same answer")
+    right = []
+    for kind in [options.files] if options.files else KINDS:
+        with tempfile.TemporaryDirectory() as name:
+            answer = write(Path(name), kind, orders)
+            for where in [options.on] if options.on else WAYS:
+                right.append(hand_off(Path(name), kind, where, answer))
+    if not all(right):
+        raise SystemExit("A hand-off did not give the right answer.")
 
 
 if __name__ == "__main__":

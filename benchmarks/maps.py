@@ -79,9 +79,6 @@ def main() -> None:
             figures = f"{fix['peak'] / MB:.0f} | {fixed / MB:.0f} | {fixed / peak:.2f}"
             output = "identical" if theirs == digest else "different"
             print(f"| {fix['title']} | {figures} | {seconds:.0f} | {output} |", flush=True)
-        inside = said["low"] <= peak <= said["high"]
-        print(f"\nThe growth is {'inside' if inside else 'outside'} the range.")
-        print(said["steps"][0]["cause"])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from kernel import Kernel
 
-FILES, ROWS, COLUMNS = 16, 125_000, 32
+FILES, ROWS, COLUMNS = 16, 62_500, 32
 HELPER_FOLDER = str(Path(__file__).parents[1] / "demo_notebooks")
 
 IMPORTS = "import sys, time, numpy, pandas, pyarrow, memguard"
@@ -55,6 +55,7 @@ def main() -> None:
         for number in range(FILES):
             table = pd.DataFrame(rng.random((ROWS, COLUMNS), "float32")).add_prefix("x")
             table.assign(label=rng.integers(0, 2, ROWS)).to_parquet(f"{folder}/{number}.parquet")
+        print(f"{FILES * ROWS:,} rows x {COLUMNS + 1} columns in {FILES} Parquet files.\n")
         print("| Loader | Rows a second, epoch 1 | Epoch 2 | Idle cluster | Peak, with it |")
         print("|---|---|---|---|---|")
         for name, (start, make) in LOADERS.items():

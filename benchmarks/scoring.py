@@ -90,7 +90,7 @@ def plot(methods: Methods, path: Path) -> None:
     """One log-log panel a method. Marks differ in shape and fill as well as in colour."""
     from matplotlib.figure import Figure
 
-    least, most = 10, 10_000
+    least, most = 30, 3000
     marks = {
         "within 25%": {"marker": "o", "color": "#0072b2", "alpha": 0.65, "linewidths": 0},
         "further off": {"marker": "x", "color": "#d55e00"},
@@ -119,7 +119,7 @@ def plot(methods: Methods, path: Path) -> None:
         panel.set(xscale="log", yscale="log", xlim=(least, most), ylim=(least, most), aspect=1)
         panel.set_xlabel("Actual peak, MB")
         for axis in (panel.xaxis, panel.yaxis):
-            axis.set_ticks([10, 100, 1000, 10_000], ["≤10", "100", "1,000", "≥10,000"])
+            axis.set_ticks([30, 100, 300, 1000, 3000], ["≤30", "100", "300", "1,000", "≥3,000"])
     panels[0].set_ylabel("Forecast, MB")
     legend = panels[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=4, frameon=False)

@@ -1,27 +1,29 @@
 """How soon and how well a leak is foretold, and whether harmless cells are left alone. Linux only.
 
-    python benchmarks/trend.py [leaks|harmless]
+    python benchmarks/trend.py
 
 Each cell runs under `%%memguard` in a kernel of its own, and the warning is read off its gauge. The
-leaks run until the guard stops them, which is the true time. The cells mostly sleep, so several run
-at once; the whole takes about five minutes and needs `datasets`.
+leaks run until the guard stops them, which is the true time. The cells mostly sleep, so all run
+at once. It takes about 90 seconds and needs `datasets`.
 """
 
 from __future__ import annotations
 
 import re
-import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernel import Kernel
+from tables import header, row
 
-# The guard stops a cell at 360 MB of this room, which a leak of 3 MB a second takes two minutes to.
-HEADER = "%%memguard --limit +432MB --force --rehearse 0\n"
-WARNING = re.compile(r"Warning\.</b> ([^<]* in ([\d.]+) (second|minute|hour)s?\.)")
+# A leak of 3 MB a second is stopped after about a minute.
+LEAK_ROOM, ROOM = "240MB", "432MB"
+HEADER = "%%memguard --limit +{} --force --rehearse 0\n"
+WARNING = re.compile(r"Warning\.</b> [^<]* in ([\d.]+) (second|minute|hour)s?\.")
 UNITS = {"second": 1, "minute": 60, "hour": 3600}
 
 SETUP = """
@@ -86,50 +88,46 @@ HARMLESS = {
 class Outcome(NamedTuple):
     seconds: float
     stopped: bool
-    # When the first warning came, its words, and the seconds that it said were left.
-    warning: tuple[float, str, float] | None
+    # When the first warning came, and the seconds that it said were left.
+    warning: tuple[float, float] | None
 
 
-def observe(cell: str) -> Outcome:
+def observe(cell: str, all_set_up: threading.Barrier) -> Outcome:
     warnings = []
 
-    def read_gauge(message: dict[str, Any]) -> None:
-        if found := WARNING.search(str(message["content"])):
-            left = float(found[2]) * UNITS[found[3]]
-            warnings.append((time.monotonic() - began, found[1], left))
+    def read_gauge(content: dict[str, Any]) -> None:
+        if found := WARNING.search(str(content)):
+            warnings.append((time.monotonic() - began, float(found[1]) * UNITS[found[2]]))
 
     with tempfile.TemporaryDirectory() as folder, Kernel(Path(folder)) as kernel:
         kernel.run(SETUP + DATASET * ("rows." in cell))
+        all_set_up.wait()
         began = time.monotonic()
-        reply = kernel._client.execute_interactive(HEADER + cell, output_hook=read_gauge)["content"]
-        if reply.get("ename") not in (None, "MemoryLimitError"):
-            raise RuntimeError(f"{reply['ename']}: {reply['evalue']}\n{cell}")
-        return Outcome(time.monotonic() - began, "ename" in reply, min(warnings, default=None))
+        room = LEAK_ROOM if cell in LEAKS.values() else ROOM
+        error = kernel.execute(HEADER.format(room) + cell, read_gauge)
+        if error and not error.startswith("MemoryLimitError"):
+            raise RuntimeError(f"{error}\n{cell}")
+        return Outcome(time.monotonic() - began, bool(error), min(warnings, default=None))
 
 
-def observe_all(cells: dict[str, str]) -> dict[str, Outcome]:
-    with ThreadPoolExecutor(5) as pool:
-        return dict(zip(cells, pool.map(observe, cells.values()), strict=True))
-
-
-def leaks() -> None:
-    print("| Leak | Stopped after | Warned after | Its estimate | Said |\n|---|---|---|---|---|")
-    for name, (seconds, stopped, warning) in observe_all(LEAKS).items():
-        row = ["never", "", ""]
+def main() -> None:
+    cells = LEAKS | HARMLESS
+    all_set_up = threading.Barrier(len(cells), timeout=300)
+    with ThreadPoolExecutor(len(cells)) as pool:
+        running = {name: pool.submit(observe, cell, all_set_up) for name, cell in cells.items()}
+    outcomes = {name: future.result() for name, future in running.items()}
+    header("A steady leak", "Stopped after", "Warned after", "Error of the time left")
+    for name in LEAKS:
+        seconds, stopped, warning = outcomes[name]
+        said = ["never", ""]
         if warning:
-            at, words, left = warning
-            row = [f"{at:.1f} s ({at / seconds:.0%})", f"{left / (seconds - at) - 1:+.0%}", words]
-        print(f"| {name} | {f'{seconds:.0f} s' if stopped else 'never'} | {' | '.join(row)} |")
-
-
-def harmless() -> None:
-    print("| Harmless cell | Ran for | Warning |\n|---|---|---|")
-    for name, (seconds, stopped, warning) in observe_all(HARMLESS).items():
-        said = warning[1] if warning else "none"
-        print(f"| {name} | {seconds:.0f} s{', stopped' * stopped} | {said} |")
+            at, left = warning
+            said = [f"{at:.1f} s", f"{left / (seconds - at) - 1:+.0%}"]
+        row(name, f"{seconds:.0f} s" if stopped else "never", *said)
+    alarms = [name for name in HARMLESS if outcomes[name].stopped or outcomes[name].warning]
+    print(f"\nOf {len(HARMLESS)} harmless long cells, these had a warning or a stop: ", end="")
+    print(f"{'; '.join(alarms) or 'none'}.")
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("leaks", "harmless"):
-        {"leaks": leaks, "harmless": harmless}[part]()
-        print()
+    main()
