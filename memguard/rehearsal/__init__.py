@@ -1,4 +1,10 @@
-"""The forecaster: runs a cell on scale models of its data, and extends what it measures."""
+"""The forecaster: runs a cell on scale models of its data, and extends what it measures.
+
+``cell`` parses the text, and ``look``, ``reach`` and ``inert`` judge it without running it. Then
+``runs`` performs it, inside ``containment``, on ``samples``. ``hooks`` hand each call to the
+``rules``, which measure it on the ``stage``, into the ``accounts``. ``repeats`` extends loops and
+``parallel`` adds workers. What comes back is ``findings``.
+"""
 
 from __future__ import annotations
 
@@ -56,17 +62,17 @@ def rehearse(
         sealed or (seconds is not None and sys.platform != "win32")
     ) and not look.uses_polars
     if not can_fork:
-        from memguard.rehearsal.in_process import rehearse_in_process
+        from memguard.rehearsal.runs.in_process import rehearse_in_process
 
         return rehearse_in_process(cell, namespace, look, seconds=allowed, memory=memory // 2)
 
     from memguard.rehearsal.containment import cutoff
-    from memguard.rehearsal.forked import rehearse_in_child
+    from memguard.rehearsal.runs.forked import rehearse_in_child
 
     if "pandas" in sys.modules and "pyarrow" in sys.modules:
         # Once here, and not again in every child.
-        importlib.import_module("memguard.rehearsal.director")
-    loading = 0 if "memguard.rehearsal.director" in sys.modules else _LOADING_SECONDS
+        importlib.import_module("memguard.rehearsal.runs.director")
+    loading = 0 if "memguard.rehearsal.runs.director" in sys.modules else _LOADING_SECONDS
     with cutoff.after(allowed + loading if strict else math.inf):
         findings = rehearse_in_child(
             cell, namespace, look, seconds=allowed, memory=memory, room=room, sealed=sealed

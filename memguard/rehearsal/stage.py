@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from memguard.rehearsal.accounts.heap import Heap
+from memguard.rehearsal.accounts.ledger import Ledger
+from memguard.rehearsal.accounts.log import Log
+from memguard.rehearsal.accounts.meter import Meter, Trace
+from memguard.rehearsal.accounts.tracing import Tracing
 from memguard.rehearsal.anatomy import is_table, shallow_bytes, shares_items
 from memguard.rehearsal.calls import Call, Ruling
 from memguard.rehearsal.clock import Clock
-from memguard.rehearsal.extents import Extents
 from memguard.rehearsal.findings import Amount, Evidence
-from memguard.rehearsal.heap import Heap
-from memguard.rehearsal.hook import Site
-from memguard.rehearsal.keys import Keys
-from memguard.rehearsal.ledger import Ledger
-from memguard.rehearsal.log import Log
-from memguard.rehearsal.meter import Meter, Trace
-from memguard.rehearsal.scale import Scale
-from memguard.rehearsal.tracing import Tracing
+from memguard.rehearsal.hooks.hook import Site
+from memguard.rehearsal.samples.extents import Extents
+from memguard.rehearsal.samples.keys import Keys
+from memguard.rehearsal.samples.scale import Scale
 from memguard.sources import Cost
 
 

@@ -164,7 +164,10 @@ def _is_pure(call: Call) -> bool:
     if library in _PURE_BY_NAME:
         return name in _PURE_BY_NAME[library]
     if library not in _DATA_LIBRARIES:
-        return call.module in ("memguard.rehearsal.rounds", "memguard.rehearsal.rules.effects")
+        return call.module in (
+            "memguard.rehearsal.repeats.rounds",
+            "memguard.rehearsal.rules.effects",
+        )
     if name in _PURE_DESPITE_NAME:
         return not any(
             "://" in str(argument) for argument in call.args[:1] if isinstance(argument, str)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from forecasts import MB, assert_peak, forecast, notebook, unknown_steps
 
-from memguard.rehearsal.growth import Curve
+from memguard.rehearsal.repeats.growth import Curve
 
 SETUP = """
 import functools, os, time

@@ -12,15 +12,21 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal import trials
 from memguard.rehearsal.anatomy import Array, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.clock import Clock
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.functions import own_functions_of
-from memguard.rehearsal.holders import Holder, holders_among, is_pipeline, name_of, reached_from
-from memguard.rehearsal.keyed import key_columns, plain_rows, whole_columns
+from memguard.rehearsal.repeats import trials
+from memguard.rehearsal.repeats.holders import (
+    Holder,
+    holders_among,
+    is_pipeline,
+    name_of,
+    reached_from,
+)
+from memguard.rehearsal.repeats.keyed import key_columns, plain_rows, whole_columns
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
 from memguard.sizes import format_size

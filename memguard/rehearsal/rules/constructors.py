@@ -10,11 +10,11 @@ import numpy as np
 
 from memguard.rehearsal.anatomy import TEXT, is_table, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount, Evidence
-from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import SCALED, at_full_size, scaled
-from memguard.rehearsal.scale import ALWAYS_WHOLE
+from memguard.rehearsal.samples.extents import Extent
+from memguard.rehearsal.samples.keys import as_column
+from memguard.rehearsal.samples.scale import ALWAYS_WHOLE
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, names
 

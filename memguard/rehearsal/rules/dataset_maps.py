@@ -12,11 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from memguard.rehearsal import trials
 from memguard.rehearsal.anatomy import Array
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.clock import Clock, Stopwatch
-from memguard.rehearsal.dataset_models import (
+from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.numbers import at_full_size
+from memguard.rehearsal.parallel.side_effects import Surroundings
+from memguard.rehearsal.parallel.workers import FORK, Payload, payload_of, spawned_worker
+from memguard.rehearsal.repeats import trials
+from memguard.rehearsal.repeats.growth import Growth
+from memguard.rehearsal.repeats.holders import is_pipeline, name_of, reached_from
+from memguard.rehearsal.samples.dataset_models import (
     FINGERPRINT,
     Source,
     arrow_rows,
@@ -28,14 +34,8 @@ from memguard.rehearsal.dataset_models import (
     source_of,
     texts_of,
 )
-from memguard.rehearsal.findings import Amount, Halt
-from memguard.rehearsal.growth import Growth
-from memguard.rehearsal.holders import is_pipeline, name_of, reached_from
-from memguard.rehearsal.numbers import at_full_size
-from memguard.rehearsal.side_effects import Surroundings
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
-from memguard.rehearsal.workers import FORK, Payload, payload_of, spawned_worker
 from memguard.sizes import format_size
 
 _IN_MEMORY = {

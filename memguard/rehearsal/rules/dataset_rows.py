@@ -11,7 +11,12 @@ import numpy as np
 
 from memguard.rehearsal.anatomy import shape_of
 from memguard.rehearsal.calls import PASS, Call, Ruling
-from memguard.rehearsal.dataset_models import (
+from memguard.rehearsal.findings import Amount, Halt
+from memguard.rehearsal.numbers import at_full_size, scaled
+from memguard.rehearsal.repeats.rounds import Rounds, lengths_of
+from memguard.rehearsal.rules.dataset_maps import map_or_filter
+from memguard.rehearsal.rules.loads import refuse_if_written
+from memguard.rehearsal.samples.dataset_models import (
     Source,
     kind_of,
     model_of,
@@ -21,12 +26,7 @@ from memguard.rehearsal.dataset_models import (
     source_of,
     stand_for,
 )
-from memguard.rehearsal.extents import Extent
-from memguard.rehearsal.findings import Amount, Halt
-from memguard.rehearsal.numbers import at_full_size, scaled
-from memguard.rehearsal.rounds import Rounds, lengths_of
-from memguard.rehearsal.rules.dataset_maps import map_or_filter
-from memguard.rehearsal.rules.loads import refuse_if_written
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, names
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
+from memguard.rehearsal.accounts.meter import hash_table_bytes
 from memguard.rehearsal.anatomy import arrays_in, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Evidence
-from memguard.rehearsal.keys import as_column
-from memguard.rehearsal.meter import hash_table_bytes
 from memguard.rehearsal.numbers import scaled
 from memguard.rehearsal.rules.folding import key_columns
 from memguard.rehearsal.rules.positions import as_a_copy
+from memguard.rehearsal.samples.keys import as_column
 from memguard.rehearsal.stage import Stage
 
 # pandas sizes a hash table for all the rows, up to this many.

@@ -9,7 +9,7 @@ from typing import Any
 
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Evidence, Halt
-from memguard.rehearsal.rounds import file_positions, share_read
+from memguard.rehearsal.repeats.rounds import file_positions, share_read
 from memguard.rehearsal.rules.loads import refuse_if_written
 from memguard.rehearsal.stage import Stage
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.keys import as_column
+from memguard.rehearsal.samples.keys import as_column
 
 
 def fold(column: pd.Series, most: int) -> pd.Series:

@@ -10,11 +10,11 @@ from typing import Any
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import CONTAINERS, is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import FEW_ROWS, SCALED, at_full_size, plain, scaled
-from memguard.rehearsal.rounds import Rounds, lengths_of
+from memguard.rehearsal.repeats.rounds import Rounds, lengths_of
 from memguard.rehearsal.rules.groups import count_groups
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Shown
 

@@ -11,15 +11,15 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import Array, shallow_bytes, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Evidence
-from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rules.distinct import real_hash_table
 from memguard.rehearsal.rules.folding import index_columns, key_columns
-from memguard.rehearsal.scale import spread_positions
-from memguard.rehearsal.self_joins import counted_self_join, fuller_groups, self_join
+from memguard.rehearsal.samples.extents import Extent
+from memguard.rehearsal.samples.keys import as_column
+from memguard.rehearsal.samples.scale import spread_positions
+from memguard.rehearsal.samples.self_joins import counted_self_join, fuller_groups, self_join
+from memguard.rehearsal.samples.tally import Join, Tally, hash_rows, join_of, tally_of
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.tally import Join, Tally, hash_rows, join_of, tally_of
 from memguard.rehearsal.words import count, quoted, rough_count
 
 _MERGE_PARAMETERS = ("how", "on", "left_on", "right_on", "left_index", "right_index")

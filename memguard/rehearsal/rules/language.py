@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from memguard.rehearsal import containment, trials
+from memguard.rehearsal import containment
 from memguard.rehearsal.calls import PASS, Call, Rules
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.findings import Amount, Halt
-from memguard.rehearsal.holders import is_pipeline
+from memguard.rehearsal.repeats import trials
+from memguard.rehearsal.repeats.holders import is_pipeline
 from memguard.rehearsal.stage import Stage
 
 _LOAD_SECONDS = 10

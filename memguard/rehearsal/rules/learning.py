@@ -13,13 +13,13 @@ from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import is_sparse, is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Evidence, Halt
-from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import at_full_size
-from memguard.rehearsal.rounds import Rounds
+from memguard.rehearsal.repeats.rounds import Rounds
 from memguard.rehearsal.rules.distinct import real_hash_table
 from memguard.rehearsal.rules.folding import with_columns
 from memguard.rehearsal.rules.pairwise_models import SIZED
 from memguard.rehearsal.rules.reshaping import encoded_widths, encoding_cause, values_in
+from memguard.rehearsal.samples.keys import as_column
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, names
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from memguard.rehearsal.anatomy import is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.numbers import SCALED, at_full_size, calculate, scaled
-from memguard.rehearsal.rounds import lengths_of
+from memguard.rehearsal.repeats.rounds import lengths_of
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import names
 

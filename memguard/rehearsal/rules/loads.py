@@ -17,10 +17,10 @@ from memguard import sources
 from memguard.rehearsal import anatomy
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount, Evidence, Halt
-from memguard.rehearsal.rounds import Rounds
+from memguard.rehearsal.repeats.rounds import Rounds
 from memguard.rehearsal.rules import polars_frames
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Unopened
 from memguard.sources import Cost, Load, Unsized

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from memguard.rehearsal.calls import PASS, Call
-from memguard.rehearsal.crew import Crew, Start
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import at_full_size
-from memguard.rehearsal.rounds import Rounds, lengths_of
+from memguard.rehearsal.parallel.crew import Crew, Start
+from memguard.rehearsal.repeats.rounds import Rounds, lengths_of
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import StandIn
 

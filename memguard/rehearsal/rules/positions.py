@@ -13,9 +13,9 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import all_rows, is_table, shape_of, tables_in, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import FEW_ROWS, SCALED, at_full_size, plain
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 
 # A piece this short is taken as it is, where the sample has room for it.

@@ -12,11 +12,11 @@ from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Evidence
-from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.rules.folding import fold, index_columns, key_columns, with_columns
-from memguard.rehearsal.scale import spread_positions
+from memguard.rehearsal.samples.keys import as_column
+from memguard.rehearsal.samples.scale import spread_positions
+from memguard.rehearsal.samples.tally import hash_rows
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.tally import hash_rows
 from memguard.rehearsal.words import count, quoted
 
 # The cells of a wide result in the larger run.

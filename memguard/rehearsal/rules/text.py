@@ -9,7 +9,7 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Evidence
-from memguard.rehearsal.keys import as_column
+from memguard.rehearsal.samples.keys import as_column
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count
 

@@ -12,11 +12,11 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Evidence
-from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.numbers import at_full_size
 from memguard.rehearsal.rules.constructors import scale_shape
 from memguard.rehearsal.rules.folding import with_columns
 from memguard.rehearsal.rules.groups import count_groups
+from memguard.rehearsal.samples.keys import as_column
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, rough_count
 

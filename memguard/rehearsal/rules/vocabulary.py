@@ -13,9 +13,9 @@ from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import Array
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount
-from memguard.rehearsal.keys import as_column
+from memguard.rehearsal.samples.keys import as_column
+from memguard.rehearsal.samples.tally import Tally, hash_rows, tally_of
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.tally import Tally, hash_rows, tally_of
 from memguard.rehearsal.words import count
 
 _DOCUMENTS_AT_ONCE = 2_000

@@ -17,8 +17,8 @@ import numpy as np
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import take_rows
 from memguard.rehearsal.clock import Clock
-from memguard.rehearsal.extents import Extents
-from memguard.rehearsal.tally import Tally, hash_rows, tally_of
+from memguard.rehearsal.samples.extents import Extents
+from memguard.rehearsal.samples.tally import Tally, hash_rows, tally_of
 
 _PROBES = 24
 # Passes may take as long again as the run itself, and one of them this share of what is left.

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
-from memguard.rehearsal import workers as costs
 from memguard.rehearsal.anatomy import CONTAINERS, shape_of, tables_in
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.findings import Amount
-from memguard.rehearsal.holders import name_of, reached_from
-from memguard.rehearsal.side_effects import Surroundings, checksums
+from memguard.rehearsal.parallel import workers as costs
+from memguard.rehearsal.parallel.side_effects import Surroundings, checksums
+from memguard.rehearsal.parallel.workers import Load, Payload, payload_of
+from memguard.rehearsal.repeats.holders import name_of, reached_from
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import StandIn
 from memguard.rehearsal.words import count
-from memguard.rehearsal.workers import Load, Payload, payload_of
 from memguard.sizes import format_size
 
 Start = Literal["fork", "spawn", "loky", "running", "thread"]

@@ -16,10 +16,10 @@ import pyarrow as pa
 from memguard.host import pages
 from memguard.rehearsal.anatomy import ARROW, is_polars, is_table, library_of, shallow_bytes
 from memguard.rehearsal.cell import Cell
-from memguard.rehearsal.director import Attempt, direct
 from memguard.rehearsal.findings import Findings, Sizing
 from memguard.rehearsal.look import Look
-from memguard.rehearsal.performance import Performance
+from memguard.rehearsal.runs.director import Attempt, direct
+from memguard.rehearsal.runs.performance import Performance
 from memguard.rehearsal.stage import Direction
 from memguard.rehearsal.words import names
 

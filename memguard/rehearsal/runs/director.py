@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from memguard.rehearsal.findings import Findings
-from memguard.rehearsal.performance import Review
+from memguard.rehearsal.runs.performance import Review
 from memguard.rehearsal.stage import Direction
 
 _FIRST_FACTOR = 1 / 4

@@ -24,9 +24,9 @@ from memguard.rehearsal import containment, vetting
 from memguard.rehearsal.anatomy import Array
 from memguard.rehearsal.clock import Clock, Stopwatch
 from memguard.rehearsal.findings import Halt
-from memguard.rehearsal.growth import Curve, Growth
-from memguard.rehearsal.holders import Holder, holders_among, name_of, reached_from
-from memguard.rehearsal.keyed import Supply, by_keys
+from memguard.rehearsal.repeats.growth import Curve, Growth
+from memguard.rehearsal.repeats.holders import Holder, holders_among, name_of, reached_from
+from memguard.rehearsal.repeats.keyed import Supply, by_keys
 from memguard.rehearsal.stage import Stage
 
 # Of the time that is left. A trial ends early if nothing grows, or if keys are to be counted.

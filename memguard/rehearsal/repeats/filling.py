@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from memguard.rehearsal.anatomy import CONTAINERS
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 
 

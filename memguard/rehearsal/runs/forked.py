@@ -20,7 +20,7 @@ from memguard.rehearsal.findings import Amount, Findings, Sizing
 from memguard.rehearsal.look import Look
 
 if TYPE_CHECKING:
-    from memguard.rehearsal.director import Attempt
+    from memguard.rehearsal.runs.director import Attempt
     from memguard.rehearsal.stage import Direction, Stage
 
 _IMPORT_SECONDS = 10
@@ -56,7 +56,7 @@ def rehearse_in_child(
         containment.extend_time(_IMPORT_SECONDS)
         started = time.monotonic()
         imported = _import_for(cell, look, send)
-        from memguard.rehearsal.director import direct
+        from memguard.rehearsal.runs.director import direct
         from memguard.rehearsal.stage import Direction
 
         containment.extend_time(time.monotonic() - started - _IMPORT_SECONDS)
@@ -100,7 +100,7 @@ def _import_for(cell: Cell, look: Look, send: Callable[[object], None]) -> dict[
             if len(sys.modules) > modules:
                 imported[index] = max(0, _anonymous() - before)
     send(0)
-    importlib.import_module("memguard.rehearsal.director")
+    importlib.import_module("memguard.rehearsal.runs.director")
     for word, modules_needed in _PRELOADS.items():
         for module in modules_needed if any(word in used.lower() for used in look.words) else ():
             before = _anonymous()
@@ -124,8 +124,8 @@ def _add_imports(findings: Findings, imported: dict[int, int]) -> None:
 def _attempt(
     cell: Cell, namespace: dict[str, Any], look: Look, direction: Direction, memory: int
 ) -> Attempt:
-    from memguard.rehearsal.director import Attempt
-    from memguard.rehearsal.performance import Performance, Review
+    from memguard.rehearsal.runs.director import Attempt
+    from memguard.rehearsal.runs.performance import Performance, Review
 
     def perform(send: Callable[[object], None]) -> None:
         performance = Performance(cell.text, namespace, look, direction)

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from memguard.rehearsal import pandas_on_demand as pd
+from memguard.rehearsal.accounts.heap import LARGEST_IN_HEAP
 from memguard.rehearsal.anatomy import Array, arrays_in, owner_of
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
-from memguard.rehearsal.heap import LARGEST_IN_HEAP
+from memguard.rehearsal.samples.extents import Extent
 
 # Python's allocator rounds each object up, which tracemalloc doesn't see.
 _OBJECT_OVERHEAD = 1.08

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from memguard.rehearsal.accounts.meter import Trace
 from memguard.rehearsal.cell import Cell, names_bound, parse_cell, root_name
 from memguard.rehearsal.findings import Amount, Findings, Halt
 from memguard.rehearsal.functions import REHEARSED_FILE
-from memguard.rehearsal.hook import TRACER, Hook, Site
+from memguard.rehearsal.hooks.hook import TRACER, Hook, Site
+from memguard.rehearsal.hooks.tracer import Leave, Tracer
 from memguard.rehearsal.look import Look
-from memguard.rehearsal.meter import Trace
-from memguard.rehearsal.models import Modeller
+from memguard.rehearsal.samples.models import Modeller
 from memguard.rehearsal.stage import Direction, Stage
-from memguard.rehearsal.tracer import Leave, Tracer
 
 
 @dataclass

@@ -9,10 +9,10 @@ from typing import Any
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.anatomy import is_sparse, is_table, library_of, shallow_bytes
 from memguard.rehearsal.calls import Call
-from memguard.rehearsal.extents import Extents
 from memguard.rehearsal.findings import Amount, Evidence, Findings, Glimpse, Sighting, Sizing
-from memguard.rehearsal.hook import Site
+from memguard.rehearsal.hooks.hook import Site
 from memguard.rehearsal.numbers import at_full_size
+from memguard.rehearsal.samples.extents import Extents
 from memguard.rehearsal.words import count
 
 # A step that adds less than this isn't worth explaining.

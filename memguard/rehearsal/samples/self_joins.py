@@ -12,8 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from memguard.rehearsal.anatomy import Array
-from memguard.rehearsal.scale import run_lengths
-from memguard.rehearsal.tally import Join, Tally, join_of, tally_of
+from memguard.rehearsal.samples.scale import run_lengths
+from memguard.rehearsal.samples.tally import Join, Tally, join_of, tally_of
 
 # Among this many partners, it no longer matters that one is the row itself.
 _ENOUGH_PARTNERS = 40

@@ -16,13 +16,13 @@ import numpy as np
 
 from memguard.rehearsal import rules, vetting
 from memguard.rehearsal.anatomy import CONTAINERS, is_table
-from memguard.rehearsal.callees import Callees
 from memguard.rehearsal.calls import Call
-from memguard.rehearsal.filling import Building, finish_building
 from memguard.rehearsal.findings import Halt
-from memguard.rehearsal.loops import Loop, WhileLoop
+from memguard.rehearsal.hooks.callees import Callees
 from memguard.rehearsal.numbers import SCALED, calculate, plain
-from memguard.rehearsal.rounds import Rounds
+from memguard.rehearsal.repeats.filling import Building, finish_building
+from memguard.rehearsal.repeats.loops import Loop, WhileLoop
+from memguard.rehearsal.repeats.rounds import Rounds
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Shown, Unopened
 from memguard.rehearsal.words import names

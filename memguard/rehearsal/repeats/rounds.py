@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from memguard.rehearsal.extents import Extents
 from memguard.rehearsal.functions import own_functions_of
-from memguard.rehearsal.holders import is_pipeline
+from memguard.rehearsal.repeats.holders import is_pipeline
+from memguard.rehearsal.samples.extents import Extents
 
 _MOST_SEEN = 32
 

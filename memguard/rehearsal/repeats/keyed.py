@@ -14,8 +14,8 @@ import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
 from memguard.rehearsal.clock import Clock, Stopwatch
-from memguard.rehearsal.growth import Curve, Growth
-from memguard.rehearsal.holders import Holder
+from memguard.rehearsal.repeats.growth import Curve, Growth
+from memguard.rehearsal.repeats.holders import Holder
 from memguard.rehearsal.stage import Stage
 
 # The number of items in each batch, and their plain values.

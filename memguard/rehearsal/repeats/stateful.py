@@ -7,16 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from memguard.rehearsal.dataset_models import kind_of, source_of, texts_of
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
-from memguard.rehearsal.growth import Curve, Growth
-from memguard.rehearsal.holders import Holder, holders_among, name_of, reached_from
-from memguard.rehearsal.keyed import Batches, Supply, by_keys, whole_columns
-from memguard.rehearsal.keys import as_column
-from memguard.rehearsal.rounds import FirstRound, Rounds
+from memguard.rehearsal.repeats.growth import Curve, Growth
+from memguard.rehearsal.repeats.holders import Holder, holders_among, name_of, reached_from
+from memguard.rehearsal.repeats.keyed import Batches, Supply, by_keys, whole_columns
+from memguard.rehearsal.repeats.rounds import FirstRound, Rounds
+from memguard.rehearsal.repeats.trials import Items
+from memguard.rehearsal.samples.dataset_models import kind_of, source_of, texts_of
+from memguard.rehearsal.samples.extents import Extent
+from memguard.rehearsal.samples.keys import as_column
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.trials import Items
 from memguard.sizes import format_size
 
 _FEWEST_ROUNDS = 16

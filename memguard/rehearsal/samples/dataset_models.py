@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from memguard.rehearsal.anatomy import Array
-from memguard.rehearsal.extents import Extent
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 
 # Any name will do: a given one spares hashing the table or the function.

@@ -16,16 +16,16 @@ import numpy as np
 from memguard.host.pages import resident_share
 from memguard.rehearsal import anatomy
 from memguard.rehearsal import pandas_on_demand as pd
+from memguard.rehearsal.accounts.heap import LARGEST_IN_HEAP
 from memguard.rehearsal.anatomy import is_table, shape_of, take_rows
-from memguard.rehearsal.extents import Extent
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.functions import own_functions_of
-from memguard.rehearsal.heap import LARGEST_IN_HEAP
-from memguard.rehearsal.keys import as_column
 from memguard.rehearsal.look import Look
-from memguard.rehearsal.scale import ALWAYS_WHOLE
+from memguard.rehearsal.samples.extents import Extent
+from memguard.rehearsal.samples.keys import as_column
+from memguard.rehearsal.samples.scale import ALWAYS_WHOLE
+from memguard.rehearsal.samples.tally import hash_rows
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.tally import hash_rows
 
 _BATCH_ROWS = 1 << 18
 # Reading a Python object in a fork copies its page, so fewer of those are read.

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from memguard.rehearsal.accounts.heap import LARGEST_IN_HEAP
+from memguard.rehearsal.accounts.ledger import Ledger
+from memguard.rehearsal.accounts.tracing import Tracing
 from memguard.rehearsal.anatomy import (
     CONTAINERS,
     TEXT,
@@ -23,12 +26,9 @@ from memguard.rehearsal.anatomy import (
     tables_in,
 )
 from memguard.rehearsal.calls import Call, Ruling
-from memguard.rehearsal.extents import Extent, Extents
 from memguard.rehearsal.findings import Amount
-from memguard.rehearsal.heap import LARGEST_IN_HEAP
-from memguard.rehearsal.ledger import Ledger
-from memguard.rehearsal.rounds import FirstRound
-from memguard.rehearsal.tracing import Tracing
+from memguard.rehearsal.repeats.rounds import FirstRound
+from memguard.rehearsal.samples.extents import Extent, Extents
 
 # A loop's later rounds are lined up with the last one recorded.
 _RECORDS_PER_SITE = 48

@@ -15,13 +15,19 @@ from typing import Any
 from memguard.rehearsal.anatomy import TEXT, is_table, shape_of
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.clock import Clock
-from memguard.rehearsal.extents import Extent
-from memguard.rehearsal.filling import Building, fill_out, slowing, table_bytes
 from memguard.rehearsal.findings import Amount, Halt
-from memguard.rehearsal.paths import as_paths, paths_named_by, size_ratio
-from memguard.rehearsal.rounds import FirstRound, Rounds, file_positions, lengths_of, share_read
+from memguard.rehearsal.repeats.filling import Building, fill_out, slowing, table_bytes
+from memguard.rehearsal.repeats.paths import as_paths, paths_named_by, size_ratio
+from memguard.rehearsal.repeats.rounds import (
+    FirstRound,
+    Rounds,
+    file_positions,
+    lengths_of,
+    share_read,
+)
+from memguard.rehearsal.repeats.stateful import State
+from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.stateful import State
 from memguard.rehearsal.words import count as shown
 from memguard.sizes import format_size
 

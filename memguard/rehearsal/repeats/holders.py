@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from memguard.rehearsal.anatomy import object_bytes
 from memguard.rehearsal.functions import global_names, is_own, own_functions_of
-from memguard.rehearsal.hook import TRACER
+from memguard.rehearsal.hooks.hook import TRACER
 
 Kind = Literal["vocabulary", "cache", "keys", "items"]
 _MOST_REACHED = 400

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.findings import Halt
 from memguard.rehearsal.functions import REHEARSED_FILE, is_own
-from memguard.rehearsal.hook import hooked_function
+from memguard.rehearsal.hooks.hook import hooked_function
 from memguard.rehearsal.stage import Stage
 
 if TYPE_CHECKING:
-    from memguard.rehearsal.tracer import Tracer
+    from memguard.rehearsal.hooks.tracer import Tracer
 
 _MOST_DEPTH = 60
 

@@ -8,10 +8,10 @@ import types
 from dataclasses import dataclass
 from typing import Any
 
-from memguard.rehearsal import bodies
 from memguard.rehearsal.cell import why_not_python
 from memguard.rehearsal.findings import Span
 from memguard.rehearsal.functions import REHEARSED_FILE, definition_of
+from memguard.rehearsal.hooks import bodies
 from memguard.rehearsal.words import names
 
 TRACER = "_memguard_tracer"

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from memguard.host import allocators
+from memguard.rehearsal.accounts.heap import LARGEST_IN_HEAP
 from memguard.rehearsal.anatomy import CONTAINERS, TEXT, is_table, library_of, object_bytes
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.functions import own_functions_of
-from memguard.rehearsal.heap import LARGEST_IN_HEAP
-from memguard.rehearsal.holders import is_pipeline
+from memguard.rehearsal.repeats.holders import is_pipeline
 from memguard.rehearsal.stage import Stage
 
 # A fork copies the pages that it writes to, and counting references is writing.

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal.anatomy import is_table
-from memguard.rehearsal.holders import name_of, reached_from
+from memguard.rehearsal.repeats.holders import name_of, reached_from
 
 _CODE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type)
 _RANDOM = (np.random.Generator, np.random.RandomState, random.Random)

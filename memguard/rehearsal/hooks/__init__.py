@@ -1,0 +1,1 @@
+"""Makes every call, operator, subscript and loop of the user's code report to the rules."""

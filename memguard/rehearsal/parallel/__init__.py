@@ -1,0 +1,1 @@
+"""What a pool's workers take, and whether a function can be run in one."""
