@@ -76,12 +76,17 @@ class Clamp:
 
     def is_exhausted(self) -> bool:
         """Whether Python may be unable to make even small objects."""
-        return bool(self._board.clamped) and self._board.last_data > self._board.soft - _CRUMB
+        try:
+            return self._board.clamped != 0 and self._board.last_data > self._board.soft - _CRUMB
+        except MemoryError:  # Not even a number.
+            return True
 
     def find_elbow_room(self) -> None:
         """Once in a run, make sure that the guard's own code can work."""
         if not self._elbowed and self.is_exhausted():
-            self._elbowed, self._board.lifted = True, 1
+            # Not as one statement: unpacking a pair makes an iterator.
+            self._elbowed = True
+            self._board.lifted = 1
             self.lift_unnoticed()
             self.leave_room(3 * _CRUMB)
 
