@@ -8,8 +8,9 @@ import itertools
 import random
 import sys
 import time
+from array import array
 from collections import Counter, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from memguard.holdings.kinds import per_type
@@ -58,10 +59,11 @@ def occurrences(crowd: Any, ids: Collection[int], deadline: float) -> Counter[in
 
 
 @functools.lru_cache(maxsize=64)
-def _positions(length: int, count: int) -> tuple[int, ...]:
+def _positions(length: int, count: int) -> Sequence[int]:
+    """As an array: cached `int` objects would lie among the user's, and pin their arenas."""
     # At random within each stretch, or a pattern in the items could fall in with the steps.
     chance = random.Random(length).random
-    return tuple(int((stretch + chance()) * length / count) for stretch in range(count))
+    return array("q", (int((stretch + chance()) * length / count) for stretch in range(count)))
 
 
 def _items(crowd: Any) -> list[Iterable[Any]]:
@@ -76,10 +78,10 @@ def _addresses(crowd: Any) -> Iterable[Iterable[int]]:
             yield itertools.islice(addresses, _BATCH)
 
 
-def _sieved(array: Any, ids: Collection[int]) -> Iterable[Iterable[int]]:
+def _sieved(objects: Any, ids: Collection[int]) -> Iterable[Iterable[int]]:
     """An object array's pointers, less most that aren't in ``ids``. The array owns its data."""
     numpy = sys.modules["numpy"]
-    memory = (ctypes.c_ssize_t * array.size).from_address(array.ctypes.data)
+    memory = (ctypes.c_ssize_t * objects.size).from_address(objects.ctypes.data)
     pointers = numpy.frombuffer(memory, numpy.intp)
     sieve = numpy.zeros(_SIEVE + 1, bool)
     sieve[(numpy.fromiter(ids, numpy.intp, len(ids)) >> 4) & _SIEVE] = True

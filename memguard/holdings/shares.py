@@ -11,13 +11,12 @@ from typing import Generic, TypeVar
 
 from memguard.holdings import crowds
 from memguard.holdings.blocks import Block
+from memguard.holdings.small_objects import ELSEWHERE, Holders, by_arena
 from memguard.holdings.survey import Claim, Survey
 from memguard.host.mappings import mapped_files
 from memguard.host.pages import resident_share
 
 Key = TypeVar("Key", bound=Hashable)
-# Values by their place in the list of those surveyed.
-Holders = frozenset[int]
 
 _FULL_EFFORT, _LEAST_EFFORT = 1000, 24
 # After these many seconds samples are small, and then shared items are no longer looked for.
@@ -26,10 +25,6 @@ _WORTH_A_SEARCH = 10**6
 _WORTH_PROBING = 4 * 10**6
 # An object that so many values reach is not followed for one more.
 _MOST_HOLDERS = 12
-_ELSEWHERE = -1
-_ARENA, _SMALL_OBJECT = 2**20, 600
-# Items that stand for fewer than this are of a container too short to fill an arena.
-_MANY_COPIES = 90
 
 
 @dataclass
@@ -84,7 +79,7 @@ def shares_of(values: Mapping[Key, object], walls: Iterable[int] = ()) -> Shares
     sizes: dict[Holders, float] = defaultdict(float)
     for address, node in survey.nodes.items():
         sizes[holders[address]] += node.size
-    for owners, size in _by_arena(_claimed(survey, holders, began + _SEARCH_SECONDS)):
+    for owners, size in by_arena(_claimed(survey, holders, began + _SEARCH_SECONDS)):
         sizes[owners] += size
     files = mapped_files() or []
     found = [(block, holders[key]) for key, node in survey.nodes.items() for block in node.blocks]
@@ -97,7 +92,7 @@ def shares_of(values: Mapping[Key, object], walls: Iterable[int] = ()) -> Shares
 
     by_holders: dict[frozenset[Key], int] = Counter()
     for owners, size in sizes.items():
-        named = [keys[index] for index in owners if index != _ELSEWHERE]
+        named = [keys[index] for index in owners if index != ELSEWHERE]
         by_holders[frozenset(named)] += round(size)
         _credit({key: holdings[key] for key in named}, round(size), alone=len(owners) == 1)
     return Shares(holdings, by_holders)
@@ -159,21 +154,8 @@ def _claimed(
         owners = frozenset().union(*(holders[key] for key in places[claim.item]))
         is_known = searched_all and claim.direct and claim.item in wanted
         if is_known and found[claim.item] < claim.references:
-            owners |= {_ELSEWHERE}
+            owners |= {ELSEWHERE}
         yield owners, claim
-
-
-def _by_arena(claims: Iterable[tuple[Holders, Claim]]) -> Iterator[tuple[Holders, float]]:
-    """Python gives back an arena of small objects only when all of them are gone."""
-    owners: dict[int, Holders] = defaultdict(frozenset)
-    sizes: dict[int, float] = defaultdict(float)
-    for holders, claim in claims:
-        if claim.copies >= _MANY_COPIES and claim.size <= _SMALL_OBJECT * claim.copies:
-            owners[claim.item // _ARENA] |= holders
-            sizes[claim.item // _ARENA] += claim.size
-        else:
-            yield holders, claim.size
-    yield from ((owners[arena], size) for arena, size in sizes.items())
 
 
 def _merged(found: list[tuple[Block, Holders]]) -> Iterator[tuple[Block, Holders]]:

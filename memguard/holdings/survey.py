@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from memguard.holdings import blocks, crowds
 from memguard.holdings.blocks import Block
@@ -28,6 +28,9 @@ _PLUMBING = frozenset(
     "IPython ipykernel asyncio _asyncio comm jupyter_client logging tornado zmq".split()  # noqa: SIM905
 )
 _GC_FLAG, _GC_HEADER = 1 << 14, 16
+# Since Python 3.11 an instance's attributes are in a block that its size leaves out.
+_MANAGED_FLAG, _ATTRIBUTES = 1 << 4, 48
+_ARRAY_OBJECT = 112
 _WORTH_PROBING = 2**20
 _WALKED_WHOLE = 48
 # A container of up to this many is walked whole too, if its items are arrays or tables.
@@ -48,6 +51,17 @@ class Node:
     children: list[int] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
 
+    def charge(self, item: object, size: float, copies: float) -> None:
+        self.size += size * copies
+
+
+class Sampled(NamedTuple):
+    address: int
+    size: float
+    copies: float
+    # A string or a number, which is one block and no more.
+    is_atom: bool
+
 
 @dataclass(slots=True)
 class Claim:
@@ -60,6 +74,11 @@ class Claim:
     direct: bool
     copies: float
     size: float = 0
+    objects: list[Sampled] = field(default_factory=list)
+
+    def charge(self, item: object, size: float, copies: float) -> None:
+        self.size += size * copies
+        self.objects.append(Sampled(id(item), size, copies, type(item) in _ATOMS))
 
 
 class Bundle(list[object]):
@@ -115,13 +134,13 @@ class Survey:
         self._steps += 1
         kind = type(item)
         if self._array_type and issubclass(kind, self._array_type):
-            account.size += weight * 112
+            account.charge(item, _ARRAY_OBJECT, weight)
             parts, share = self._array(item, node, account, weight)
         elif find := blocks.finder_for(kind):
             self._add_blocks(find(item), node, account, weight)
             return
         else:
-            account.size += weight * _own_size(item)
+            account.charge(item, _own_size(item), weight)
             if kind in _ATOMS:
                 return
             parts, share = self._parts(item, weight)
@@ -214,6 +233,7 @@ def _is_table(kind: type) -> bool:
 def _own_size(item: Any) -> float:
     kind = type(item)
     size = blocks.measure_for(kind)(item) + _GC_HEADER * bool(kind.__flags__ & _GC_FLAG)
+    size += _ATTRIBUTES * bool(kind.__flags__ & _MANAGED_FLAG)
     if kind is bytes and size > _WORTH_PROBING:  # `bytes(n)` is not written to.
         return size * resident_share(id(item), size)
     return size + -size % 16
