@@ -1,6 +1,6 @@
-"""The hand-off to Dask: a join and groupby over more data than there is room for.
+"""The hand-off to Dask: a join and groupby over data three times the room.
 
-    python benchmarks/handoff.py [--megabytes N] [--files parquet|csv] [--on threads|workers]
+    python benchmarks/handoff.py [--files parquet|csv] [--on threads|workers]
 
 Each row runs the fix that memguard offers, under the guard, and checks it against NumPy's answer.
 """
@@ -80,7 +80,9 @@ def hand_off(folder: Path, kind: str, where: str, answer: np.ndarray) -> bool:
         kernel.run(f"%load_ext memguard\nimport memguard, pandas as pd\n{start}")
         kernel.run(f"forecast = memguard.forecast({CELL.format(kind=kind)!r}, limit='+{room}')")
         forecast = kernel.value("forecast.to_dict()")
-        [fix] = (fix for fix in forecast["fixes"] if fix["title"] == "Hand it to Dask")
+        fixes = {fix["title"]: fix for fix in forecast["fixes"]}
+        if not (fix := fixes.get("Hand it to Dask")):
+            raise SystemExit(f"The hand-off is not among the fixes: {list(fixes)}")
         started = time.monotonic()
         # The fix has been forecast already, and that time isn't the run's.
         code = f"%%memguard --limit +{room} --rehearse 0\n{fix['code']}"
@@ -96,21 +98,18 @@ def hand_off(folder: Path, kind: str, where: str, answer: np.ndarray) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--megabytes", type=int, default=1200, help="the tables' size in memory")
     parser.add_argument("--files", choices=KINDS)
     parser.add_argument("--on", choices=WAYS)
     options = parser.parse_args()
     os.environ.setdefault("MEMGUARD_REHEARSE", "30")
-    orders = -(-options.megabytes * MB // BYTES_AN_ORDER // BATCH) * BATCH
-    print(f"{orders:,} orders and {orders // 4:,} customers, {options.megabytes:,} MB in memory.")
     sizes = ("Room MB", "pandas' forecast MB", "Promised MB", "Peak MB")
     header("Files", "Runs on", *sizes, "Seconds", "Same answer")
     right = []
-    for kind in [options.files] if options.files else KINDS:
-        with tempfile.TemporaryDirectory() as name:
-            answer = write(Path(name), kind, orders)
-            for where in [options.on] if options.on else WAYS:
-                right.append(hand_off(Path(name), kind, where, answer))
+    for where in [options.on] if options.on else WAYS:
+        orders = -(-3 * WAYS[where][0] // BYTES_AN_ORDER // BATCH) * BATCH
+        for kind in [options.files] if options.files else KINDS:
+            with tempfile.TemporaryDirectory() as name:
+                right.append(hand_off(Path(name), kind, where, write(Path(name), kind, orders)))
     if not all(right):
         raise SystemExit("A hand-off did not give the right answer.")
 
