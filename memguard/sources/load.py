@@ -46,6 +46,8 @@ class Load(ABC):
     chunk_rows: int | None = None
     # How the figures were obtained: "Parquet metadata and a sample of rows".
     basis: str
+    # Whether the size rests on the file's metadata or length, firmly enough to refuse a cell.
+    from_metadata: bool = True
     # Things to tell the user, such as an option that a CSV plainly needs.
     notes: tuple[str, ...] = ()
     # False where the value can't be had without running the file's own code, as with a pickle.

@@ -163,7 +163,9 @@ def of_text(text: Text) -> Load:
     rest = beyond * size / max(reached, 1)
     doubt = 0.25 * tally.objects + abs(rest - beyond) + text.size_error * size
     working = tally.working * (1 + beyond / max(reached, 1))
-    return _opaque(size + rest, doubt + 0.1 * rest, working, "the pickle's opcodes")
+    load = _opaque(size + rest, doubt + 0.1 * rest, working, "the pickle's opcodes")
+    load.from_metadata = False
+    return load
 
 
 def read_pickle(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:

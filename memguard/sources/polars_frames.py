@@ -42,6 +42,7 @@ class PolarsLoad(Load):
         self.rows = rows if most is None else min(most, rows)
         self.rows_error = inner.rows_error + 0.05 * (files != 1) if self.rows == rows else 0.0
         self.row_bytes, self.basis = inner.row_bytes, inner.basis
+        self.from_metadata = inner.from_metadata
         self._is_whole = self.rows == inner.rows
 
     def prepare(self, count: int) -> None:

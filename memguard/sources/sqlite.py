@@ -42,6 +42,7 @@ class SqlFrameLoad(ParsedLoad):
     def __init__(self, query: Query, options: dict[str, Any]) -> None:
         self.records, self.options = query, options
         self.rows, self.rows_error, self.basis = query.rows, query.error, query.basis
+        self.from_metadata = query.counted
         self.row_bytes = max(1, round(_row_bytes(query.read(min(32, self.rows)))))
         self.chunk_rows = options.get("chunksize")
 
@@ -68,6 +69,7 @@ class FetchLoad(Load):
     def __init__(self, query: Query, row_factory: Any) -> None:
         self.query, self.row_factory = query, row_factory
         self.rows, self.rows_error, self.basis = query.rows, query.error, query.basis
+        self.from_metadata = query.counted
         self._each = _row_bytes(query.read(min(256, self.rows))) + 48 * bool(row_factory)
         self.row_bytes = max(1, round(self._each))
 

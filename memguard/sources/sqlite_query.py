@@ -39,6 +39,7 @@ class Query:
         self.path, self.sql = path, sql.strip().rstrip(";")
         self.parameters = () if parameters is None else parameters
         self.error, self.basis = 0.0, "a count and a sample of the query's rows"
+        self.counted = True
         self._table: tuple[str, int, int] | None = None
         self._passing = 1.0
         with self._connected() as connection:
@@ -106,7 +107,7 @@ class Query:
             return self._count(connection)
         self._passing = passed / looked_at
         self.error = 0.0 if passed == looked_at else min(1.0, 0.05 + 2 / passed**0.5)
-        self.basis = "the query, run on a sample of its table"
+        self.basis, self.counted = "the query, run on a sample of its table", False
         return round(self._table[2] * self._passing)
 
     def read(self, count: int) -> list[Any]:

@@ -14,6 +14,7 @@ class SmallLoad(Load):
 
     rows = row_bytes = 1
     basis = "tried in the rehearsal"
+    from_metadata = False
 
     def __init__(self, read: Callable[[], Any]) -> None:
         self._read = read
