@@ -29,18 +29,21 @@ class Shelf:
         self._spare: NDArray[np.uint8] = np.empty(0, np.uint8)
         self._held = 0
 
-    def put(self, values: NDArray[Any], dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
-        dtype = values.dtype if dtype is None else dtype
-        size = len(values) * dtype.itemsize
+    def put(self, values: NDArray[Any], to_come: float = 0) -> NDArray[Any]:
+        """A copy of ``values``. About ``to_come`` times what is then held will follow."""
+        size = values.nbytes
         self._held += size
         if self._held < _MIN_SEGMENT or not size:
-            return values.astype(dtype)
+            return values.copy()
         padded = -(-size // 16) * 16
         if padded > len(self._spare):
             roomy = min(max(self._held // 16, _MIN_SEGMENT), _MAX_SEGMENT)
-            mapping = _map(max(roomy // padded, 1) * padded, huge=padded >= _HUGE_PAGE)
+            # Huge pages are several times cheaper to fill, and waste nothing if they will be full.
+            huge = padded >= _HUGE_PAGE or self._held * to_come >= 2 * max(roomy, _HUGE_PAGE)
+            roomy = max(roomy // _HUGE_PAGE, 1) * _HUGE_PAGE if huge else roomy
+            mapping = _map(max(roomy // padded, 1) * padded, huge=huge)
             self._spare = np.frombuffer(mapping, np.uint8)
-        copy: NDArray[Any] = self._spare[:size].view(dtype)
+        copy: NDArray[Any] = self._spare[:size].view(values.dtype)
         self._spare = self._spare[padded:]
         copy[:] = values
         return copy
@@ -74,7 +77,9 @@ def _map(size: int, *, huge: bool) -> mmap.mmap:
     with _as_memory_error(size):
         if sys.platform == "win32":
             return mmap.mmap(-1, size)
-        mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        # One call for all the small pages costs less than a fault for each.
+        populate = 0 if huge else getattr(mmap, "MAP_POPULATE", 0)
+        mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | populate)
     if huge and sys.platform == "linux":
         with contextlib.suppress(OSError):
             mapping.madvise(mmap.MADV_HUGEPAGE)

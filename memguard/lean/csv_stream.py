@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Generator, Hashable, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,15 @@ from pandas._libs.parsers import TextReader
 from pandas.core.indexes.api import ensure_index_from_sequences
 from pandas.tseries.api import guess_datetime_format
 
-from memguard.lean.calls import Rereadable, position_in, quiet, warn_caller
+from memguard.lean import csv_threads
+from memguard.lean.calls import Rereadable, local_file, position_in, quiet, warn_caller
+from memguard.lean.csv_threads import ReadAhead, piece_at_a_time
 from memguard.lean.parts import Array, Dtype, NotLean, index_over, series_of
 from memguard.lean.streams import Layout, Seen, Stream, joined_dtype
 from memguard.sources.dialect import read_head
 
 PIECE_TEXT = 24 * 1024**2
+_PARSED_A_FIELD = 16
 _WHOLE_ONLY = ("chunksize", "iterator", "skipfooter", "keep_date_col", "date_parser", "verbose")
 _NEVER_A_DATE = "%Y not a date"
 _NOT_DATES = {"", "NaT", "nat", "NAT", "nan", "NaN", "NAN", "now", "today"}
@@ -82,6 +86,7 @@ class CsvStream(Stream):
         check_options(options)
         self._source = Rereadable(source)
         self._open = opener or self._source.rewound
+        self._path = None if opener else local_file(source)
         self._reader = reader or pd.read_csv
         self._options = dict(options)
         self.name, self.size = self._source.name, self._source.size
@@ -96,26 +101,39 @@ class CsvStream(Stream):
         if self._dates is None:
             self._pin_date_formats()
         self._passes += 1
-        with self._parser(self._options) as (parser, rows):
+        with self._parser(self._options) as (parser, rows), self._threads(parser, rows) as ahead:
             while True:
                 with quiet(self._passes > 1):
                     frame = _next_piece(parser, rows)
                 if frame is None:
                     return
                 self.position = position_in(parser.handles.handle)
+                if ahead is not None:
+                    ahead.note(frame)
+                    self.position = max(self.position, ahead.position)
                 yield frame
                 del frame
 
-    def piece_size(self) -> tuple[int, int]:
-        """About how many fields and bytes of text a piece has."""
+    def piece_size(self) -> tuple[int, int, int]:
+        """About how many fields, values that are kept, and bytes of text a piece has."""
         if self.size is None:  # Looking at an open file would move it.
-            return 2**19, 2**22
+            return 2**19, 2**19, 2**22
         with quiet(), self._parser(self._options) as (parser, rows):
             width = len(parser._engine.orig_names)
+            native = getattr(parser._engine, "_reader", None)
+            fields = width if native is None else native.table_width
         # Compression hides the number of lines, but seldom by more than ten times.
         most = int(10 * self.size / max(self._line_bytes, 1))
         rows = min(rows, most, self._options.get("nrows") or rows)
-        return rows * width, int(rows * self._line_bytes)
+        return rows * fields, rows * width, int(rows * self._line_bytes)
+
+    def working_memory(self) -> int:
+        """The bytes that a pass needs beyond the pieces that are kept."""
+        fields, values, text = self.piece_size()
+        if self._splits():
+            pieces = ((self.size or 0) + (self.text_to_follow or 0)) / max(text, 1)
+            return csv_threads.working_memory(fields, values, text, pieces)
+        return _PARSED_A_FIELD * values + text
 
     def known_layout(self) -> Layout | None:
         given = self._options.get("dtype")
@@ -181,8 +199,22 @@ class CsvStream(Stream):
             self.indexed = bool(implicit) or (given is not None and given is not False)
             self.indexed &= not (isinstance(given, list | tuple) and not given)
             self._infers_by_piece = native is not None and bool(engine.low_memory)
+            if native is not None:
+                piece_at_a_time(engine)
             self._cut_as_pandas = self._max_rows is None or rows <= self._max_rows
             yield parser, min(rows, self._max_rows or rows)
+
+    def _threads(self, parser: Any, rows: int) -> AbstractContextManager[ReadAhead | None]:
+        if not self._splits():
+            return nullcontext()
+        text = (self.size or 0) + (self.text_to_follow or 0)
+        opener = partial(self._reader, **{**self._options, "iterator": True})
+        return csv_threads.reading_ahead(parser, str(self._path), rows, text, opener)
+
+    def _splits(self) -> bool:
+        if self.text_to_follow is None or self._path is None:
+            return False
+        return csv_threads.can_split(self._path, self.size or 0, self._options)
 
     def _dtype(self, column: Seen, survey: list[Seen], mixed: list[Hashable]) -> Dtype | None:
         """A column's dtype; or None, once the options are revised to read it again."""

@@ -34,7 +34,6 @@ _CONVERSION = 1.5
 _PAGES_A_COLUMN = 2 * MB
 _PYTHON_ROWS = 30 * MB
 _PARSED_JSON_A_BYTE = 20
-_PARSED_CSV_A_FIELD = 16
 
 
 def working_memory(
@@ -78,7 +77,11 @@ def reads_part_by_part(reader: Callable[..., Any], options: Mapping[str, Any]) -
 def _for_reads(reader: Callable[..., Any], paths: list[Any], options: Mapping[str, Any]) -> int:
     some = paths[:: max(math.ceil(len(paths) / _PATHS_EXAMINED), 1)]
     if reader is not pd.read_parquet:
-        return max(_for_stream(readers.stream_for(reader, path, options)) for path in some)
+        streams = [readers.stream_for(reader, path, options) for path in some]
+        sizes = sum(stream.size or 0 for stream in streams) * len(paths) // len(some)
+        for stream in streams:
+            stream.text_to_follow = sizes - (stream.size or 0)
+        return max(map(_for_stream, streams))
     plans = [Plan(path, options) for path in some]
     scale = len(paths) / len(some)
     flat_bytes = [
@@ -104,8 +107,7 @@ def _largest_conversion(plan: Plan) -> float:
 
 def _for_stream(stream: Stream) -> int:
     if isinstance(stream, CsvStream):
-        fields, text = stream.piece_size()
-        return _PARSED_CSV_A_FIELD * fields + text
+        return stream.working_memory()
     if isinstance(stream, JsonStream):
         return min(_PARSED_JSON_A_BYTE * (stream.size or _PYTHON_ROWS), _PYTHON_ROWS)
     if isinstance(stream, ParquetStream):
@@ -124,6 +126,6 @@ def _for_chunks(source: Any, options: dict[str, Any]) -> int:
     if isinstance(source, list | tuple):
         source = source[:_PATHS_EXAMINED]
     streams = streams_of(source, columns, reader, options, rows)[:_PATHS_EXAMINED]
-    texts = [stream.piece_size()[1] for stream in streams if isinstance(stream, CsvStream)]
+    texts = [stream.piece_size()[2] for stream in streams if isinstance(stream, CsvStream)]
     left_behind = _BETWEEN_CHUNKS + round(_TEXT_LEFT_BEHIND * max(texts, default=0))
     return max(map(_for_stream, streams)) + left_behind

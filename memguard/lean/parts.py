@@ -45,10 +45,12 @@ class Store:
 
     def __init__(self) -> None:
         self._shelves: dict[Hashable, Shelf] = defaultdict(Shelf)
+        # How many times what it holds is still expected, where that is known.
+        self.to_come = 0.0
 
     def keep(self, label: Hashable, values: Array) -> Array:
         if is_flat(values.dtype):
-            return self._shelves[label].put(values)
+            return self._shelves[label].put(values, self.to_come)
         return _without_slack(values) if _is_arrow_text(values) else values.copy()
 
     def take_apart(self, frame: pd.DataFrame) -> Part:
@@ -60,6 +62,7 @@ class Store:
     def close(self) -> None:
         """Let go of the segments that were being filled."""
         self._shelves.clear()
+        self.to_come = 0.0
 
 
 def is_flat(dtype: Dtype) -> bool:

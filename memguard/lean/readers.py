@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from memguard.host.native import release_unused
 from memguard.lean import csv_stream, json_stream, parquet_fill
-from memguard.lean.calls import split_call, warn_caller
+from memguard.lean.calls import local_file, split_call, warn_caller
 from memguard.lean.concat import Pile
 from memguard.lean.csv_stream import CsvStream
 from memguard.lean.json_stream import JsonStream
@@ -78,13 +78,16 @@ def read_many(
             if whole is not None:
                 return whole
     pile = Pile()
+    sizes = [_size_of(path) if reader in (pd.read_csv, pd.read_table) else 0 for path in paths]
+    to_follow = sum(sizes)
     # A single read shows its own progress, which says more than "0/1".
     with Progress("read_many", len(paths), " files", hidden=len(paths) == 1) as progress:
         for done, path in enumerate(paths, start=1):
+            to_follow -= sizes[done - 1]
             # One warning is enough for files that are read alike.
             csv = path if reader is pd.read_csv else None
             with _naming_missing_options(csv, options, warn=done == 1):
-                value = _read(reader, path, options, pile.store)
+                value = _read(reader, path, options, pile.store, to_follow)
             if len(paths) == 1 and type(value) is pd.DataFrame and _is_new(reader):
                 value.index = pd.RangeIndex(len(value)) if ignore_index else value.index
                 return value
@@ -126,11 +129,18 @@ def stream_for(
     return SqlStream(reader, source, options, rows)
 
 
-def _read(reader: Callable[..., Any], source: Any, options: Mapping[str, Any], store: Store) -> Any:
+def _read(
+    reader: Callable[..., Any],
+    source: Any,
+    options: Mapping[str, Any],
+    store: Store,
+    text_to_follow: int = 0,
+) -> Any:
     """A ``Part`` from a lean read, or else whatever ``reader`` returns."""
     stream = None
     with suppress(NotLean):
         stream = stream_for(reader, source, options)
+        stream.text_to_follow = text_to_follow
         part = load(stream, store)
         if isinstance(stream, SqlStream) and stream.last_steps:
             return stream.finish(put_together(part))
@@ -138,6 +148,10 @@ def _read(reader: Callable[..., Any], source: Any, options: Mapping[str, Any], s
     if stream is not None:
         stream.rewind()
     return reader(source, **options)
+
+
+def _size_of(source: Any) -> int:
+    return 0 if (path := local_file(source)) is None else os.path.getsize(path)
 
 
 def _is_new(reader: Callable[..., Any]) -> bool:

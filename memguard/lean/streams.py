@@ -29,6 +29,7 @@ from memguard.lean.parts import (
     arrays_of,
     first_valid,
     index_over,
+    is_flat,
     join_pieces,
     series_of,
 )
@@ -48,6 +49,8 @@ class Seen:
     blank: list[Array] = field(default_factory=list)
 
     def note(self, values: Array, *, valid: bool = False) -> None:
+        if is_flat(values.dtype) and any(values.dtype == known.dtype for known in self.valid):
+            return
         row = first_valid(values)
         examples = self.blank if row is None and not valid else self.valid
         if isinstance(values, pd.Categorical) and examples:
@@ -100,6 +103,9 @@ class Stream(ABC):
     stale = False
     # Whether a file may leave out a column that has only nulls.
     has_optional_columns = False
+    # Set where every piece is kept, which lets threads borrow the room that later ones will take:
+    # the bytes in the files that will be read into the same frame after this one.
+    text_to_follow: int | None = None
 
     @abstractmethod
     def frames(self) -> Generator[pd.DataFrame, None, None]:
@@ -165,6 +171,8 @@ def survey(
                     labels, seen = frame.columns, stream.unseen(frame)
                     kept[:] = [[] for _ in seen]
                 rows += len(frame)
+                if store is not None and stream.size and stream.position:
+                    store.to_come = stream.size / stream.position - 1
                 _note(stream.arrays(frame), seen, store, kept)
                 del frame
         if not stream.stale and (dtypes := stream.settle(seen)) is not None:
