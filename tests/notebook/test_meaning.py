@@ -95,7 +95,7 @@ def test_leaves_no_names_and_fills_out(module_kernel):
 def test_post_mortem_reaches_the_users_frame(module_kernel):
     module_kernel.run("%%memguard\ndef f():\n    clue = 9\n    1 / 0\nf()")
     frames = "__import__('traceback').walk_tb(__import__('sys').last_traceback)"
-    assert module_kernel.value(f"list({frames})[-1][0].f_locals") == {"clue": 9}
+    assert module_kernel.value(f"dict(list({frames})[-1][0].f_locals)") == {"clue": 9}
 
 
 @pytest.mark.parametrize("wait", ["time.sleep(0.05)", "await asyncio.sleep(0.05)"])
