@@ -38,6 +38,17 @@ def test_unloading_leaves_nothing_behind(tmp_path):
         assert "not found" in kernel.run("%%memguard\npass").stderr
 
 
+def test_a_thread_guards_where_the_watcher_fails_as_it_starts(tmp_path):
+    with Kernel(tmp_path) as kernel:
+        kernel.must("import shutil, sys, time\nsys.executable = shutil.which('false')")
+        kernel.must("%load_ext memguard\nkept = []")
+        result = kernel.run(
+            "%%memguard --limit +100MB --rehearse 0\n"
+            "for _ in range(600): kept.append(b'1' * 10**6); time.sleep(0.005)"
+        )
+        assert "Stopped" in result.card and "No watcher process" in result.card
+
+
 def test_another_extensions_hook_outlives_ours(kernel):
     kernel.must(
         "%%memguard\nshell = get_ipython()\ninner = shell.showtraceback\n"
