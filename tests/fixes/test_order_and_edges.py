@@ -16,10 +16,19 @@ PARTS = "parts = [pd.read_csv(f) for f in sorted(glob.glob('parts/*.csv'))]\n"
         "results.append(df.km.sum())\nn = len(results)\ntop = df.fare.max()",
         "out = df[df.km < 0][['km', 'stops']].max()",
         "out = df.groupby('stops', as_index=False).stops.count()",
+        "df['k'] = df[df.id != 29_000].stops\nout = df.k.astype(str).value_counts()",
+        "df['k'] = df.stops.where(df.id != 29_000)\nout = df.select_dtypes('float64').sum()",
+        "out = pd.cut(df.id, [0, 99, 10**5], labels=False).astype(str).value_counts()",
+        # A chunk with no rows would take those of the column that it is given.
+        "few = df[df.week == 0].copy()\nfew['y'] = df.km\nout = len(few)\ndel few",
+        "out = df[df.week == 0].assign(y=df.km * 2).y.sum()",
+        # A merge numbers each chunk's rows from 0.
+        "df['n'] = df.merge(small, on='week', how='left')['n']\nout = df.n.sum()",
+        "both = df.merge(small, on='week', how='left')\nout = (df.km * both.n).sum()\ndel both",
     ],
 )
 def test_chunks_give_pandas_answer_or_are_not_offered(notebook, steps):
-    notebook.setup = "results = []"
+    notebook.setup = "results = []\nsmall = pd.DataFrame({'week': range(10), 'n': range(10)})"
     cell = f"{CSV}{steps}\ndel df"
     for made in notebook.proposals(chunked.propose, cell):
         notebook.assert_same(cell, made.code)
@@ -34,6 +43,15 @@ def test_an_old_value_that_would_pass_for_the_new_one_is_named(notebook):
 def test_items_may_have_a_length_that_the_forecast_only_estimates(notebook):
     cell = CSV + "v = df[df.fare > 7].km.values\nX = np.stack([v * i for i in range(40)])"
     notebook.assert_exact(allocate_once.propose, cell)
+
+
+def test_a_view_that_changes_after_it_is_listed_is_not_put_in_a_buffer(notebook):
+    cell = (
+        "state, rows = np.zeros((2, 90_000)), []\n"
+        "for n in range(9):\n    {}\n    rows.append(state[0])\nX = np.stack(rows)\ndel rows"
+    )
+    assert not notebook.proposals(allocate_once.propose, cell.format("state += 1"))
+    notebook.assert_exact(allocate_once.propose, cell.format("pass"))
 
 
 def test_masked_arrays_are_not_put_in_a_buffer(notebook):

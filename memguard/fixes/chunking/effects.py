@@ -6,7 +6,8 @@ import ast
 import types
 from collections.abc import Iterator
 
-from memguard.fixes.chunking.rowwise import Rows, is_steady
+from memguard.fixes.chunking.rowwise import Rows
+from memguard.fixes.expressions import is_steady
 from memguard.fixes.script import Script
 from memguard.fixes.variables import value_given
 

@@ -6,8 +6,8 @@ import ast
 from dataclasses import dataclass
 from typing import Any
 
-from memguard.fixes.chunking.rowwise import is_numeric
 from memguard.fixes.chunking.totals import Loop, Total, merged
+from memguard.fixes.expressions import is_numeric
 from memguard.fixes.script import UNKNOWN, Script
 from memguard.fixes.text import argument, literal
 

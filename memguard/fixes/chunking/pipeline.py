@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 
 from memguard.fixes.chunking import effects, layout
 from memguard.fixes.chunking.groups import grouped_total
-from memguard.fixes.chunking.rowwise import Rows, is_steady
+from memguard.fixes.chunking.labels import Labels
+from memguard.fixes.chunking.rowwise import Rows
 from memguard.fixes.chunking.totals import Loop, Total, total_of
 from memguard.fixes.chunking.widths import overflowing
 from memguard.fixes.chunking.writes import written
+from memguard.fixes.expressions import is_steady
 from memguard.fixes.flow import COMPREHENSIONS, Fate, binds
 from memguard.fixes.loads import Load, renumbers, size_of
 from memguard.fixes.proposal import joined, no_longer_made
@@ -50,9 +52,9 @@ class Pipeline:
         self._used: set[str] = set()
         self._chunk = self._new_name("chunk")
         self._loop = Loop(self._rows, self._inside, self._new_name)
-        # The cell's variables that hold rows: their names in the loop, and their full sizes.
+        # The cell's variables that hold rows: their names in the loop.
         self._renamed: dict[str, str] = {}
-        self._sizes: dict[str, Glimpse | None] = {}
+        self._labels = Labels(load.call)
         # What the loop reads, and what the statements left after it read or may change.
         self._read_inside: set[str] = set()
         self._used_after: set[str] = set()
@@ -105,6 +107,7 @@ class Pipeline:
             if held := rows.names & binds(statement):
                 self._lines.edits.append(without_names(self._script, statement, held))
                 rows.names -= held
+                self._labels.forget(held)
             return True
         if not rows.touches(statement) and not rows.names & names_bound(statement):
             return self._take_unrelated(statement)
@@ -156,6 +159,8 @@ class Pipeline:
         reads = self._script.flow.reads(node) - self._rows.names
         if reads & self._changed_after or any(effects.is_used_up(self._script, n) for n in reads):
             return False
+        if self._labels.are_mixed(node):
+            return False
         self._read_inside |= reads
         return True
 
@@ -169,13 +174,14 @@ class Pipeline:
             first = not self._renamed and statement is self._first
             self._renamed.setdefault(name, self._chunk if first else "")
             self._renamed[name] = self._renamed[name] or self._new_name(f"{name}_part")
-            self._sizes[name] = self._script.result(value) or self._sizes.get(
-                getattr(value, "id", "")
-            )
+            rows.sizes[name] = rows.size_of(value)
+            self._labels.note(name, value)
             rows.names.add(name)
             line = "" if code == self._renamed[name] else f"{self._renamed[name]} = {code}"
         elif not name and self._changes_in_place(statement) and self._may_enter(statement):
             line = self._inside(statement)
+            if isinstance(statement, ast.Expr):
+                self._labels.note(root_name(statement.value) or "", statement.value)
         else:
             return False
         script = self._script
@@ -189,7 +195,7 @@ class Pipeline:
         match statement:
             case ast.Assign([target], value) | ast.AugAssign(target, _, value):
                 rows.wavering |= isinstance(getattr(statement, "op", None), ast.FloorDiv | ast.Mod)
-                return self._is_target(target) and rows.is_value(value)
+                return self._can_assign(target, value)
             case ast.Delete([ast.Subscript(ast.Name(name), key)]):
                 return name in rows.names and rows.is_labels(key)
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method)) as call):
@@ -197,19 +203,19 @@ class Pipeline:
                 return name in rows.names and in_place and rows.method(call, method)
         return False
 
-    def _is_target(self, target: ast.expr) -> bool:
+    def _can_assign(self, target: ast.expr, value: ast.expr) -> bool:
         rows = self._rows
-        size = self._sizes.get(root_name(target) or "")
+        size = rows.sizes.get(root_name(target) or "")
         if root_name(target) not in rows.names or size is None or size.kind != "pandas.DataFrame":
             return False
         match target:
-            case ast.Subscript(ast.Name(), key):
-                return rows.is_labels(key)
+            case ast.Subscript(ast.Name() as table, key):
+                return rows.is_labels(key) and rows.fills(table, value)
             case ast.Subscript(ast.Attribute(ast.Name(), "loc"), ast.Tuple([_, label]) as key):
                 # pandas can't add a column this way to a chunk with no rows.
                 located = self._script.constant(label) in size.columns and rows.locates(key)
                 rows.wavering = True
-                return located
+                return located and rows.is_value(value)
         return False
 
     def _take_totals(self, statement: ast.stmt) -> bool:
@@ -246,6 +252,7 @@ class Pipeline:
                 self._lines.edits.append(script.in_place_of(statement))
         self._leave_after(statement)
         rows.names -= binds(statement)
+        self._labels.forget(binds(statement))
         return True
 
     def _totals_in(self, node: ast.expr) -> Iterator[Total | None]:
@@ -315,7 +322,7 @@ class Pipeline:
         for name, fate in fates.items():
             if fate is Fate.GONE:
                 continue
-            if self._is_small(self._sizes[name]) and not rows.renumbered:
+            if self._is_small(rows.sizes[name]) and not rows.renumbered:
                 gathered.append(name)
             elif fate is Fate.LEFT:
                 lost.append(name)

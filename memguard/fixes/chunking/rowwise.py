@@ -8,10 +8,21 @@ from __future__ import annotations
 import ast
 import re
 
+from memguard.fixes.expressions import (
+    TEXT_METHODS,
+    TIME_PARTS,
+    UFUNCS,
+    are_iso_dates,
+    is_column,
+    is_frame_attribute,
+    is_numeric,
+    is_steady,
+)
 from memguard.fixes.flow import free_names
 from memguard.fixes.loads import Load, head_of
 from memguard.fixes.script import UNKNOWN, Script
 from memguard.fixes.text import argument, keyword
+from memguard.rehearsal.findings import Glimpse
 from memguard.rehearsal.words import names
 
 _ELEMENTWISE = names(
@@ -21,53 +32,15 @@ _ELEMENTWISE = names(
 # Their dtype depends on the values: integers turn into floats where there is a null.
 _WAVERING = names("where mask fillna clip floordiv mod")
 _ACROSS_COLUMNS = names("sum mean min max prod any all count std var median")
-TEXT_METHODS = names(
-    "lower upper title capitalize casefold strip lstrip rstrip contains startswith endswith match "
-    "fullmatch replace slice zfill pad removeprefix removesuffix isdigit isnumeric isalpha"
-)
 _TEXT_COUNTS = names("len count find")
-TIME_PARTS = names(
-    "year month day hour minute second dayofweek day_of_week weekday dayofyear day_of_year "
-    "quarter days seconds"
-)
 _TIME_FLAGS = names("date time is_month_start is_month_end is_leap_year")
 _TIME_METHODS = names(
     "floor ceil round normalize strftime day_name month_name to_period total_seconds tz_convert"
 )
-UFUNCS = names(
-    "log log1p log2 log10 exp expm1 sqrt square abs absolute fabs sign floor ceil rint round sin "
-    "cos tan arcsin arccos arctan arctan2 radians degrees deg2rad hypot minimum maximum power "
-    "isnan isfinite isinf clip"
-)
-# Calls that give the same value every time, and change nothing.
-_STEADY = names(
-    "Timestamp Timedelta datetime date timedelta datetime64 to_datetime to_timedelta int float str "
-    "len list set tuple range dict zip sorted abs round min max sum mean median std quantile "
-    "unique tolist keys set_index to_dict log sqrt lower upper strip split join Path"
-)
 _FILTERS = names("query dropna")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # Comparisons, arithmetic and `in`, on columns and `@variables`, with no call or attribute.
 _QUERY_LITERALS = re.compile(r"'[^']*'|\"[^\"]*\"|`[^`]*`")
 _QUERY_CALL = re.compile(r"[A-Za-z_)\]]\w*\s*\.|\b(?!(?:and|or|not|in)\b)\w+\s*[(\[]")
-_NUMERIC = re.compile(r"(u?int|float|bool)", re.IGNORECASE)
-
-
-def is_numeric(dtype: str) -> bool:
-    return bool(_NUMERIC.match(dtype)) and not dtype.startswith("interval")
-
-
-def is_steady(node: ast.AST) -> bool:
-    """Whether an expression can be worked out again for each chunk."""
-    for inner in ast.walk(node):
-        if isinstance(inner, ast.NamedExpr | ast.Await | ast.Yield | ast.Lambda):
-            return False
-        if isinstance(inner, ast.Call):
-            called = getattr(inner.func, "attr", getattr(inner.func, "id", ""))
-            now = any(getattr(given, "value", None) in ("now", "today") for given in inner.args)
-            if called not in _STEADY or now:
-                return False
-    return True
 
 
 class Rows:
@@ -77,9 +50,12 @@ class Rows:
         self.script = script
         self.load = load
         self.names: set[str] = set()
+        # What those variables would hold if the table were taken whole.
+        self.sizes: dict[str, Glimpse | None] = {}
         # A chunk's dtype may be narrower than the whole's, until the chunks are joined.
         self.wavering = False
         self.filtered_after_wavering = False
+        self.filters = 0
         # A step's dtype isn't proved to come out as the whole's even then.
         self.unproved: str = ""
         # A merge has numbered the rows afresh in each chunk.
@@ -141,8 +117,24 @@ class Rows:
         # Rows that were filtered differently would be aligned, and sorted, by their labels.
         return len(tables) == len(moving) and len({table.shape for table in tables}) == 1
 
+    def size_of(self, node: ast.expr) -> Glimpse | None:
+        return self.script.result(node) or self.sizes.get(getattr(node, "id", ""))
+
+    def fills(self, table: ast.expr, value: ast.expr) -> bool:
+        """Whether a value can be assigned to a column of a table, a chunk at a time."""
+        filters = self.filters
+        if not self.is_value(value):
+            return False
+        if not self.touches(value):
+            return True
+        is_own = isinstance(table, ast.Name) and free_names(value) & self.names == {table.id}
+        # Rows that the value lacks get nulls, though the sample may have none such.
+        self.wavering |= self.filters > (filters if is_own else 0)
+        # A chunk with no rows would take the value's.
+        target, given = self.size_of(table), self.size_of(value)
+        return is_own or bool(target and given and target.shape[0] == given.shape[0])
+
     def is_value(self, node: ast.expr) -> bool:
-        """Whether an expression can be assigned to a column, a chunk at a time."""
         match node:
             case ast.Call(function, [_, _, _], []) if (
                 self.script.function(function) == "numpy.where"
@@ -163,11 +155,15 @@ class Rows:
             return False
         if mask is None and not self._is_mask_variable(key):
             return False
-        self.filtered_after_wavering |= self.wavering
+        self._note_filter()
         wavering = self.wavering
         held = self.holds(key)
         self.wavering = wavering  # A mask's own dtype doesn't reach the result.
         return held
+
+    def _note_filter(self) -> None:
+        self.filters += 1
+        self.filtered_after_wavering |= self.wavering
 
     def _is_mask_variable(self, key: ast.expr) -> bool:
         node = self.script.parents[key]
@@ -225,11 +221,16 @@ class Rows:
             return False
         across = options.get("axis") in (1, "columns")
         self.wavering |= method in _WAVERING
-        self.filtered_after_wavering |= self.wavering and method in _FILTERS
+        if method in _FILTERS:
+            self._note_filter()
+        if method == "select_dtypes" and self.wavering:
+            return False
         if method in _ELEMENTWISE | _WAVERING:
             return self._elementwise(call, method, set(options))
         if method == "assign":
-            return not call.args and all(o.arg and self._assigns(o.value) for o in call.keywords)
+            return not call.args and all(
+                o.arg and self._assigns(call, o.value) for o in call.keywords
+            )
         if method in ("map", "apply"):
             return self._maps(call)
         if not self._fixed_arguments(call):
@@ -272,9 +273,10 @@ class Rows:
             or self._operands(call, [call.func.value, *call.args])
         )
 
-    def _assigns(self, value: ast.expr) -> bool:
+    def _assigns(self, call: ast.Call, value: ast.expr) -> bool:
+        assert isinstance(call.func, ast.Attribute)
         if not isinstance(value, ast.Lambda):
-            return self.is_value(value)
+            return self.fills(call.func.value, value)
         # Its steps run inside pandas, where the rehearsal doesn't see them.
         frame = value.args.args[0].arg if len(value.args.args) == 1 else ""
         return bool(frame) and self._is_arithmetic(value.body, frame)
@@ -290,7 +292,7 @@ class Rows:
             case ast.Subscript(ast.Name(name), ast.Constant(str())):
                 return name == frame
             case ast.Attribute(ast.Name(name), label):
-                return name == frame and not _is_frame_attribute(label)
+                return name == frame and not is_frame_attribute(label)
         return frame not in free_names(node) and self._is_single(node)
 
     def _maps(self, call: ast.Call) -> bool:
@@ -360,6 +362,7 @@ class Rows:
             return len(call.args) == 1 and not keyword(call, "downcast")
         if name == "cut":
             self.categorical = True
+            self.wavering |= self.script.constant(keyword(call, "labels")) is False
             return isinstance(self.script.constant(argument(call, 1, "bins")), list)
         return name in ("isna", "notna") or (name == "to_datetime" and self._parses_dates(call))
 
@@ -375,18 +378,5 @@ class Rows:
             case ast.Subscript(ast.Name(), ast.Constant(label)) | ast.Attribute(ast.Name(), label):
                 head = head_of(self.load)
                 if head is not None and label in head and not call.keywords:
-                    dates = head[label].dropna()
-                    return len(dates) > 0 and all(_ISO_DATE.match(str(date)) for date in dates)
+                    return are_iso_dates(head[label])
         return False
-
-
-def is_column(script: Script, node: ast.Attribute, label: str) -> bool:
-    sighting = script.seen(node)
-    table = sighting.operands[0] if sighting and sighting.operands else None
-    return table is not None and label in table.columns and not _is_frame_attribute(label)
-
-
-def _is_frame_attribute(label: str) -> bool:
-    import pandas as pd
-
-    return hasattr(pd.DataFrame, label)

@@ -6,7 +6,8 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from memguard.fixes.chunking.rowwise import Rows, is_numeric
+from memguard.fixes.chunking.rowwise import Rows
+from memguard.fixes.expressions import is_numeric
 from memguard.fixes.script import UNKNOWN
 from memguard.fixes.text import STEP, keyword
 from memguard.rehearsal.findings import Glimpse

@@ -6,7 +6,8 @@ import ast
 import os
 import re
 
-from memguard.fixes.chunking.rowwise import (
+from memguard.fixes.chunking.writes import path_of, spares
+from memguard.fixes.expressions import (
     TEXT_METHODS,
     TIME_PARTS,
     UFUNCS,
@@ -14,7 +15,6 @@ from memguard.fixes.chunking.rowwise import (
     is_numeric,
     is_steady,
 )
-from memguard.fixes.chunking.writes import path_of, spares
 from memguard.fixes.lazy.dask_groups import grouped, is_total
 from memguard.fixes.lazy.deferral import Deferral
 from memguard.fixes.script import UNKNOWN, Script

@@ -22,6 +22,7 @@ from memguard.fixes.variables import (
     without_deletions,
     without_names,
 )
+from memguard.rehearsal.cell import names_bound
 
 
 @dataclass
@@ -85,7 +86,10 @@ def propose(script: Script) -> Iterator[Proposal]:
             edits += found
             left = script.flow.fate(listed, statement) is Fate.LEFT
             lost += [listed] * (left and listed not in binds(statement))
-    warning = "an item of another shape or a wider type than the first few raises an error"
+    warning = (
+        "each item is copied as it comes, and one of another shape or a wider type than the first "
+        "few raises an error"
+    )
     yield Proposal("Fill one array as it goes", edits, no_longer_made(script, lost), warning)
 
 
@@ -102,6 +106,13 @@ def _from_comprehension(stack: _Stack, items: ast.expr | None, place: ast.stmt) 
         else script.in_place_of(place, lines)
     )
     return [edit, *stack.finishing()]
+
+
+def _viewed(item: ast.expr) -> str:
+    """``state`` for ``state[0]`` or ``state.T``, which may share its memory."""
+    while isinstance(item, ast.Subscript | ast.Attribute):
+        item = item.value
+    return getattr(item, "id", "")
 
 
 def _from_list(stack: _Stack, name: str) -> list[Edit]:
@@ -125,6 +136,8 @@ def _from_list(stack: _Stack, name: str) -> list[Edit]:
         return []
     # The list would see a change that is made to an item after it was added.
     held = [(add, item.id) for add, item in adds if isinstance(item, ast.Name)]
+    changed = names_bound(source)
+    held += [(add, root) for add, item in adds if (root := _viewed(item)) in changed]
     if any(script.flow.fate(item, add) is Fate.USED for add, item in held):
         return []
     # A handler would swallow the check of an item's shape, and the item with it.

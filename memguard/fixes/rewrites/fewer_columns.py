@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from memguard.fixes.chunking.rowwise import is_column
+from memguard.fixes.expressions import is_column
 from memguard.fixes.flow import Fate, binds
 from memguard.fixes.loads import Load, head_of, loads
 from memguard.fixes.proposal import Proposal, listed

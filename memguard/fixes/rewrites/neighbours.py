@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from memguard.fixes.chunking.rowwise import is_steady
+from memguard.fixes.expressions import is_steady
 from memguard.fixes.flow import Fate, binds, free_names
 from memguard.fixes.proposal import Proposal, joined, no_longer_made
 from memguard.fixes.script import Script
