@@ -45,7 +45,7 @@ def is_table(value: object) -> bool:
 def is_numeric(table: Any) -> bool:
     frame = isinstance(table, pd.DataFrame)
     dtypes = [b.dtype for b in table._mgr.blocks] if frame else [getattr(table, "dtype", None)]
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in dtypes)
 
 
 def long_axis(value: Any) -> int:

@@ -105,3 +105,20 @@ def test_the_longest_string_sets_the_width_of_all():
     words = ["short"] * 100_000
     words[61_803] = "x" * 2000
     assert_peak(forecast("a = np.array(words)", notebook(words=words)), 800)
+
+
+@pytest.mark.parametrize(
+    ("write", "megabytes"),
+    [
+        ("counts[:100] += 1", 4),
+        ("counts[7] += 1", 0),
+        ("top = counts[:100]\ntop[:] = 1", 4),
+        ("np.add(1, 1, out=counts[:100])", 4),
+        ("counts[:100].fill(1)", 4),
+        ("counts += 1", 1600),
+        ("counts[:, 0] += 1", 1600),
+        ("for row in range(40_000):\n    counts[row] += 1", 1600),
+    ],
+)
+def test_a_write_through_a_view_of_zeros_takes_only_its_pages(write, megabytes):
+    assert_peak(forecast(f"counts = np.zeros((40_000, 5_000))\n{write}"), megabytes)

@@ -179,3 +179,17 @@ def test_a_cause_is_given_only_for_what_takes_the_memory(frames):
     _, empty_figure, correlations = forecast(code, frames).steps
     assert empty_figure.cause == ""
     assert correlations.peak > 50e6 and correlations.cause == ""
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "{'k': [1, 2, 3] * 10_000}",
+        "{'k': list('abc') * 10_000, 'v': range(30_000)}",
+        "{'k': [1, 2, 3] * 10_000, 'v': [0, 1, 2, 3, 4, 5] * 5_000, 'w': [0.5] * 30_000}",
+        "dict(k=[n % 3 for n in range(30_000)], v=np.ones(30_000))",
+    ],
+)
+def test_a_frame_has_the_real_length_of_the_lists_that_it_is_made_from(columns):
+    steps = forecast(f"made = pd.DataFrame({columns})\nmade.merge(made, on='k')").steps
+    assert steps[1].cause.endswith("30,000 x 30,000 rows give 300.0 million")

@@ -35,6 +35,9 @@ _RECORDS_PER_SITE = 48
 # Growth below this is as likely a cache or a warning as data.
 _LOOSE_NOISE = 3_000
 _WORKING_DOUBT = 1.25
+_MOST_COLUMNS = 256
+# These only move objects that exist. Those that they make are passing ones, or a first call's.
+_REARRANGING = ("melt", "train_test_split")
 _SCALARS = (int, float, bool, str, bytes, type(None), np.generic, type, slice)
 
 
@@ -176,8 +179,17 @@ class Meter:
             inner = operand if type(operand) in (tuple, list) and len(operand) <= 8 else ()
             tables = () if is_table(operand) else tables_in(operand)
             numbers = (item for item in inner if isinstance(item, int))
-            found += [self._extents.of(value) for value in (operand, *tables, *numbers)]
+            parts = (operand, *tables, *numbers, *self._sequences_in(operand))
+            found += [self._extents.of(value) for value in parts]
         return [extent for extent in found if extent]
+
+    def _sequences_in(self, operand: Any) -> list[Any]:
+        """The scale models of lists among a frame's columns or an array's rows."""
+        if type(operand) not in (dict, list, tuple) or len(operand) > _MOST_COLUMNS:
+            return []
+        items = operand.values() if type(operand) is dict else operand
+        sequences = (item for item in items if type(item) in (list, tuple, range))
+        return list(filter(self._extents.knows, sequences))
 
     def _other_record(self, site: int) -> Record | None:
         self._times[site] += 1
@@ -228,9 +240,10 @@ class Meter:
 
 def _may_make_objects(call: Call) -> bool:
     """scikit-learn keeps plain numbers in arrays, and runs many times faster untraced."""
+    if call.name in _REARRANGING:
+        return False
     if call.library != "sklearn":
-        # `melt` only repeats objects that exist, but makes several passing ones for each column.
-        return call.name != "melt"
+        return True
     tables = [operand for operand in call.args if operand is not None]
     return not tables or not all(is_table(table) and is_numeric(table) for table in tables)
 

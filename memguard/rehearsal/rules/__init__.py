@@ -10,9 +10,7 @@ import sys
 from typing import Any
 
 from memguard.rehearsal import vetting
-from memguard.rehearsal.anatomy import tables_in
 from memguard.rehearsal.calls import PASS, Call, Rule, Ruling
-from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.rules import (
     applied,
     batch_feeds,
@@ -74,8 +72,7 @@ def perform(call: Call, stage: Stage) -> Any:
         if (outcome := own(call, stage)) is not PASS:
             return outcome
     _vet(call, stage)
-    for written in tables_in(call.kwargs.get("out")):
-        stage.ledger.touch(written, Amount.within(1))
+    positions.note_written(call.kwargs.get("out"), stage)
     call = constructors.with_short_ranges(call, stage)
     if (outcome := polars_frames.perform(call, stage)) is not PASS:
         return outcome

@@ -34,6 +34,8 @@ _SIZE_POSITIONS = {
     ),
 }
 _RESERVING = names("zeros empty ndarray zeros_like empty_like")
+# These go through a `range` without making data of it.
+_ITERATING = names("enumerate zip reversed iter len sum sample choice")
 _SAMPLE_BYTES = 12_000_000
 
 
@@ -221,6 +223,14 @@ def _multiply(call: Call, stage: Stage) -> Any:
     if not isinstance(items, (list, tuple, *TEXT)) or not isinstance(times, int | np.integer):
         return PASS
     in_bytes = isinstance(items, TEXT)
+    if items and not in_bytes and type(times) is int and stage.extents.row_ratio(items) == 1:
+        # As long as the other samples of the result's length, so that they make a table together.
+        (length,) = scale_shape((len(items) * max(times, 0),), 8, stage)
+        if length >= len(items):
+            rounds, rest = divmod(int(length), len(items))
+            return _by_formula(
+                call, stage, lambda: items * rounds + items[:rest], at_full_size(length), 8
+            )
     (fewer,) = scale_shape((times,), len(items) * (1 if in_bytes else 8), stage)
     rows = stage.extents.rows_of(items) * at_full_size(fewer) or len(items) * at_full_size(fewer)
     return _by_formula(call, stage, lambda: items * int(fewer), rows, 1 if in_bytes else 8)
@@ -269,16 +279,7 @@ def with_short_ranges(call: Call, stage: Stage) -> Call:
         stage.extents.remember(short, Extent((len(short),), (len(value),)))
         return short
 
-    if call.library in ("tqdm", "itertools") or call.name in (
-        "enumerate",
-        "zip",
-        "reversed",
-        "iter",
-        "len",
-        "sum",
-        "sample",
-        "choice",
-    ):
+    if call.library in ("tqdm", "itertools") or call.name in _ITERATING:
         return call
     if not any(type(value) in (range, dict) for value in call.operands()):
         return call

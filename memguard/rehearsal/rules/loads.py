@@ -91,7 +91,7 @@ def _note_missing_options(call: Call, stage: Stage) -> None:
 
 
 def evidence_of(source: Load) -> Evidence:
-    return Evidence.FILE if getattr(source, "from_metadata", True) else Evidence.SAMPLE
+    return Evidence.FILE if source.from_metadata else Evidence.SAMPLE
 
 
 def _rows_at_once(source: Load) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.anatomy import all_rows, is_table, shape_of, tables_in, take_rows
+from memguard.rehearsal.anatomy import all_rows, is_table, owner_of, shape_of, tables_in, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import FEW_ROWS, SCALED, at_full_size, plain
@@ -217,13 +217,23 @@ def _touch(table: Any, key: Any, stage: Stage) -> None:
         if sparse and isinstance(table, np.ndarray) and not stage.loop_lengths
         else share
     )
-    stage.ledger.touch(table, Amount(share, few, share))
+    stage.ledger.touch(table, Amount(share, few, share).times(_share_of_owner(table, stage)))
+
+
+def _share_of_owner(view: Any, stage: Stage) -> float:
+    """How much of an array's memory a view of it lies in. A loop's views may cover all of it."""
+    if not isinstance(view, np.ndarray) or not view.flags.forc or stage.loop_lengths:
+        return 1
+    return min(1, stage.full_bytes(view) / max(stage.full_bytes(owner_of(view)), 1))
+
+
+def note_written(tables: Any, stage: Stage) -> None:
+    for table in tables_in(tables):
+        stage.ledger.touch(table, Amount.within(_share_of_owner(table, stage)))
 
 
 def _write_in_place(call: Call, stage: Stage) -> Any:
-    written = next(call.operands(), None)
-    for table in tables_in(written):
-        stage.ledger.touch(table, Amount.within(1))
+    note_written(next(call.operands(), None), stage)
     return PASS
 
 
