@@ -13,9 +13,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from memguard.host import pages, proc
-from memguard.rehearsal import containment
+from memguard.rehearsal import clock, containment
 from memguard.rehearsal.cell import Cell
-from memguard.rehearsal.clock import OUT_OF_TIME, PATIENCE, STEP_SHARE
 from memguard.rehearsal.findings import Amount, Findings, Sizing
 from memguard.rehearsal.look import Look
 
@@ -27,7 +26,7 @@ _IMPORT_SECONDS = 10
 # On top of the runs' own memory: the libraries that the cell imports.
 _IMPORT_MEMORY = 300_000_000
 _CUT_SHORT = {
-    "time": OUT_OF_TIME,
+    "time": clock.OUT_OF_TIME,
     "memory": "the rehearsal reached its memory cap",
 }
 # Imported before the runs, where a word in the cell suggests that each run would import them.
@@ -72,7 +71,7 @@ def rehearse_in_child(
 
     ending = containment.run_contained(
         supervise,
-        seconds=seconds * PATIENCE + 0.5,
+        seconds=seconds * clock.PATIENCE + 0.5,
         memory=min(room, memory + _IMPORT_MEMORY),
         sealed=sealed,
     )
@@ -146,14 +145,16 @@ def _attempt(
 
         send(performance.run(report))
 
-    ending = containment.run_nested(perform, seconds=direction.seconds * PATIENCE, memory=memory)
+    ending = containment.run_nested(
+        perform, seconds=direction.seconds * clock.PATIENCE, memory=memory
+    )
     findings, about_to_run, spent = Findings(), 0, 0.0
     for message in ending.messages:
         if isinstance(message, Review):
             return Attempt(findings, message, "", message.seconds)
         findings, about_to_run, spent = message  # type: ignore[misc]
     findings.sizings.setdefault(about_to_run or 0, Sizing()).unknown = _reason(ending)
-    lost = {"time": STEP_SHARE, "memory": 0.05}.get(_how(ending), 0) * direction.seconds
+    lost = {"time": clock.STEP_SHARE, "memory": 0.05}.get(_how(ending), 0) * direction.seconds
     return Attempt(
         findings, None, _how(ending), direction.seconds if ending.how == "time" else spent + lost
     )
