@@ -21,8 +21,6 @@ _MOST_DEPTH = 60
 
 
 class Callees:
-    file = REHEARSED_FILE
-
     def __init__(self, tracer: Tracer, stage: Stage, namespace: dict[str, Any]) -> None:
         self._tracer = tracer
         self._stage = stage

@@ -18,6 +18,7 @@ from memguard.rehearsal import rules, vetting
 from memguard.rehearsal.anatomy import CONTAINERS, is_table
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.findings import Halt
+from memguard.rehearsal.functions import REHEARSED_FILE
 from memguard.rehearsal.hooks.callees import Callees
 from memguard.rehearsal.numbers import SCALED, calculate, plain
 from memguard.rehearsal.repeats.filling import Building, finish_building
@@ -206,9 +207,8 @@ class Tracer:
 
     def _collect(self, site: int, items: Any) -> list[Any]:
         building = self.begin_building()
-        hooked = getattr(getattr(items, "gi_code", None), "co_filename", "") in (
-            self._callees.file, __file__,
-        )  # fmt: skip
+        home = getattr(getattr(items, "gi_code", None), "co_filename", "")
+        hooked = home in (REHEARSED_FILE, __file__)
         collected: list[Any] = self.built(
             site, building, list(items if hooked else self._mapped(site, items))
         )

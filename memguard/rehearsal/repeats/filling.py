@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import collections
 import itertools
 import math
 import sys
@@ -12,6 +14,9 @@ from memguard.rehearsal.anatomy import CONTAINERS
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
+
+# A dict of these grows with every item, even when its keys repeat.
+_GATHERING = (list, set, frozenset, collections.deque, array.array)
 
 
 @dataclass(eq=False)
@@ -61,9 +66,7 @@ def slowing(
     """The share of straight-line growth that is left for a set or dict whose keys repeat."""
     if not isinstance(value, set | dict) or not value or ratio <= 1:
         return Amount.within(1)
-    if isinstance(value, dict) and isinstance(
-        next(iter(value.values())), CONTAINERS[:1] + CONTAINERS[3:]
-    ):
+    if isinstance(value, dict) and isinstance(next(iter(value.values())), _GATHERING):
         return Amount.within(1)
     if before is None:
         before = keys * 0.5 ** (keys / draws)

@@ -199,7 +199,7 @@ def with_thinned_window(call: Call, thinning: float) -> Call:
     thinned = round(window / thinning)
     if keyword == "window":
         call = call.with_argument(1, "min_periods", 1)
-    return call.with_argument(0, keyword, max(thinned, keyword == "window") + 0)
+    return call.with_argument(0, keyword, max(thinned, int(keyword == "window")))
 
 
 def _per_row(call: Call, stage: Stage) -> Any:

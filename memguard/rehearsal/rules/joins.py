@@ -2,64 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.anatomy import Array, shallow_bytes, take_rows
+from memguard.rehearsal.anatomy import shallow_bytes
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Evidence
 from memguard.rehearsal.rules.distinct import real_hash_table
-from memguard.rehearsal.rules.folding import index_columns, key_columns
+from memguard.rehearsal.rules.join_sides import Side, fill_groups, share_rows, stand_in, thin
 from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.samples.keys import as_column
-from memguard.rehearsal.samples.scale import spread_positions
-from memguard.rehearsal.samples.self_joins import counted_self_join, fuller_groups, self_join
-from memguard.rehearsal.samples.tally import Join, Tally, hash_rows, join_of, tally_of
+from memguard.rehearsal.samples.self_joins import counted_self_join, self_join
+from memguard.rehearsal.samples.tally import Join, Tally, hash_rows, join_of
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, quoted, rough_count
 
 _MERGE_PARAMETERS = ("how", "on", "left_on", "right_on", "left_index", "right_index")
-
-
-@dataclass
-class _Side:
-    table: Any
-    # The key's labels; None where the key is the index.
-    on: Any
-    rows: float
-
-    def keys(self) -> list[pd.Series]:
-        if self.on is None:
-            return index_columns(self.table)
-        return key_columns(self.table if self.table.ndim == 2 else self.table.to_frame(), self.on)
-
-    def tally(self) -> Tally:
-        return tally_of([hash_rows(self.keys())], len(self.table))
-
-    @property
-    def sampled(self) -> bool:
-        return self.rows > len(self.table)
-
-    def rekeyed(self, table: Any, arrays: list[Any]) -> Any:
-        """``table``, which is a copy of some of this side's rows, with other values in its key."""
-        if self.on is None:
-            names = table.index.names
-            table.index = (
-                pd.MultiIndex.from_arrays(arrays, names=names)
-                if len(arrays) > 1
-                else pd.Index(arrays[0], name=names[0])
-            )
-            return table
-        on = self.on if type(self.on) is list else [self.on]
-        in_index = [label for label in on if table.ndim == 1 or label not in table.columns]
-        table = table.reset_index(in_index) if in_index else table.reset_index(drop=True)
-        for label, values in zip(on, arrays, strict=True):
-            table[label] = values
-        return table
 
 
 def _merge(call: Call, stage: Stage) -> Any:
@@ -109,21 +68,21 @@ def _frame_join(call: Call, stage: Stage) -> Any:
 
 def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ruling:
     left, right = (
-        _Side(t, on, stage.extents.rows_of(t)) for t, on in zip(tables, labels, strict=True)
+        Side(t, on, stage.extents.rows_of(t)) for t, on in zip(tables, labels, strict=True)
     )
     row_bytes = sum(shallow_bytes(table) / max(len(table), 1) for table in tables)
     if how == "cross":
         rows = left.rows * right.rows
         most = stage.scale.derived_rows(rows, row_bytes)
-        right.table = _thin(right.table, max(2, round(most**0.5)))
-        left.table = _thin(left.table, max(2, most // max(len(right.table), 1)))
+        right.table = thin(right.table, max(2, round(most**0.5)))
+        left.table = thin(left.table, max(2, most // max(len(right.table), 1)))
         cause = (
             f"every row meets every row: {count(left.rows)} x {count(right.rows)} give "
             f"{rough_count(rows)}"
         )
         return _ruling(left, right, tables, rows, 1, run, cause)
     samples = left.tally(), right.tally()
-    in_sample, with_itself = join_of(*samples), _share_rows(left, right)
+    in_sample, with_itself = join_of(*samples), share_rows(left, right)
     if with_itself:
         whole = _whole_self_join(left, right, stage)
     else:
@@ -136,15 +95,15 @@ def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ru
         else (whole.right_matched, in_sample.right_matched)
     )
     if with_itself:
-        _fill_groups(left, right, whole.pairs / min(left.rows, right.rows))
+        fill_groups(left, right, whole.pairs / min(left.rows, right.rows))
     elif (left.sampled or right.sampled) and found < 0.97 * wanted and len(one.table):
-        one.table = _stand_in(one, many, wanted)
+        one.table = stand_in(one, many, wanted)
     if left.table is not tables[0] or right.table is not tables[1]:
         in_sample = join_of(left.tally(), right.tally())
     made = in_sample.rows(how, len(left.table), len(right.table))
     most = max(stage.scale.derived_rows(rows, row_bytes), len(left.table), len(right.table))
     if made > most * 1.2:
-        left.table = _thin(left.table, max(2, round(len(left.table) * most / made)))
+        left.table = thin(left.table, max(2, round(len(left.table) * most / made)))
     cause = f"joins {count(left.rows)} and {count(right.rows)} rows into {rough_count(rows)}"
     multiplies = whole.pairs > 1.5 * max(left.rows, right.rows)
     if multiplies:
@@ -170,7 +129,7 @@ def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ru
 
 
 def _ruling(
-    left: _Side, right: _Side, tables: Any, rows: float, doubt: float, run: Any, cause: str
+    left: Side, right: Side, tables: Any, rows: float, doubt: float, run: Any, cause: str
 ) -> Ruling:
     ruling = Ruling(lambda: run(left.table, right.table), (rows,), doubt, cause=cause)
     ruling.basis = "an estimate of its keys' counts"
@@ -181,9 +140,7 @@ def _ruling(
     return ruling
 
 
-def _whole_join(
-    left: _Side, right: _Side, right_unique: bool, in_sample: Join, stage: Stage
-) -> Join:
+def _whole_join(left: Side, right: Side, right_unique: bool, in_sample: Join, stage: Stage) -> Join:
     if not left.sampled and not right.sampled:
         return in_sample
     if right_unique and not right.sampled:
@@ -197,7 +154,7 @@ def _whole_join(
     return join_of(*tallies)
 
 
-def _whole_self_join(left: _Side, right: _Side, stage: Stage) -> Join:
+def _whole_self_join(left: Side, right: Side, stage: Stage) -> Join:
     tallies = [stage.keys.tally(side.keys(), side.rows) for side in (left, right)]
     if not _are_samples(left, right, tallies):
         return counted_self_join(*tallies)
@@ -206,7 +163,7 @@ def _whole_self_join(left: _Side, right: _Side, stage: Stage) -> Join:
     return _estimated_join(left, right, stage)
 
 
-def _are_samples(left: _Side, right: _Side, tallies: list[Tally]) -> bool:
+def _are_samples(left: Side, right: Side, tallies: list[Tally]) -> bool:
     """Neither key could be counted in a whole column."""
     return all(
         side.sampled and tally.seen == len(side.table) > 3
@@ -214,60 +171,10 @@ def _are_samples(left: _Side, right: _Side, tallies: list[Tally]) -> bool:
     )
 
 
-def _estimated_join(left: _Side, right: _Side, stage: Stage) -> Join:
+def _estimated_join(left: Side, right: Side, stage: Stage) -> Join:
     hashes = hash_rows(left.keys()), hash_rows(right.keys())
     counts_rows = bool(stage.words & {"cumsum", "arange", "range"})
     return self_join(*hashes, (left.rows, right.rows), counts_rows=counts_rows)
-
-
-def _share_rows(left: _Side, right: _Side) -> bool:
-    """Whether the sides are samples of one table, or of a table and some of its rows."""
-    if not (left.sampled and right.sampled and len(left.table) and len(right.table)):
-        return False
-    hashes = hash_rows(left.keys()), hash_rows(right.keys())
-    if np.array_equal(*hashes):
-        return True
-    labels = left.table.index, right.table.index
-    if left.on is None or right.on is None or not all(index.is_unique for index in labels):
-        return False
-    if labels[0].nlevels > 1 or labels[0].dtype != labels[1].dtype:
-        return False
-    places = labels[1].get_indexer(labels[0])
-    alike = np.count_nonzero((places >= 0) & (hashes[1][places] == hashes[0]))
-    return bool(alike == min(map(len, labels)))
-
-
-def _fill_groups(left: _Side, right: _Side, partners: float) -> None:
-    sides = left, right
-    donors = fuller_groups(*_ranks(left, right), partners)
-    for side, rows in zip(sides, donors or (), strict=False):
-        keys = side.keys()
-        arrays = [key.array.take(rows) for key in keys]
-        side.table = side.rekeyed(side.table.copy(), arrays)
-
-
-def _ranks(left: _Side, right: _Side) -> tuple[Array, Array]:
-    """Each row's key as a small number, in the order of the values: near keys have like rows."""
-    keys = left.keys()
-    hashes = hash_rows(keys), hash_rows(right.keys())
-    codes = [hashes[0]]
-    with contextlib.suppress(TypeError):
-        codes += [key.factorize(sort=True)[0] for key in reversed(keys)]
-    ranks, _ = pd.factorize(np.concatenate([hashes[0][np.lexsort(codes)], *hashes]))
-    return ranks[len(hashes[0]) : -len(hashes[1])], ranks[-len(hashes[1]) :]
-
-
-def _thin(table: Any, rows: int) -> Any:
-    return table if rows >= len(table) else take_rows(table, spread_positions(len(table), rows))
-
-
-def _stand_in(one: _Side, many: _Side, matched: float) -> Any:
-    """Rows of one side with keys from the other's sample, so that the real share match."""
-    keys = many.keys()
-    _, first = np.unique(hash_rows(keys), return_index=True)
-    chosen = np.sort(first[: max(1, round(len(first) * matched))])
-    table = one.table.take(np.arange(len(chosen)) % len(one.table))
-    return one.rekeyed(table, [key.array.take(chosen) for key in keys])
 
 
 def _nearest(call: Call, stage: Stage) -> Any:
@@ -286,16 +193,16 @@ def _lookup(call: Call, stage: Stage) -> Any:
         or stage.extents.row_ratio(table) == 1
     ):
         return PASS
-    many = _Side(column.to_frame("key"), "key", stage.extents.rows_of(column))
-    one = _Side(table, None, stage.extents.rows_of(table))
+    many = Side(column.to_frame("key"), "key", stage.extents.rows_of(column))
+    one = Side(table, None, stage.extents.rows_of(table))
     if column.isin(table.index).mean() > 0.97 or not len(table):
         return PASS
     matched = join_of(
         stage.keys.tally([column], many.rows), stage.keys.tally(one.keys(), one.rows)
     ).left_matched
-    stand_in = _stand_in(one, many, matched)
+    matching = stand_in(one, many, matched)
     return Ruling(
-        lambda: column.map(stand_in, **{k: v for k, v in call.kwargs.items() if k == "na_action"})
+        lambda: column.map(matching, **{k: v for k, v in call.kwargs.items() if k == "na_action"})
     )
 
 

@@ -95,11 +95,9 @@ def _join_rows(call: Call, stage: Stage) -> Any:
             else 1
             for e in extents
         )
-        if along and (rows := len(result) if hasattr(result, "iloc") else 0) > max(
-            e.sample[0] for e in extents
-        ):
+        if along and hasattr(result, "iloc") and len(result) > max(e.sample[0] for e in extents):
             # Aligned on an index: samples share fewer labels than the real tables do.
-            lengths[0] = max(extent.full[0] for extent in extents) * min(1.0, rows)
+            lengths[0] = max(extent.full[0] for extent in extents)
         return tuple(lengths)
 
     rows = sum(extent.full[0] for extent in extents) * listed

@@ -14,7 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from memguard.host import pages
-from memguard.rehearsal.anatomy import ARROW, is_polars, is_table, library_of, shallow_bytes
+from memguard.rehearsal.anatomy import (
+    ARROW,
+    arrays_in,
+    is_polars,
+    is_table,
+    library_of,
+    shallow_bytes,
+)
 from memguard.rehearsal.cell import Cell
 from memguard.rehearsal.findings import Findings, Sizing
 from memguard.rehearsal.look import Look
@@ -152,8 +159,6 @@ class _Copier:
 
 def _require_plain_cells(table: Any) -> None:
     """A copy of a table shares the objects in its cells, so they must not be changeable."""
-    from memguard.rehearsal.anatomy import arrays_in
-
     for part in arrays_in(table):
         if part.dtype == object and part.size < 1_000_000:
             kinds = set(map(type, part.flat))
