@@ -278,6 +278,12 @@ class Search:
         for attempt in sorted(self._worthwhile(), key=rank):
             if attempt.applied[-1][0] is preferred[-1] and not attempt.fits:
                 continue
+            # A further rewrite that made a fix worse.
+            if any(
+                o.titles < attempt.titles and o.forecast.peak < attempt.forecast.peak
+                for o in chosen
+            ):
+                continue
             # A step on the way to a better fix is no alternative to it.
             if not any(attempt.titles < o.titles and o.exact >= attempt.exact for o in chosen):
                 chosen.append(attempt)

@@ -1,5 +1,7 @@
 """Rewrites of maps and pools. Both versions are run."""
 
+import gc
+import re
 import sys
 import types
 
@@ -18,6 +20,9 @@ panel = pd.DataFrame(np.arange(2_000_000.0).reshape(-1, 4), columns=list("abcd")
 
 def total(frame, column):
     return float(frame[column].sum())
+
+def scaled(frame, factor, column):
+    return total(frame, column) * factor
 
 def spoil(frame, column):
     frame[column] = 0.0
@@ -74,6 +79,8 @@ def maps(notebook, monkeypatch, tmp_path):
     [
         "with fork.Pool(2) as pool:\n    sums = pool.starmap(total, [(panel, c) for c in 'abcd'])",
         "pool = fork.Pool(2)\nsums = pool.map(partial(total, panel), 'abcd', 1)\npool.close()",
+        "factors = [2, 3, 4, 5]\nwith fork.Pool(2) as pool:\n"
+        "    sums = pool.map(partial(scaled, panel, factors.pop()), 'abcd', 1)",
         "with ProcessPoolExecutor(2, fork) as pool:\n"
         "    sums = list(pool.map(total, repeat(panel), list('abcd')))",
         "with ProcessPoolExecutor(2, fork) as pool:\n"
@@ -102,8 +109,12 @@ def test_workers_inherit_the_frame(notebook, outcome, cell):
         "    pool.starmap(total, [(panel, c) for c in 'abcd'])",
         "with fork.Pool(2) as pool:\n    panel = panel + 1\n"
         "    pool.starmap(total, [(panel, c) for c in 'abcd'])",
+        "with fork.Pool(2) as pool:\n    for step in range(2):\n        panel['a'] = 0.5 * step\n"
+        "        sums = pool.map(partial(total, panel), 'abcd', 1)",
+        "with fork.Pool(2) as pool:\n    for c in 'abcd':\n        panel[c] = 1.0\n"
+        "        last = pool.apply_async(total, (panel, c)).get()",
     ],
-    ids=["the task changes it", "no fork", "made after the fork"],
+    ids=["the task changes it", "no fork", "made after the fork", "in rounds", "between tasks"],
 )
 def test_a_frame_that_cannot_be_inherited_is_still_sent(notebook, cell):
     notebook.setup = POOLS
@@ -140,8 +151,15 @@ def test_fresh_workers_say_what_is_forgotten(maps, outcome):
     cell = "mapped = corpus.map(remember, batched=True)"
     made = maps.rewritten(map_state.fresh_workers, cell, free=60_000_000)
     assert "`seen` starts afresh" in made.changes
-    assert outcome(made.code, "mapped").to_dict() == outcome(cell, "mapped").to_dict()
+    before = gc.get_stats()[2]["collections"]
+    mapped = outcome(made.code, "mapped")
+    # Otherwise some shard's workers inherit a full collection that is due, and copy the heap.
+    shards = int(re.search(r"range\((\d+)\)", made.code)[1])
+    assert gc.get_stats()[2]["collections"] - before >= shards > 2
+    assert mapped.to_dict() == outcome(cell, "mapped").to_dict()
     assert not maps.proposals(map_batches.smaller_batches, cell)
+    made_afresh = cell.replace("remember", "[remember].pop()")
+    assert not maps.proposals(map_state.fresh_workers, made_afresh, free=60_000_000)
 
 
 def test_smaller_batches_are_exact_only_if_rows_do_not_depend_on_them(maps, outcome):

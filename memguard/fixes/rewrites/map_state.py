@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from memguard.fixes.expressions import is_steady
 from memguard.fixes.maps import (
     DATASET_MAPS,
     batching_changes,
@@ -23,6 +24,11 @@ from memguard.fixes.text import STEP, argument
 _BOUND_TO_THE_WHOLE = (
     "with_indices", "with_rank", "cache_file_name", "new_fingerprint", "drop_last_batch",
 )  # fmt: skip
+_BUILDERS = ("partial", "Features", "Value", "Sequence", "List", "ClassLabel")
+_NEGLIGIBLE = 0.03
+# A fork inherits the count towards Python's next full collection, which writes to every object.
+# Over many forks one is sure to meet it.
+_WHY_COLLECT = "# or a worker may collect garbage, which copies the kernel's memory"
 
 
 def memory_zone(script: Script) -> Iterator[Proposal]:
@@ -76,7 +82,9 @@ def fresh_workers(script: Script) -> Iterator[Proposal]:
         given = {option.arg for option in call.keywords}
         if dataset is None or given & {None, *_BOUND_TO_THE_WHOLE}:
             continue
-        if not _is_plain_name(dataset):
+        if not _is_plain_name(dataset) or not all(
+            map(_is_repeatable, (*call.args, *call.keywords))
+        ):
             continue
         # A fifth of what is kept now is reached soon. Further shards only take longer.
         room = min(room_for(script, facts["state"]), facts["state"] / 5)
@@ -85,7 +93,8 @@ def fresh_workers(script: Script) -> Iterator[Proposal]:
         }
         if not by_shards:
             continue
-        shards = next((n for n, size in by_shards.items() if size <= room), max(by_shards))
+        room = max(room, min(by_shards.values()) + facts["state"] * _NEGLIGIBLE)
+        shards = next(n for n, size in by_shards.items() if size <= room)
         number = script.fresh("shard")
         inner = [script.append(dataset, f".shard({shards}, {number}, contiguous=True)")]
         if not facts["workers"]:
@@ -95,6 +104,7 @@ def fresh_workers(script: Script) -> Iterator[Proposal]:
             f"{script.module('datasets')}.concatenate_datasets([",
             STEP + script.of(call, inner),
             f"{STEP}for {number} in range({shards})",
+            f"{STEP}if {script.module('gc')}.collect() >= 0  {_WHY_COLLECT}",
             "])",
         ]
         edit = script.replace(call, f"\n{indent}".join(lines))
@@ -108,6 +118,15 @@ def _is_plain_name(node: ast.expr) -> bool:
         case ast.Attribute(owner) | ast.Subscript(owner, ast.Constant() | ast.Name()):
             return _is_plain_name(owner)
     return isinstance(node, ast.Name)
+
+
+def _is_repeatable(node: ast.AST) -> bool:
+    """So are the arguments, and `partial(f, seed=draw())` would differ each time."""
+    if isinstance(node, ast.Call):
+        called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        if called not in _BUILDERS and not is_steady(ast.Call(node.func, [], [])):
+            return False
+    return isinstance(node, ast.Lambda) or all(map(_is_repeatable, ast.iter_child_nodes(node)))
 
 
 def _forgotten(facts: dict[str, Any]) -> str:

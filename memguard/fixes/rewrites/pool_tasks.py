@@ -94,12 +94,24 @@ def inherited_data(script: Script) -> Iterator[Proposal]:
         if facts["start"] != "fork" or facts["changes_arguments"] or not opening:
             continue
         if script.is_notable(facts["sent"]) and (found := _first_use(script, opening, call)):
-            use, method = found
-            made = _by_number(script, use, method, name != "Pool") if method in _BY_NUMBER else None
+            first, use, method = found
+            is_first = script.flow.statement_of(use) is first
+            numbered = method in _BY_NUMBER and is_first
+            made = _by_number(script, use, method, name != "Pool") if numbered else None
             made = made or _without_shared(script, use, method, facts)
             if made and not binds(*_block(script, opening)) & made[2]:
+                if not is_first and _may_change(script, first, use, made[2]):
+                    continue
                 edits += [script.before(opening, [*made[0], ""]), *made[1]]
     yield Proposal("Let the workers inherit the data", edits, warning=_READ_ONLY)
+
+
+def _may_change(script: Script, around: ast.stmt, use: ast.Call, names: set[str]) -> bool:
+    """Whether a loop reaches the data between its tasks, which the workers would never see."""
+    inside = set(ast.walk(use))
+    others = (n for n in ast.walk(around) if isinstance(n, ast.Name) and n not in inside)
+    heading = set(ast.walk(around.iter)) if isinstance(around, ast.For) else set()
+    return any(script.flow.reads(n) & names for n in others if n not in heading)
 
 
 def _block(script: Script, opening: ast.stmt) -> list[ast.stmt]:
@@ -108,8 +120,10 @@ def _block(script: Script, opening: ast.stmt) -> list[ast.stmt]:
     return script.body[place : place + (1 if isinstance(opening, ast.With) else 2)]
 
 
-def _first_use(script: Script, opening: ast.stmt, pool: ast.Call) -> tuple[ast.Call, str] | None:
-    """The call that hands out the tasks, where nothing runs between the fork and it."""
+def _first_use(
+    script: Script, opening: ast.stmt, pool: ast.Call
+) -> tuple[ast.stmt, ast.Call, str] | None:
+    """The first statement after the fork, and the call in it that hands out the tasks."""
     match opening:
         case ast.With([ast.withitem(made, ast.Name(name))], [first, *_]) if made is pool:
             pass
@@ -120,7 +134,7 @@ def _first_use(script: Script, opening: ast.stmt, pool: ast.Call) -> tuple[ast.C
     for node in ast.walk(first):
         match node:
             case ast.Call(ast.Attribute(ast.Name(owner), method)) if owner == name:
-                return node, method
+                return first, node, method
     return None
 
 
@@ -141,11 +155,16 @@ def _by_number(script: Script, use: ast.Call, method: str, executor: bool) -> _R
     listed = isinstance(iterables[0], ast.List | ast.ListComp)
     items = f"list(zip({items}))" if several else items if listed else f"list({items})"
     star = "*" * bool(several or method.startswith("star"))
-    lines = [
+    # A `partial` must be made once, not for each task.
+    called = (
+        script.of(function) if isinstance(function, ast.Name) else script.fresh("task_function")
+    )
+    lines = [f"{called} = {script.argument(function)}"] * (not isinstance(function, ast.Name))
+    lines += [
         f"{tasks} = {items}",
         "",
         f"def {run}(number):",
-        f"{STEP}return {script.atom(function)}({star}{tasks}[number])",
+        f"{STEP}return {called}({star}{tasks}[number])",
     ]
     numbers = f"{run}, range(len({tasks}))"
     assert isinstance(use.func, ast.Attribute)
@@ -154,7 +173,7 @@ def _by_number(script: Script, use: ast.Call, method: str, executor: bool) -> _R
         Edit(script.start(function), script.end(iterables[-1]), numbers),
     ]
     names = set().union(*map(free_names, (function, *iterables)))
-    return None if "number" in free_names(function) else (lines, edits, names)
+    return None if called == "number" else (lines, edits, names)
 
 
 def _heads_loop(script: Script, use: ast.Call) -> bool:
