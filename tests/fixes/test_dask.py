@@ -1,6 +1,7 @@
 """The hand-off to Dask against pandas' answer, and the forecast of what Dask computes."""
 
 import os
+import types
 
 import numpy as np
 import pandas as pd
@@ -174,6 +175,19 @@ def test_a_mean_of_integers_is_said_to_overflow(notebook):
         on_dask.propose, CSV + "x = df.groupby('zone').nanos.mean()", free=FREE
     )
     assert "can overflow" in made.changes
+
+
+def test_the_workers_own_limits_count(notebook, monkeypatch):
+    def offered(limit, threads=1):
+        known = {"workers": {"one": {"memory_limit": limit, "nthreads": threads}}}
+        client = types.SimpleNamespace(cluster=types.SimpleNamespace(scheduler_info=known))
+        monkeypatch.setattr(on_dask, "dask_client", lambda: client)
+        return bool(notebook.proposals(on_dask.propose, cell, free=FREE))
+
+    cell = CSV + "out = df.groupby('zone').fare.median()"
+    assert offered(500 * MB) and offered(0)
+    # Dask would pause these for good.
+    assert not offered(200 * MB) and not offered(500 * MB, threads=8)
 
 
 def test_without_dask_it_is_not_offered(notebook, monkeypatch):

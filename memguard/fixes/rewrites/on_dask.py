@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ast
 import importlib.util
+import math
 import os
-import re
 from collections.abc import Iterator
 
+from memguard.fixes.expressions import are_iso_dates
 from memguard.fixes.lazy.dask_steps import DaskSteps
 from memguard.fixes.loads import Load, head_of, load_at, real_arguments, size_of
 from memguard.fixes.proposal import Proposal, joined, listed
 from memguard.fixes.script import Script
 from memguard.fixes.text import STEP, Edit, keyword, literal
+from memguard.lean.handoff import dask_client
 from memguard.rehearsal.cell import ipython_call
 from memguard.rehearsal.words import names
 
@@ -22,6 +24,11 @@ _SMALLEST_PARTITION, _LARGEST_PARTITION = 100_000, 200_000_000
 _SMALLEST_BLOCK = 400_000
 _FREE_FOR_A_THREAD = 1_000_000_000
 _MOST_THREADS = 8
+# Dask pauses a worker at this share of its limit, and only data that it can spill lets it go on.
+_PAUSE = 0.8
+# Python, pandas and Dask; and what a thread needs beside them for the smallest partitions.
+_IDLE_WORKER, _LEAST_FOR_A_THREAD = 170_000_000, 100_000_000
+_PARTITION_SHARE_OF_A_THREAD = 1 / 8
 _SHUFFLING = names("merge sort_values groupby drop_duplicates value_counts nunique")
 _TEXT_OPTIONS = names(
     "sep delimiter usecols dtype parse_dates date_format na_values keep_default_na decimal "
@@ -30,7 +37,6 @@ _TEXT_OPTIONS = names(
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst")
 _PLAIN_ENCODINGS = ("utf8", "utf-8", "latin1", "latin-1", "iso-8859-1", "cp1252", "ascii")
 _HEAD_BYTES = 1_000_000
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TEXT = ("object", "str")
 _ORDER = (
     "rows of joins and ties come in another order, row labels differ, and sums may round "
@@ -41,7 +47,9 @@ _ORDER = (
 def propose(script: Script) -> Iterator[Proposal]:
     free = script.forecast.budget.free
     threads = max(min(os.cpu_count() or 1, _MOST_THREADS, free // _FREE_FOR_A_THREAD), 2)
-    aim = free * _PARTITION_SHARE_OF_FREE / threads
+    if (room := _room_of_a_workers_thread()) < _LEAST_FOR_A_THREAD:
+        return
+    aim = min(free * _PARTITION_SHARE_OF_FREE / threads, room * _PARTITION_SHARE_OF_A_THREAD)
     aim = min(max(aim, _SMALLEST_PARTITION), _LARGEST_PARTITION)
     # Beside a huge table, one that is large for the budget may be a small share of the peak.
     found = filter(None, (load_at(script, node) for node in script.nodes()))
@@ -67,6 +75,19 @@ def propose(script: Script) -> Iterator[Proposal]:
     if used & _SHUFFLING:
         changes = joined(lazy * bool(left), _ORDER, *steps.notes)
         yield Proposal("Hand it to Dask", [block], changes, replaces_read=True)
+
+
+def _room_of_a_workers_thread() -> float:
+    """The least that any has before it is paused. A cluster object knows without being asked."""
+    client = dask_client()
+    known = getattr(getattr(client, "cluster", None), "scheduler_info", None)
+    known = known or getattr(client, "_scheduler_identity", {})
+    rooms = (
+        (worker["memory_limit"] * _PAUSE - _IDLE_WORKER) / worker["nthreads"]
+        for worker in known.get("workers", {}).values()
+        if worker.get("memory_limit")
+    )
+    return min(rooms, default=math.inf)
 
 
 def _is_installed() -> bool:
@@ -140,8 +161,7 @@ def _blocks_parse_alike(load: Load, options: dict[str, object]) -> bool:
     head = head_of(load, parse_dates=False)
     if head is None or not set(dated) <= set(head.columns):
         return False
-    dates = [head[label].dropna() for label in dated]
-    return all(len(some) and all(_ISO_DATE.match(str(d)) for d in some) for some in dates)
+    return all(are_iso_dates(head[label]) for label in dated)
 
 
 def _dtypes(script: Script, load: Load, own: dict[object, object]) -> list[str]:
