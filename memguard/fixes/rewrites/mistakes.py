@@ -67,7 +67,8 @@ def unique_keys(script: Script) -> Iterator[Proposal]:
             continue
         keys = [key] if isinstance(key, str) else list(key)
         left, right = (dict(zip(t.columns, t.dtypes, strict=True)) for t in tables[:2])
-        repeats = f"{listed(keys)} repeats on both sides, which is probably a bug"
+        repeats = f"{listed(keys)} repeat{'s' * (len(keys) == 1)} on both sides"
+        repeats += ", which is probably a bug"
         shared = [
             label
             for label, dtype in left.items()
