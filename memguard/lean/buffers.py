@@ -37,16 +37,20 @@ class Shelf:
             return values.copy()
         padded = -(-size // 16) * 16
         if padded > len(self._spare):
-            roomy = min(max(self._held // 16, _MIN_SEGMENT), _MAX_SEGMENT)
-            # Huge pages are several times cheaper to fill, and waste nothing if they will be full.
-            huge = padded >= _HUGE_PAGE or self._held * to_come >= 2 * max(roomy, _HUGE_PAGE)
-            roomy = max(roomy // _HUGE_PAGE, 1) * _HUGE_PAGE if huge else roomy
-            mapping = _map(max(roomy // padded, 1) * padded, huge=huge)
-            self._spare = np.frombuffer(mapping, np.uint8)
+            self._spare = np.frombuffer(self._segment(padded, self._held * to_come), np.uint8)
         copy: NDArray[Any] = self._spare[:size].view(values.dtype)
         self._spare = self._spare[padded:]
         copy[:] = values
         return copy
+
+    def _segment(self, piece: int, expected: float) -> mmap.mmap:
+        """Pages are cheaper in bulk than by a fault each, so take them early if they'll be used."""
+        roomy = min(max(self._held // 16, _MIN_SEGMENT), _MAX_SEGMENT)
+        huge = piece >= _HUGE_PAGE or expected >= 2 * max(roomy, _HUGE_PAGE)
+        if huge:
+            roomy = max(roomy // _HUGE_PAGE, 1) * _HUGE_PAGE
+        size = max(roomy // piece, 1) * piece
+        return _map(size, huge=huge, populate=not huge and (size == piece or expected >= 2 * size))
 
 
 def join_block(
@@ -73,13 +77,12 @@ def join_block(
     return np.frombuffer(mapping, dtype, count).reshape(shape)
 
 
-def _map(size: int, *, huge: bool) -> mmap.mmap:
+def _map(size: int, *, huge: bool, populate: bool = False) -> mmap.mmap:
     with _as_memory_error(size):
         if sys.platform == "win32":
             return mmap.mmap(-1, size)
-        # One call for all the small pages costs less than a fault for each.
-        populate = 0 if huge else getattr(mmap, "MAP_POPULATE", 0)
-        mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | populate)
+        flags = mmap.MAP_PRIVATE | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
+        mapping = mmap.mmap(-1, size, flags=flags)
     if huge and sys.platform == "linux":
         with contextlib.suppress(OSError):
             mapping.madvise(mmap.MADV_HUGEPAGE)

@@ -20,6 +20,7 @@ from memguard.lean.calls import Rereadable, local_file, position_in, quiet, warn
 from memguard.lean.csv_threads import ReadAhead, piece_at_a_time
 from memguard.lean.parts import Array, Dtype, NotLean, index_over, series_of
 from memguard.lean.streams import Layout, Seen, Stream, joined_dtype
+from memguard.sources.csv_cost import piece_rows
 from memguard.sources.dialect import read_head
 
 PIECE_TEXT = 24 * 1024**2
@@ -46,14 +47,6 @@ def check_options(options: Mapping[str, Any]) -> None:
     nested = isinstance(dates, list) and any(isinstance(item, list) for item in dates)
     if nested or isinstance(dates, dict):
         raise NotLean("parse_dates= joins columns")
-
-
-def parser_rows(width: int) -> int:
-    """The rows in each of the pieces that pandas' ``low_memory`` parser infers types from."""
-    rows = 1
-    while rows * 2 < 2**20 // max(width, 1):
-        rows *= 2
-    return rows
 
 
 def line_bytes(source: Any, options: Mapping[str, Any]) -> float:
@@ -191,10 +184,10 @@ class CsvStream(Stream):
             engine = parser._engine
             native = getattr(engine, "_reader", None)
             if native is None:  # The Python engine holds every field as an object.
-                rows = parser_rows(4 * len(engine.orig_names))
+                rows = piece_rows(4 * len(engine.orig_names))
                 implicit = engine._implicit_index
             else:
-                rows, implicit = parser_rows(native.table_width), native.leading_cols
+                rows, implicit = piece_rows(native.table_width), native.leading_cols
             given = options.get("index_col")
             self.indexed = bool(implicit) or (given is not None and given is not False)
             self.indexed &= not (isinstance(given, list | tuple) and not given)

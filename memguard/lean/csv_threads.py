@@ -28,8 +28,10 @@ from memguard.lean.csv_text import Feed, piece_ends
 from memguard.lean.parts import NotLean, arrays_of
 
 MIN_FILE_BYTES = 16 * 1024**2
-# The share of the frame that extra threads may add to the peak.
-_EXTRA_SHARE = 0.04
+# A thread that has ended leaves about this many pieces' worth in its heap, where it can't be freed.
+_PIECES_LEFT_BEHIND = 1.3
+# The share of the frame that threads beyond the second may leave behind.
+_EXTRA_SHARE = 0.03
 _MAX_THREADS = 8
 # More rows than a parser looks at to understand the header.
 _HEAD_ROWS = 4
@@ -63,9 +65,13 @@ def can_split(path: str, size: int, options: Mapping[str, Any]) -> bool:
 
 def working_memory(fields: int, values: int, text: int, pieces: float) -> int:
     """The bytes beyond the frame, for pieces with so many fields, values kept and bytes of text."""
-    lane = _lane_bytes(fields, text, _BYTES_A_VALUE * values)
-    spare = _EXTRA_SHARE * pieces * _BYTES_A_VALUE * values
-    return lane * min(1 + int(spare / lane), thread_count())
+    piece = _BYTES_A_VALUE * values
+    left_behind = _PIECES_LEFT_BEHIND * piece * (_most_lanes(pieces) - 2)
+    return _lane_bytes(fields, text, piece) + int(left_behind)
+
+
+def _most_lanes(pieces: float) -> int:
+    return min(2 + int(_EXTRA_SHARE * pieces / _PIECES_LEFT_BEHIND), thread_count())
 
 
 def _lane_bytes(fields: int, text: int, piece: int) -> int:
@@ -240,10 +246,11 @@ class ReadAhead:
             yield piece
 
     def _lanes_allowed(self) -> int:
-        pieces_left = (self._text * (1 + _EXTRA_SHARE) - self.position) / self._piece_text
+        room = max(self._text - self.position, 0) / self._piece_text * self._piece_frame
         fields = self._rows * self._native.table_width
         lane = _lane_bytes(fields, self._piece_text, self._piece_frame)
-        return min(1 + int(max(pieces_left, 0) * self._piece_frame / lane), thread_count())
+        # Huge pages can take half of the room ahead of time; a second thread is worth that risk.
+        return min(1 + int(room / lane + 1) // 2, _most_lanes(self._text / self._piece_text))
 
     def _new_lane(self, start: int) -> _Lane:
         self._lanes.append(lane := _Lane(self._path))

@@ -1,6 +1,6 @@
 """What the lean readers need beyond their result, for the forecaster.
 
-The constants are fitted to the "working MB" column of ``benchmarks/readers.py``.
+The constants are fitted to the last column of ``benchmarks/readers.py``.
 """
 
 from __future__ import annotations
@@ -49,16 +49,10 @@ def working_memory(
         with quiet():
             if function is chunks:
                 return _for_chunks(*split_call(function, args, kwargs))
-            if function is readers.read_many:
-                paths, options = split_call(function, args, kwargs)
-                reader = readers.pandas_reader(options.pop("reader"))
-                options.pop("ignore_index", None)
-                if reads_part_by_part(reader, options):
-                    return 0
-                return _for_reads(reader, list(paths), options)
-            reader = readers.pandas_reader(function)
-            path, options = split_call(reader, args, kwargs)
-            return _for_reads(reader, [path], options)
+            reader, paths, options = readers.reads_in(function, args, kwargs)
+            if function is readers.read_many and reads_part_by_part(reader, options):
+                return 0
+            return _for_reads(reader, list(paths), options)
     except readers.PARQUET_FAILURES:
         return None
 

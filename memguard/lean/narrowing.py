@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memguard.lean.calls import quiet, split_call
+from memguard.lean.calls import quiet
 from memguard.lean.chunking import streams_of
 from memguard.lean.narrow_types import Extent, check_bits, numbers_in
 from memguard.lean.parquet_stream import ParquetStream
 from memguard.lean.parts import Dtype, arrays_of
-from memguard.lean.readers import PARQUET_FAILURES, pandas_reader, read_many
+from memguard.lean.readers import PARQUET_FAILURES, reads_in
 from memguard.lean.streams import Stream
 
 
@@ -50,14 +50,8 @@ def narrow_dtypes(
     check_bits(min_bits)
     evidence = _Evidence(time.monotonic() + (math.inf if seconds is None else seconds))
     try:
-        if function is read_many:
-            paths, options = split_call(function, args, kwargs)
-            reader, paths = pandas_reader(options.pop("reader")), list(paths)
-            options.pop("ignore_index", None)
-        else:
-            reader = pandas_reader(function)
-            path, options = split_call(reader, args, kwargs)
-            paths = [path]
+        reader, sources, options = reads_in(function, args, kwargs)
+        paths = list(sources)
         options = {k: v for k, v in options.items() if k not in ("chunksize", "iterator")}
         given = [options.get("dtype") or {}, options.get("converters") or {}]
         by_name = all(type(one) is dict and all(isinstance(k, str) for k in one) for one in given)

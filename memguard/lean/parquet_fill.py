@@ -144,7 +144,9 @@ def _other_columns(
 ) -> dict[int, list[Array]]:
     columns = {}
     for positions, size in converted_groups(plan, flat):
-        table = plan.read([plan.fields[position] for position in positions], threads=True)
+        names = [plan.fields[position] for position in positions]
+        # What Arrow's threads free stays with them, and a partition's value needs no decoding.
+        table = plan.read(names, threads=not plan.partitions.issuperset(names))
         arrays = arrays_of(plan.to_pandas(table))
         del table
         for position in reversed(positions):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -91,8 +91,10 @@ def read_many(
             if len(paths) == 1 and type(value) is pd.DataFrame and _is_new(reader):
                 value.index = pd.RangeIndex(len(value)) if ignore_index else value.index
                 return value
-            pile.add(value)
             large = isinstance(value, pd.DataFrame) and value.size > LARGE_PART
+            if large:  # What the reader has freed makes room for the copy.
+                release_unused()
+            pile.add(value)
             del value
             if large:
                 release_unused()
@@ -105,6 +107,18 @@ def pandas_reader(reader: Callable[..., Any]) -> Callable[..., Any]:
     if reader is read_csv:
         return pd.read_csv  # type: ignore[no-any-return]
     return pd.read_parquet if reader is read_parquet else reader
+
+
+def reads_in(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Callable[..., Any], Iterable[Any], dict[str, Any]]:
+    """The reader, the paths and the options in a call of a reader or of ``read_many``."""
+    if function is not read_many:
+        path, options = split_call(reader := pandas_reader(function), args, kwargs)
+        return reader, [path], options
+    paths, options = split_call(function, args, kwargs)
+    options.pop("ignore_index", None)
+    return pandas_reader(options.pop("reader")), paths, options
 
 
 def check_streams(reader: Callable[..., Any], options: Mapping[str, Any]) -> None:

@@ -8,7 +8,7 @@ def small_pieces(monkeypatch):
     """Make a table of a few dozen rows take the paths of a large one."""
     monkeypatch.setattr(buffers, "GROW_ABOVE", 64)
     monkeypatch.setattr(buffers, "_MIN_SEGMENT", 64)
-    monkeypatch.setattr(csv_stream, "parser_rows", lambda width: 8)
+    monkeypatch.setattr(csv_stream, "piece_rows", lambda width: 8)
     monkeypatch.setattr(json_stream, "PIECE_TEXT", 400)
     monkeypatch.setattr(sql_stream, "PIECE_ROWS", 7)
     monkeypatch.setattr(parquet_fill, "WORKER_BYTES", 1)

@@ -76,6 +76,7 @@ def threaded(monkeypatch):
     monkeypatch.setattr(csv_threads, "MIN_FILE_BYTES", 0)
     monkeypatch.setattr(csv_threads, "thread_count", lambda: 3)
     monkeypatch.setattr(csv_threads, "_EXTRA_SHARE", 1)
+    monkeypatch.setattr(csv_threads, "_PARSER_A_FIELD", 0)
     monkeypatch.setattr(csv_threads, "release_unused", lambda: None)
     monkeypatch.setattr(csv_text, "_BLOCK", 200)
     return pieces
@@ -164,8 +165,7 @@ def plain(tmp_path):
     return path
 
 
-def test_threads_retire_as_the_frame_grows(plain, small_pieces, threaded, monkeypatch):
-    monkeypatch.setattr(csv_threads, "_EXTRA_SHARE", 0)
+def test_threads_retire_as_the_frame_grows(plain, small_pieces, threaded):
     assert_same(read_csv(plain), pd.read_csv(plain))
     assert (threaded[0], threaded[-1], running()) == (3, 1, 0)
 
