@@ -63,7 +63,7 @@ class Parse:
 
 def piece_rows(fields: int) -> int:
     """The rows that the C parser takes at a time: a power of two, with under 2**20 fields."""
-    return int(2 ** max(0, (2**20 // fields - 1).bit_length() - 1))
+    return int(2 ** max(0, (2**20 // max(fields, 1) - 1).bit_length() - 1))
 
 
 def parallel_workers(path: str | None, options: dict[str, Any]) -> int:
@@ -106,9 +106,11 @@ def c_parser(parse: Parse, result: int, low_memory: bool) -> Cost:
         # Text is made into Python strings first, and then into Arrow.
         interim += sum(2 * column.array for column in parse.columns if column.is_arrow)
     # The pieces of all columns lie interleaved in the heap. Joined columns fit in the holes only
-    # once enough neighbouring pieces have been freed.
+    # once enough neighbouring pieces have been freed, and Arrow's pieces never are.
     pieces = parse.rows / max(piece, 1)
-    holes = parse.arrays * min(1, (pieces + 1) / max(len(parse.columns), 1)) if pieces > 1 else 0
+    stretches = groupby(parse.columns, lambda column: column.is_arrow)
+    freed = [[column.array for column in run] for is_arrow, run in stretches if not is_arrow]
+    holes = sum(sum(run) * min(1, (pieces + 1) / len(run)) for run in freed) if pieces > 1 else 0
     # Text allocated among the pieces keeps the heap from shrinking.
     retained = holes if parse.has_text else 0
     doubt = 0.2 * (holes + interim)
