@@ -1,6 +1,8 @@
 """Forecast against actual memory for a spread of reads, each in a fresh process. Linux only.
 
 python benchmarks/loads.py [--pool system|default] [--cores N] [--scale X] [PATTERN]
+
+Without a pattern it makes one read of each kind. The pattern `.` makes them all, which is slow.
 """
 
 from __future__ import annotations
@@ -9,17 +11,18 @@ import argparse
 import ast
 import importlib
 import json
-import mmap
 import os
 import pickle
 import re
 import sqlite3
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from fresh import figures_of, measured
+from tables import header, megabytes, row
 
 MB = 10**6
 FEWER = {".json": 0.15, ".jsonl": 0.15, "_records.pkl": 0.15, ".db": 0.25, ".xlsx": 0.02}
@@ -103,6 +106,17 @@ CASES = [
         for kind in ["parquet", "csv"]
         for name in ["floats", "trips", "reviews"]
     ),
+]
+USUAL = [
+    "pd.read_parquet('floats_hive')",
+    "pd.read_parquet('trips.parquet')",
+    "pq.read_table('trips.parquet')",
+    "pd.read_csv('trips.csv')",
+    "pd.read_csv('trips.csv', low_memory=False)",
+    "pd.read_feather('trips.feather')",
+    "pd.read_json('reviews.jsonl', lines=True)",
+    "pd.read_pickle('floats.pkl')",
+    "pd.read_sql('SELECT * FROM t', sqlite3.connect('trips.db'))",
 ]
 
 
@@ -227,15 +241,6 @@ def write_frame(frame, name: str) -> None:
     next(writer for ending, writer in writers.items() if name.endswith(ending))(name)
 
 
-def status() -> dict[str, int]:
-    lines = Path("/proc/self/status").read_text()
-    return {name: int(size) * 1024 for name, size in re.findall(r"(\w+):\s+(\d+) kB", lines)}
-
-
-def used(now: dict[str, int]) -> int:
-    return now.get("RssAnon", 0) + now.get("RssShmem", 0)
-
-
 def namespace(cores: int) -> dict:
     import numpy as np
     import pandas as pd
@@ -268,7 +273,7 @@ def parts(case: str, names: dict) -> tuple:
 def forecast(function, args, kwargs) -> dict:
     from memguard import sources
 
-    before, started = status(), time.process_time()
+    started = time.process_time()
     load = sources.describe(function, args, kwargs)
     count = max(16, min(16_000, 2 * MB // load.row_bytes))
     load.prepare(count)
@@ -284,25 +289,15 @@ def forecast(function, args, kwargs) -> dict:
         "high": result * (1 + load.rows_error) + cost.high,
         "kept": result + cost.retained,
         "seconds": time.process_time() - started,
-        "own": used(status()) - used(before),
     }
 
 
-def measure(function, args, kwargs) -> dict:
-    before = status()
-    Path("/proc/self/clear_refs").write_text("5")
+def read_whole(function, args, kwargs) -> object:
     result = function(*args, **kwargs)
     if hasattr(result, "__next__"):
-        for _chunk in result:
-            pass
-    after = status()
-    return {
-        "start": used(before),
-        "high_water": after["VmHWM"] - after["RssFile"],
-        "pool": sys.modules["pyarrow"].default_memory_pool().max_memory(),
-        "mapped": after["RssFile"],
-        "kept": used(after) - used(before),
-    }
+        for chunk in result:
+            result = chunk
+    return result
 
 
 def run(role: str, case: str, options: argparse.Namespace) -> dict:
@@ -312,26 +307,13 @@ def run(role: str, case: str, options: argparse.Namespace) -> dict:
         environment["ARROW_DEFAULT_MEMORY_POOL"] = "system"
     command = [sys.executable, os.path.abspath(__file__), "--role", role, case]
     command += ["--cores", str(options.cores), "--scale", str(options.scale)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, cwd=options.data)
-    polled = mapped = 0
-    while role == "measure" and process.poll() is None:
-        pages = Path(f"/proc/{process.pid}/statm").read_text().split()
-        resident, shared = (int(count) * mmap.PAGESIZE for count in pages[1:3])
-        polled, mapped = max(polled, resident - shared), max(mapped, shared)
-        time.sleep(0.004)
-    figures = json.loads(process.communicate()[0])
-    if role == "measure":
-        # The high-water mark misses no spike, but counts a file that was mapped for a while.
-        exact = mapped < figures["mapped"] + 5 * MB
-        figures["peak"] = max(polled, figures["high_water"] * exact) - figures["start"]
-    return figures
+    return figures_of(command, env=environment, cwd=options.data)
 
 
 def compare(options: argparse.Namespace) -> None:
-    print("| Read | Peak MB | Forecast | Range | Error | Kept MB | Forecast | CPU ms | Own MB |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    header("Read", "Peak MB", "Forecast", "Range", "Error", "Kept MB", "Forecast", "CPU ms")
     errors, inside = [], 0
-    for case in (case for case in CASES if re.search(options.pattern, case)):
+    for case in (c for c in CASES if re.search(options.pattern, c)) if options.pattern else USUAL:
         name = re.search(r"'(\w+[._][\w.]+)'", case)[1]
         if not Path(options.data, name).exists():
             run("write", name, options)
@@ -339,13 +321,9 @@ def compare(options: argparse.Namespace) -> None:
         errors.append(guess["peak"] / real["peak"] - 1)
         within = guess["low"] <= real["peak"] <= guess["high"]
         inside += within
-        print(
-            f"| `{case}` | {real['peak'] / MB:.0f} | {guess['peak'] / MB:.0f} "
-            f"| {guess['low'] / MB:.0f}-{guess['high'] / MB:.0f}{'' if within else ' (missed)'} "
-            f"| {errors[-1]:+.0%} | {real['kept'] / MB:.0f} | {guess['kept'] / MB:.0f} "
-            f"| {guess['seconds'] * 1000:.0f} | {guess['own'] / MB:.0f} |",
-            flush=True,
-        )
+        span = f"{megabytes(guess['low'])}-{megabytes(guess['high'])}{' (missed)' * (not within)}"
+        peaks, kept = ([megabytes(real[key]), megabytes(guess[key])] for key in ("peak", "kept"))
+        row(f"`{case}`", *peaks, span, f"{errors[-1]:+.0%}", *kept, f"{guess['seconds'] * 1e3:.0f}")
     sizes = [abs(error) for error in errors]
     print(
         f"\nMedian error {statistics.median(sizes):.0%}, worst {max(errors, key=abs):+.0%}; "
@@ -366,8 +344,11 @@ def main() -> None:
         write(options.pattern, options.scale)
         print("{}")
     elif options.role:
-        act = forecast if options.role == "forecast" else measure
-        print(json.dumps(act(*parts(options.pattern, namespace(options.cores)))), flush=True)
+        call = parts(options.pattern, namespace(options.cores))
+        if options.role == "forecast":
+            print(json.dumps(forecast(*call)), flush=True)
+        else:
+            measured(lambda: read_whole(*call))
         os._exit(0)
     else:
         with tempfile.TemporaryDirectory() as scratch:

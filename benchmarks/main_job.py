@@ -1,23 +1,31 @@
 """The full-size load: 47,127,338 rows x 92 columns in ten Parquet partitions, a 16 GB frame.
 
-    python benchmarks/main_job.py FOLDER [--rows N]
+    python benchmarks/main_job.py [FOLDER] [--rows N]
 
-It needs about 18 GB of free memory and 5 GB of disk in FOLDER, so it runs only when asked. With
-less than about 33 GB free, the plain read should be refused and its fix should load the table.
+It is skipped without about 18 GB of free memory, and 5 GB of disk in FOLDER (a temporary one by
+default). The plain read should be refused, and its first fix should load the table. Where more is
+free, the cell gets a limit that the plain read can't meet.
 """
 
 from __future__ import annotations
 
 import argparse
+import shutil
+import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from kernel import Kernel
+from tables import header, row
+
+from memguard import host
 
 GB = 10**9
 PARTS, GROUP_ROWS, FEATURES = 10, 500_000, 85
+ROW_BYTES, ROW_BYTES_ON_DISK = 350, 105
 CELL = 'df = pd.read_parquet("train.parquet")'
 
 
@@ -45,25 +53,59 @@ def write_table(root: Path, rows: int) -> None:
                 writer.write_table(group.slice(0, min(GROUP_ROWS, part_rows - start)))
 
 
+def shortage(folder: Path, rows: int) -> str | None:
+    """What this machine lacks, if anything."""
+    needed, free = 1.05 * rows * ROW_BYTES + GB, host.budget().free
+    if free < needed:
+        return f"it needs {needed / GB:.0f} GB of free memory, and there are {free / GB:.0f}"
+    needed, free = rows * ROW_BYTES_ON_DISK, shutil.disk_usage(folder).free
+    if free < needed and not (folder / "train.parquet").exists():
+        return f"it needs {needed / GB:.0f} GB of disk in {folder}, and there are {free / GB:.0f}"
+    return None
+
+
+def load(folder: Path, rows: int) -> None:
+    with Kernel(folder) as kernel:
+        kernel.run("import pandas as pd\n%load_ext memguard\nimport memguard")
+        room = min(host.budget().free, int(1.5 * rows * ROW_BYTES))
+        magic = f"%%memguard --limit +{room // 10**6}MB"
+        kernel.run(f"{magic} --dry-run\n{CELL}")
+        forecast = "memguard.last_report().forecast"
+        if kernel.value(f"{forecast}.verdict") != "exceeds":
+            raise SystemExit("The plain read would not be refused, so it is not tried.")
+        plain = kernel.value(f"{forecast}.peak")
+        ending = kernel.run(f"{magic}\n{CELL}", may_fail=True)
+        fix, promised = kernel.value(f"[{forecast}.fixes[0].code, {forecast}.fixes[0].peak]")
+        started = time.perf_counter()
+        peak = kernel.peak(f"{magic}\n{fix}")
+        seconds = time.perf_counter() - started
+        shape, frame = kernel.value("[df.shape, int(df.memory_usage().sum())]")
+    print(
+        f"{shape[0]:,} x {shape[1]}, a frame of {frame / GB:.2f} GB, with {room / GB:.1f} GB free"
+    )
+    header("Cell", "Forecast, GB", "Outcome")
+    row("`pd.read_parquet`", f"{plain / GB:.1f}", f"refused with `{ending}`")
+    outcome = f"peak {peak / GB:.2f} GB, {peak / frame:.3f} times the frame, in {seconds:.0f} s"
+    row("Its first fix", f"{promised / GB:.1f}", outcome)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?", help="keeps the table between runs")
     parser.add_argument("--rows", type=int, default=47_127_338)
     options = parser.parse_args()
-    if not (options.folder / "train.parquet").exists():
-        write_table(options.folder / "train.parquet", options.rows)
-    with Kernel(options.folder) as kernel:
-        kernel.run("import pandas as pd\n%load_ext memguard\nimport memguard")
-        kernel.run(f"%%memguard --dry-run\n{CELL}")
-        print(kernel.run("print(memguard.last_report())"))
-        if kernel.value("memguard.last_report().forecast.verdict") != "exceeds":
-            raise SystemExit("The plain read isn't refused on this machine, so it is not tried.")
-        print("The plain read ends in", kernel.run(f"%%memguard\n{CELL}", may_fail=True))
-        fix = kernel.value("memguard.last_report().forecast.fixes[0].code")
-        peak = kernel.peak(f"%%memguard\n{fix}")
-        print(kernel.run("print(memguard.last_report())"))
-        shape, frame = kernel.value("[df.shape, int(df.memory_usage().sum())]")
-    print(f"{shape[0]:,} x {shape[1]}: {frame / GB:.2f} GB, at a peak of {peak / frame:.3f} times")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.folder or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (reason := shortage(folder, options.rows)):
+            if not (folder / "train.parquet").exists():
+                write_table(folder / "train.parquet", options.rows)
+            # Files in a tmpfs have taken memory.
+            reason = shortage(folder, options.rows)
+        if reason:
+            print(f"The full-size load is skipped: {reason}.")
+        else:
+            load(folder, options.rows)
 
 
 if __name__ == "__main__":

@@ -1,24 +1,25 @@
-"""Peak memory and time of the lean readers beside pandas, each read in a fresh process.
+"""Peak memory and time of the lean readers beside pandas, polars and DuckDB. Linux only.
 
-    python benchmarks/readers.py [--scale 1.0] [--repeats 3] [--only WORD]
+    python benchmarks/readers.py [--scale 1.25] [--repeats 2] [--only WORD] [--all]
 
-pyarrow keeps its default allocator. Memory is read from /proc, so this runs on Linux only.
+Each read gives a pandas frame, in a fresh process, with the library's defaults. It is made at two
+sizes, ten times apart. Peaks leave out mapped files, and are given in multiples of pandas' frame.
 """
 
 from __future__ import annotations
 
 import argparse
 import glob
+import importlib
+import importlib.util
 import json
 import os
 import sqlite3
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -26,10 +27,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.dataset
 import pyarrow.parquet as pq
+from fresh import figures_of, measured
+from tables import header, megabytes, row
 
 import memguard
 from memguard import lean
 
+SCRIPT = os.path.abspath(__file__)
 WORDS = np.array(["good", "bad", "fits", "small", "large", "broke", "love", "cheap", "late"])
 
 
@@ -84,46 +88,54 @@ def tagged(path: str) -> pd.DataFrame:
     return pd.read_parquet(path).assign(source=len(path))
 
 
-Call = tuple[Callable[..., pd.DataFrame], tuple, dict]
+# For each read: its file, and whether it is made without `--all`.
+CASES = {
+    "Parquet, 92 float32 columns, 10 partitions": ("hive", True),
+    "The same with a filter": ("hive", True),
+    "`read_many` with your own reader": ("hive", True),
+    "`read_many` with pandas' reader": ("hive", False),
+    "Parquet, 20 numeric columns, one row group": ("tall.parquet", False),
+    "Parquet, 572 int64 columns": ("wide.parquet", True),
+    "Parquet, numbers and text": ("mixed.parquet", True),
+    "CSV, 20 numeric columns": ("numbers.csv", True),
+    "CSV, numbers and text": ("mixed.csv", True),
+    "JSON lines, numbers and text": ("mixed.jsonl", False),
+    "SQLite, numbers and text": ("mixed.db", False),
+}
+PEERS = {"polars": "polars", "DuckDB": "duckdb"}
+Read = Callable[[], pd.DataFrame]
 
 
-def calls(case: str, name: str) -> tuple[Callable[[], pd.DataFrame], Call]:
+def with_pandas(case: str, name: str) -> tuple[Read, partial]:
     """The read with pandas, and the call of memguard that replaces it."""
-    if case.startswith("Concat"):
+    if "read_many" in case:
         parts = sorted(glob.glob("hive/*/*.parquet"))
         reader = tagged if "own" in case else pd.read_parquet
-        return lambda: pd.concat(map(reader, parts)), (memguard.read_many, (parts, reader), {})
-    if name.endswith(".jsonl"):
-        call = memguard.read_many, ([name], pd.read_json), {"lines": True}
-        return lambda: pd.read_json(name, lines=True), call
-    if name.endswith(".db"):
-        query, options = "select * from t", {"con": sqlite3.connect(name)}
-        call = memguard.read_many, ([query], pd.read_sql), options
-        return lambda: pd.read_sql(query, **options), call
+        return lambda: pd.concat(map(reader, parts)), partial(memguard.read_many, parts, reader)
+    if name.endswith((".jsonl", ".db")):
+        if name.endswith(".db"):
+            reader, source, options = pd.read_sql, "select * from t", {"con": sqlite3.connect(name)}
+        else:
+            reader, source, options = pd.read_json, name, {"lines": True}
+        ours = partial(memguard.read_many, [source], reader, **options)
+        return partial(reader, source, **options), ours
     function = "read_csv" if name.endswith(".csv") else "read_parquet"
     options = {"filters": [("date_id", ">", 400)]} if "filter" in case else {}
-    call = getattr(memguard, function), (name,), options
-    return lambda: getattr(pd, function)(name, **options), call
+    plain, ours = (partial(getattr(module, function), name, **options) for module in (pd, memguard))
+    return plain, ours
 
 
-CASES = {
-    "Parquet, 92 float32 columns in 10 partitions": "hive",
-    "Parquet, the same with a filter": "hive",
-    "Concat of the 10 parts": "hive",
-    "Concat with the user's own reader": "hive",
-    "Parquet, 20 numeric columns in one row group": "tall.parquet",
-    "Parquet, 572 int64 columns": "wide.parquet",
-    "Parquet, numbers and strings": "mixed.parquet",
-    "CSV, 20 numeric columns": "numbers.csv",
-    "CSV, numbers and strings": "mixed.csv",
-    "JSON lines, numbers and strings": "mixed.jsonl",
-    "SQLite, numbers and strings": "mixed.db",
-}
-
-
-def status(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(f"{field}:"))
+def with_peer(peer: str, case: str, name: str) -> Read:
+    library = importlib.import_module(peer)
+    kind = "csv" if name.endswith(".csv") else "parquet"
+    if peer == "polars":
+        scan = getattr(library, f"scan_{kind}")
+        passes = library.col("date_id") > 400 if "filter" in case else True
+        return lambda: scan(name).filter(passes).collect().to_pandas()
+    library.sql("set enable_progress_bar = false")
+    files = "hive/*/*.parquet" if name == "hive" else name
+    where = "where date_id > 400" if "filter" in case else ""
+    return lambda: library.sql(f"select * from read_{kind}('{files}') {where}").df()
 
 
 def frame_bytes(frame: pd.DataFrame) -> int:
@@ -135,59 +147,65 @@ def frame_bytes(frame: pd.DataFrame) -> int:
     return size
 
 
-def measure(case: str, side: str) -> dict[str, float]:
-    plain, (function, args, kwargs) = calls(case, CASES[case])
-    Path("/proc/self/clear_refs").write_text("5")
-    before, mapped, start = status("VmRSS"), status("RssFile"), time.perf_counter()
-    frame = plain() if side == "pandas" else function(*args, **kwargs)
-    seconds = time.perf_counter() - start
-    peak = status("VmHWM") - before - (status("RssFile") - mapped)
-    working = lean.working_memory(function, args, kwargs) or 0
-    return {"peak": peak, "seconds": seconds, "frame": frame_bytes(frame), "working": working}
+def measure(case: str, tool: str) -> dict[str, float]:
+    name = CASES[case][0]
+    if tool in PEERS:
+        return {"rows": len(measured(with_peer(PEERS[tool], case, name)))}
+    plain, ours = with_pandas(case, name)
+    frame = measured(plain if tool == "pandas" else ours)
+    if tool == "pandas":
+        return {"rows": len(frame), "frame": frame_bytes(frame)}
+    working = lean.working_memory(ours.func, ours.args, ours.keywords)
+    return {"rows": len(frame), "working": working or 0}
 
 
-def in_fresh_process(*arguments: str) -> str:
-    command = [sys.executable, os.path.abspath(__file__), *arguments]
-    env = {**os.environ, "MEMGUARD_PROGRESS": "0"}
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=env).stdout
-
-
-def compare(case: str, repeats: int) -> str:
-    runs = {"pandas": [], "memguard": []}
+def compare(case: str, repeats: int) -> None:
+    runs: dict[str, list[dict]] = {"memguard": [], "pandas": []}
+    if "read_many" not in case and not CASES[case][0].endswith((".jsonl", ".db")):
+        runs |= {tool: [] for tool, module in PEERS.items() if importlib.util.find_spec(module)}
     for _ in range(repeats):
-        for side, results in runs.items():
-            results.append(json.loads(in_fresh_process("--measure", case, side)))
-    plain, ours = ({k: min(run[k] for run in rs) for k in rs[0]} for rs in runs.values())
-    frame = plain["frame"]
-    return (
-        f"| {case} | {frame / 1e6:.0f} | {plain['peak'] / frame:.2f} | {ours['peak'] / frame:.2f}"
-        f" | {(ours['peak'] - frame) / 1e6:.0f} ({ours['working'] / 1e6:.0f})"
-        f" | {ours['seconds'] / plain['seconds']:.2f} |"
-    )
+        for tool, results in runs.items():
+            command = [sys.executable, SCRIPT, "--measure", case, tool]
+            results.append(figures_of(command, env={**os.environ, "MEMGUARD_PROGRESS": "0"}))
+    best = {tool: {k: min(run[k] for run in rs) for k in rs[0]} for tool, rs in runs.items()}
+    assert len({figures["rows"] for figures in best.values()}) == 1, best
+    frame, seconds = best["pandas"]["frame"], best["pandas"]["seconds"]
+    cells = {
+        tool: f"{figures['peak'] / frame:.2f} / {figures['seconds'] / seconds:.2f}"
+        for tool, figures in best.items()
+    }
+    cells["pandas"] = f"{best['pandas']['peak'] / frame:.2f} / {seconds:.2f} s"
+    ours = best["memguard"]
+    working = f"{megabytes(ours['peak'] - frame)} ({megabytes(ours['working'])})"
+    tools = (cells.get(tool, "") for tool in ("memguard", "pandas", *PEERS))
+    row(case, megabytes(frame), *tools, working)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", default="", help="run the cases whose names contain this")
+    parser.add_argument("--scale", type=float, default=1.25, help="of the larger size; 1 is 400 MB")
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--only", help="run the cases whose names contain this")
+    parser.add_argument("--all", action="store_true", help="also JSON lines, SQL and others")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        print(json.dumps(measure(*options.measure)))
-        return
-    print(f"pandas {pd.__version__}, pyarrow {pa.__version__}, best of {options.repeats}\n")
+        print(json.dumps(measure(*options.measure)), flush=True)
+        os._exit(0)
     print(
-        "| Read | Frame, MB | pandas peak / frame | memguard peak / frame"
-        " | memguard working MB (estimate) | Time / pandas' |\n|---|---|---|---|---|---|"
+        f"pandas {pd.__version__}, pyarrow {pa.__version__}, best of {options.repeats}. Each cell"
+        " is the peak as a multiple of the frame / the time as a multiple of pandas'."
     )
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        for case, name in CASES.items():
-            if options.only in case:
-                if not os.path.exists(name):
-                    write(name, options.scale)
-                print(compare(case, options.repeats), flush=True)
+    working = "memguard's MB beyond the frame (forecast)"
+    header("Read", "Frame, MB", "memguard", "pandas", *PEERS, working)
+    for scale in options.scale, options.scale / 10:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            for case, (name, usual) in CASES.items():
+                if options.only in case if options.only else usual or options.all:
+                    if not os.path.exists(name):
+                        write(name, scale)
+                    compare(case, options.repeats)
 
 
 if __name__ == "__main__":

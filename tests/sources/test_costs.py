@@ -18,5 +18,5 @@ BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "loads.py"
 def test_the_forecast_peak_is_near_the_real_one(read):
     command = [sys.executable, BENCHMARK, "--scale", "0.4", re.escape(read)]
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    real, forecast = map(int, table.splitlines()[2].split("|")[2:4])
+    real, forecast = map(int, table.partition(f"`{read}`")[2].split("|")[1:3])
     assert forecast == pytest.approx(real, rel=0.25)
