@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # `make test EXTRAS=all` also installs Ray, Dask, spaCy, Keras and the rest, whose tests otherwise skip.
 EXTRAS ?= dev
-# Passed on to pytest, such as `--no-skips` or `-k parquet`.
+# Passed on to pytest or JupyterLab, such as `--no-skips` or `--allow-root`.
 OPTIONS ?=
 
 .PHONY: demo demos lab install test lint suite test-old bench clean
@@ -16,7 +16,7 @@ demos: $(VENV)/all.installed
 	$(BIN)/python demo_notebooks/run_demo.py demo_notebooks/*.ipynb
 
 lab: $(VENV)/demo.installed
-	$(BIN)/jupyter lab demo_notebooks
+	$(BIN)/jupyter lab demo_notebooks $(OPTIONS)
 
 install: $(VENV)/$(EXTRAS).installed
 
