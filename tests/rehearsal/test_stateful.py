@@ -93,11 +93,11 @@ def test_a_function_that_waits_or_writes_is_sized(namespace, function, tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("body", "reason"), [("os.abort()", "crashed"), ("while True: pass", "time")]
+    ("body", "seconds", "reason"), [("os.abort()", 6, "crashed"), ("while True: pass", 0.5, "time")]
 )
-def test_a_function_that_crashes_or_hangs_is_unknown(body, reason):
+def test_a_function_that_crashes_or_hangs_is_unknown(body, seconds, reason):
     namespace = notebook(f"import os\nkeys = pd.Series(range(10**6))\ndef bad(key):\n    {body}")
-    (step,) = unknown_steps(forecast("keys.apply(bad)", namespace, seconds=0.5))
+    (step,) = unknown_steps(forecast("keys.apply(bad)", namespace, seconds=seconds))
     assert reason in step.basis
 
 

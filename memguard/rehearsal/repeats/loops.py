@@ -43,6 +43,9 @@ _NOISE = 24_000
 _LONG_SHARE = 0.08
 _WHILE_SHARE = 0.3
 
+# The values that a loop has grown, with their full shapes at its middle and at its end.
+_Grown = list[tuple[Any, tuple[float, ...], tuple[float, ...]]]
+
 
 @dataclass
 class _Mark:
@@ -52,6 +55,13 @@ class _Mark:
     blocks: int
     # The full shape of each watched value.
     shapes: list[tuple[float, ...] | None]
+
+
+def _room_in_deques(grown: _Grown) -> Iterator[float]:
+    """How many times more a bounded deque can grow as it has."""
+    for value, before, after in grown:
+        if type(value) is collections.deque and value.maxlen:
+            yield (value.maxlen - after[0]) / (after[0] - before[0])
 
 
 class Loop:
@@ -229,15 +239,12 @@ class Loop:
         end = self._marks[-1]
         # The first rounds also fill caches and bind the loop's variables.
         middle = [mark for mark in self._marks if mark.rounds <= rounds / 2][-1]
-        scale = (total - rounds) / (rounds - middle.rounds)
         grown = [
             (value, before, after)
             for value, before, after in zip(self._values(), middle.shapes, end.shapes, strict=True)
             if before and after and len(before) == len(after) and after > before
         ]
-        for value, before, after in grown:
-            if (most := getattr(value, "maxlen", None)) and type(value) is collections.deque:
-                scale = min(scale, (most - after[0]) / (after[0] - before[0]))
+        scale = min([(total - rounds) / (rounds - middle.rounds), *_room_in_deques(grown)])
         rate = end.growth - middle.growth
         state, lists = self._state, [value for value, _, _ in grown if type(value) is list]
         gain, taken = Amount(), 0.0
@@ -272,30 +279,7 @@ class Loop:
         ]
         slower = max(paces, key=lambda amount: amount.best, default=Amount.within(1))
         doubt = 1.05 + 0.5 / math.sqrt(rounds)
-        # A hash table doubles now and then, so it is sized for its last length and not extended.
-        tables = [
-            [
-                table_bytes(value, keys)
-                for keys in (a[0], b[0], b[0] + (b[0] - a[0]) * scale * slower.best)
-            ]
-            for value, a, b in grown
-        ]
-        more = (rate.best - sum(now - then for then, now, _ in tables)) * scale
-        if stage.sites[self._site].drains and more > 50e6:
-            raise Halt("it empties what it collects, at a point that the rehearsal didn't reach")
-        if paths := self._paths:
-            larger = size_ratio(paths[middle.rounds : rounds], paths[rounds:], stage.words)
-            more *= larger
-            # What is joined from these parts later is that much longer too.
-            self._weight = (rounds + (total - rounds) * larger) / total
-        ends = sorted((more * slower.low / doubt, more * slower.high * doubt))
-        rest = Amount(more * slower.best, 0 if stage.sites[self._site].breaks else ends[0], ends[1])
-        rest += Amount(
-            *(
-                sum(last - now for _, now, last in tables) * k
-                for k in (1, slower.low / slower.best if slower.best else 0, 1)
-            )
-        )
+        rest = self._rest(grown, rate.best, scale, slower, doubt, (middle.rounds, rounds, total))
         peak = end.peak + rest.at_least(Amount()) + gain
         if any(is_table(value) or isinstance(value, TEXT) for value, _, _ in grown):
             # A value that is rebuilt in every round is there twice at the peak.
@@ -319,6 +303,39 @@ class Loop:
         stage.log.explain(
             rest.best, each, f"extended from the first {shown(rounds)} rounds", self._statement
         )
+
+    def _rest(
+        self,
+        grown: _Grown,
+        gained: float,
+        scale: float,
+        slower: Amount,
+        doubt: float,
+        rounds: tuple[int, int, float],
+    ) -> Amount:
+        """What the rounds that are left add: ``scale`` times what the later half ``gained``."""
+        site, (middle, done, total) = self._stage.sites[self._site], rounds
+        # A hash table doubles now and then, so it is sized for its last length and not extended.
+        tables = [
+            [
+                table_bytes(value, keys)
+                for keys in (a[0], b[0], b[0] + (b[0] - a[0]) * scale * slower.best)
+            ]
+            for value, a, b in grown
+        ]
+        more = (gained - sum(now - then for then, now, _ in tables)) * scale
+        if site.drains and more > 50e6:
+            raise Halt("it empties what it collects, at a point that the rehearsal didn't reach")
+        if paths := self._paths:
+            larger = size_ratio(paths[middle:done], paths[done:], self._stage.words)
+            more *= larger
+            # What is joined from these parts later is that much longer too.
+            self._weight = (done + (total - done) * larger) / total
+        low, high = sorted((more * slower.low / doubt, more * slower.high * doubt))
+        doublings = sum(last - now for _, now, last in tables)
+        fewest = slower.low / slower.best if slower.best else 0
+        items = Amount(more * slower.best, 0 if site.breaks else low, high)
+        return items + Amount(doublings, doublings * fewest, doublings)
 
     def _speeds_up(self) -> bool:
         first, second, third = self._marks[-3:]
