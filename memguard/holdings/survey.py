@@ -29,7 +29,7 @@ _PLUMBING = frozenset(
 )
 _GC_FLAG, _GC_HEADER = 1 << 14, 16
 # Since Python 3.11 an instance's attributes are in a block that its size leaves out.
-_MANAGED_FLAG, _ATTRIBUTES = 1 << 4, 48
+_MANAGED_FLAG, _ATTRIBUTES = 1 << 4, 64 if sys.version_info >= (3, 13) else 48
 _ARRAY_OBJECT = 112
 _WORTH_PROBING = 2**20
 _WALKED_WHOLE = 48
