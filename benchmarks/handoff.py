@@ -1,4 +1,4 @@
-"""The hand-off to Dask: a join and groupby over data three times the room.
+"""The hand-off to Dask: a join and groupby over data three times 400 MB of room.
 
     python benchmarks/handoff.py [--files parquet|csv] [--on threads|workers]
 
@@ -39,10 +39,11 @@ from local_cluster import start_dask
 client = start_dask(workers=2, memory="500MB")
 client.run(lambda: __import__("dask.dataframe") and None)
 """
+ROOM = 400 * MB
 KINDS = ("parquet", "csv")
-# The room, and what starts and stops the workers. Each of those takes 170 MB before any work, and
-# Dask pauses it at 80% of its own limit, so two can't work within 400 MB.
-WAYS = {"threads": (400 * MB, "", ""), "workers": (800 * MB, CLUSTER, "client.shutdown()")}
+# The room that the fix runs in, and what starts and stops the workers. They keep partitions up to
+# their own limits, so the fix that is offered for ROOM gets twice that.
+WAYS = {"threads": (ROOM, "", ""), "workers": (2 * ROOM, CLUSTER, "client.shutdown()")}
 PATIENCE = 300
 
 
@@ -78,7 +79,7 @@ def hand_off(folder: Path, kind: str, where: str, answer: np.ndarray) -> bool:
     room, start, stop = WAYS[where]
     with Kernel(folder) as kernel:
         kernel.run(f"%load_ext memguard\nimport memguard, pandas as pd\n{start}")
-        kernel.run(f"forecast = memguard.forecast({CELL.format(kind=kind)!r}, limit='+{room}')")
+        kernel.run(f"forecast = memguard.forecast({CELL.format(kind=kind)!r}, limit='+{ROOM}')")
         forecast = kernel.value("forecast.to_dict()")
         fixes = {fix["title"]: fix for fix in forecast["fixes"]}
         if not (fix := fixes.get("Hand it to Dask")):
@@ -105,11 +106,11 @@ def main() -> None:
     sizes = ("Room MB", "pandas' forecast MB", "Promised MB", "Peak MB")
     header("Files", "Runs on", *sizes, "Seconds", "Same answer")
     right = []
-    for where in [options.on] if options.on else WAYS:
-        orders = -(-3 * WAYS[where][0] // BYTES_AN_ORDER // BATCH) * BATCH
-        for kind in [options.files] if options.files else KINDS:
-            with tempfile.TemporaryDirectory() as name:
-                right.append(hand_off(Path(name), kind, where, write(Path(name), kind, orders)))
+    for kind in [options.files] if options.files else KINDS:
+        with tempfile.TemporaryDirectory() as name:
+            answer = write(Path(name), kind, -(-3 * ROOM // BYTES_AN_ORDER // BATCH) * BATCH)
+            for where in [options.on] if options.on else WAYS:
+                right.append(hand_off(Path(name), kind, where, answer))
     if not all(right):
         raise SystemExit("A hand-off did not give the right answer.")
 

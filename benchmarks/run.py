@@ -38,12 +38,12 @@ SECTIONS = {
     "shrink": ["shrink.py"],
     "main_job": ["main_job.py"],
     "ray_batches": ["ray_batches.py"],
-    "handoff": ["handoff.py"],
     "forecasts_late": ["forecasts.py", "--late", "--every", "6", "--brief"],
     "loads": ["loads.py"],
     "maps": ["maps.py"],
     "training": ["training.py"],
     "ray_stages": ["ray_stages.py"],
+    "handoff": ["handoff.py"],
 }
 LIBRARIES = """jupyter-memguard ipython ipykernel numpy pandas pyarrow polars duckdb ray dask
 memory-profiler ipython-memory-usage memray"""

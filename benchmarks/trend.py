@@ -24,6 +24,7 @@ from tables import header, row
 LEAK_ROOM, ROOM = "240MB", "432MB"
 HEADER = "%%memguard --limit +{} --force --rehearse 0\n"
 WARNING = re.compile(r"Warning\.</b> [^<]* in ([\d.]+) (second|minute|hour)s?\.")
+APART = 2
 UNITS = {"second": 1, "minute": 60, "hour": 3600}
 
 SETUP = """
@@ -101,7 +102,8 @@ def observe(cell: str, all_set_up: threading.Barrier) -> Outcome:
 
     with tempfile.TemporaryDirectory() as folder, Kernel(Path(folder)) as kernel:
         kernel.run(SETUP + DATASET * ("rows." in cell))
-        all_set_up.wait()
+        # In turn, since cells that all fill memory at once would slow each other.
+        time.sleep(all_set_up.wait() * APART)
         began = time.monotonic()
         room = LEAK_ROOM if cell in LEAKS.values() else ROOM
         error = kernel.execute(HEADER.format(room) + cell, read_gauge)
@@ -124,7 +126,11 @@ def main() -> None:
             at, left = warning
             said = [f"{at:.1f} s", f"{left / (seconds - at) - 1:+.0%}"]
         row(name, f"{seconds:.0f} s" if stopped else "never", *said)
-    alarms = [name for name in HARMLESS if outcomes[name].stopped or outcomes[name].warning]
+    alarms = [
+        f"{name} ({'stopped' if outcome.stopped else f'at {outcome.warning[0]:.0f} s'})"
+        for name, outcome in outcomes.items()
+        if name in HARMLESS and (outcome.stopped or outcome.warning)
+    ]
     print(f"\nOf {len(HARMLESS)} harmless long cells, these had a warning or a stop: ", end="")
     print(f"{'; '.join(alarms) or 'none'}.")
 
