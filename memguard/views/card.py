@@ -314,10 +314,13 @@ def _gauge(budget: Budget, forecast: Forecast | None, applied: Fix | None) -> Ga
     gauge, used = Gauge(budget.limit, budget.used), budget.used
     if applied:
         return replace(gauge, forecast=(used + applied.peak,) * 3)
-    if forecast is None or forecast.high < MB:
+    if forecast is None:
+        return gauge
+    at_least = forecast.verdict == "unknown"
+    if (forecast.low if at_least else forecast.high) < MB:
         return gauge
     levels = (used + forecast.low, used + forecast.peak, used + forecast.high)
-    return replace(gauge, forecast=levels, at_least=forecast.verdict == "unknown")
+    return replace(gauge, forecast=levels, at_least=at_least)
 
 
 def offers_of(forecast: Forecast, magic: str | None) -> tuple[Offer, ...]:

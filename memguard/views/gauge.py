@@ -13,6 +13,8 @@ from memguard.views.words import format_seconds
 
 TRACE_POINTS = 160
 TRACE_HEIGHT = 44
+# So that a few stray pages don't look like a climb.
+TRACE_LEAST_SPAN = 10 * MB
 # A live bar turns amber at this share of the limit.
 NEAR_LIMIT = 0.85
 # How many times the limit a bar may span. A forecast beyond that is marked at the bar's end.
@@ -148,7 +150,7 @@ def _trace(gauge: Gauge, colour: Colour) -> str:
     points = thin(gauge.timeline, TRACE_POINTS) or [(0.0, gauge.before)]
     seconds = max(points[-1][0], 1e-3)
     floor = min(gauge.before, *(used for _, used in points))
-    top = max(gauge.peak or 0, *(used for _, used in points), floor + 1)
+    top = max(gauge.peak or 0, *(used for _, used in points), floor + TRACE_LEAST_SPAN)
     # The limit and the forecast are drawn only where they don't flatten the curve.
     guides = [(gauge.limit, GREY), *([(gauge.forecast[1], FORECAST)] if gauge.forecast else [])]
     guides = [guide for guide in guides if floor < guide[0] <= floor + 3 * (top - floor)]

@@ -117,7 +117,7 @@ def _row(row: Row, tone: Tone) -> str:
             div(f"font-size:12px;{MUTED}", prose(row.basis)) if row.basis else "",
         ),
         div(
-            f"{_CELL};width:216px;padding-left:12px;white-space:nowrap;font-size:12px;{weight}",
+            f"{_CELL};width:236px;padding-left:12px;white-space:nowrap;font-size:12px;{weight}",
             row.figures,
             bar,
         ),

@@ -96,7 +96,9 @@ def _moves(steps: Sequence[Step]) -> dict[int, int]:
     for index, step in enumerate(steps):
         if step.peak is not None:
             kept = level if step.kept is None else step.kept
-            moves[index] = max(step.peak - level, abs(kept - level))
+            # A peak is never below 0, even where the lines before have freed memory.
+            rise = step.peak - level if step.peak > 0 else 0
+            moves[index] = max(rise, abs(kept - level))
             level = kept
     return moves
 

@@ -86,6 +86,7 @@ def test_unknown_steps_are_named_and_never_called_zero():
     assert shown.startswith("Unknown: line 3 could not be sized. 28.9 GB is free")
     assert "a loop with no known end" in shown
     assert "0 B" not in shown
+    assert "at least" not in as_html(replace(UNKNOWN, high=5 * MB))
 
 
 def test_a_step_that_was_cut_short_is_a_floor():
@@ -118,6 +119,11 @@ def test_a_line_that_adds_a_trifle_is_neither_blamed_nor_shown():
     refused = report("refused", replace(TOO_BIG, steps=steps))
     assert re.findall(r"line \d", as_text(refused)) == ["line 3"]
     assert card.error_line(refused) == "line 3 needs about 20.1 GB more than is free."
+
+
+def test_a_line_is_not_shown_for_what_the_one_before_freed():
+    steps = (Step(2, "join()", GB, -GB, "rehearsed"), Step(3, "assert True", 0, -GB, "rehearsed"))
+    assert re.findall(r"line \d", as_text(replace(FITS, steps=steps))) == ["line 2"]
 
 
 def test_a_loops_body_is_blamed_and_not_its_head():
