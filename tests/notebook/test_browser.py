@@ -57,8 +57,10 @@ ANALYSIS = [
     "%load_ext memguard\n%memguard on --limit +900MB --rehearse 60\n%memguard dashboard",
     "import os, time\nimport numpy as np, pandas as pd",
     "visits = pd.DataFrame({name: np.arange(4_000_000) % 30_000 for name in 'abcd'})",
-    "wide = pd.get_dummies(visits['a'].head(60_000))",
-    """for stage in ("first", "second"):
+    "wide = pd.get_dummies(visits['a'].head(120_000))",
+    # A rehearsal would wait for the files for as long as it is allowed.
+    """%%memguard --rehearse 0
+for stage in ("first", "second"):
     globals()[stage] = np.ones(13_000_000)
     while not os.path.exists(stage):
         time.sleep(0.05)""",
