@@ -11,21 +11,26 @@ Threads retire as the frame grows, so that their buffers only use room that the 
 from __future__ import annotations
 
 import codecs
+import math
+import os
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from pandas.io.common import infer_compression
 
+from memguard.host import proc
 from memguard.host.native import release_unused
 from memguard.lean.calls import quiet
 from memguard.lean.csv_text import Feed, piece_ends
-from memguard.lean.parts import NotLean, arrays_of
+from memguard.lean.parts import NotLean, arrays_of, is_flat
 
 MIN_FILE_BYTES = 16 * 1024**2
 # A thread that has ended leaves about this many pieces' worth in its heap, where it can't be freed.
@@ -36,6 +41,7 @@ _MAX_THREADS = 8
 # More rows than a parser looks at to understand the header.
 _HEAD_ROWS = 4
 _PARSER_A_FIELD = 16
+_STACK = 8 * 1024**2
 # A guess, until the first piece has been seen.
 _BYTES_A_VALUE = 8
 _SERIAL_ONLY = ("nrows", "converters", "lineterminator", "memory_map")
@@ -107,9 +113,9 @@ class _Lane:
     def open(self, open_parser: Callable[[Feed], Any]) -> None:
         self._native = piece_at_a_time(self._call(open_parser, self.feed)._engine)
 
-    def skip_head(self) -> tuple[int, int]:
-        """Read past the header and the first rows. Gives their end, and the columns kept."""
-        columns = len(self._call(self._native.read, _HEAD_ROWS))
+    def skip_head(self) -> tuple[int, list[Any]]:
+        """Read past the header and the first rows. Gives their end, and their columns."""
+        columns = list(self._call(self._native.read, _HEAD_ROWS).values())
         if not self.feed.used_exactly:
             raise NotLean("its first rows don't end with a line")
         return self.feed.position, columns
@@ -203,10 +209,12 @@ class ReadAhead:
         try:
             head, columns = self._new_lane(0).skip_head()
             self._retire(self._lanes)
-            self._piece_frame = _BYTES_A_VALUE * self._rows * columns
+            self._piece_frame = _BYTES_A_VALUE * self._rows * len(columns)
             with suppress(_WrongCut), open(self._path, "rb", buffering=0) as file:
                 ends = piece_ends(file, head, self._rows - _HEAD_ROWS, self._rows)
-                yield from self._up_to_each(ends)
+                self._piece_text = next(ends, 0)
+                self._check_room(has_text=not all(is_flat(column.dtype) for column in columns))
+                yield from self._up_to_each(chain([self._piece_text], ends))
             if any(lane.waiting for lane in self._lanes):
                 self._retire(self._lanes)
             self._retire(self._lanes[1:])
@@ -245,10 +253,22 @@ class ReadAhead:
             future = lane.start_next(self._rows)
             yield piece
 
+    def _check_room(self, *, has_text: bool) -> None:
+        """A thread maps about twice what it uses, and that stays mapped after it has ended."""
+        if not self._piece_text:
+            raise NotLean("it has only one piece")
+        pieces = self._text / self._piece_text
+        frame = pieces * self._piece_frame + self._text * has_text
+        if frame + _most_lanes(pieces) * (2 * self._lane_bytes() + _STACK) > _address_room():
+            raise NotLean("threads might not fit under the limit")
+
+    def _lane_bytes(self) -> int:
+        fields = self._rows * self._native.table_width
+        return _lane_bytes(fields, self._piece_text, self._piece_frame)
+
     def _lanes_allowed(self) -> int:
         room = max(self._text - self.position, 0) / self._piece_text * self._piece_frame
-        fields = self._rows * self._native.table_width
-        lane = _lane_bytes(fields, self._piece_text, self._piece_frame)
+        lane = self._lane_bytes()
         # Huge pages can take half of the room ahead of time; a second thread is worth that risk.
         return min(1 + int(room / lane + 1) // 2, _most_lanes(self._text / self._piece_text))
 
@@ -267,6 +287,24 @@ class ReadAhead:
         if lanes and self.position:
             release_unused()
         self._lanes = [lane for lane in self._lanes if lane not in lanes]
+
+
+def _address_room() -> float:
+    """What this process may still map, under the guard or a ``ulimit``."""
+    if sys.platform != "linux":
+        return math.inf
+    import resource
+
+    try:  # Not `getrlimit`, from which the guard hides its own limit.
+        data, total = (
+            resource.prlimit(0, k)[0] for k in (resource.RLIMIT_DATA, resource.RLIMIT_AS)
+        )
+    except OSError:
+        return math.inf
+    if total != resource.RLIM_INFINITY:
+        return 0
+    own = None if data == resource.RLIM_INFINITY else proc.status(os.getpid())
+    return math.inf if own is None else data - own.data
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A CSV read in threads gives what one parser gives: the same bits, types, warnings and errors."""
 
+import math
 import threading
 import warnings
 
@@ -73,6 +74,7 @@ def threaded(monkeypatch):
             yield piece
 
     monkeypatch.setattr(csv_threads.ReadAhead, "_up_to_each", recorded)
+    monkeypatch.setattr(csv_threads, "_address_room", lambda: math.inf)
     monkeypatch.setattr(csv_threads, "MIN_FILE_BYTES", 0)
     monkeypatch.setattr(csv_threads, "thread_count", lambda: 3)
     monkeypatch.setattr(csv_threads, "_EXTRA_SHARE", 1)
@@ -168,6 +170,12 @@ def plain(tmp_path):
 def test_threads_retire_as_the_frame_grows(plain, small_pieces, threaded):
     assert_same(read_csv(plain), pd.read_csv(plain))
     assert (threaded[0], threaded[-1], running()) == (3, 1, 0)
+
+
+def test_near_the_limit_one_parser_reads(plain, small_pieces, threaded, monkeypatch):
+    monkeypatch.setattr(csv_threads, "_address_room", lambda: 10**6)
+    assert_same(read_csv(plain), pd.read_csv(plain))
+    assert not threaded
 
 
 def test_many_files_are_read_in_threads(plain, small_pieces, threaded):
