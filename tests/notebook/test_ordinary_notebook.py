@@ -73,7 +73,13 @@ def outputs(result):
     printed = [VARYING.sub("", text) for text in (result.stdout, result.stderr, result.traceback)]
     shown = result.contents("display_data", "update_display_data", "execute_result")
     bundles = [VARYING.sub("", repr(content["data"])) for content in shown]
-    return result.error, printed, bundles, result.reply.get("payload")
+    return (
+        result.error,
+        printed,
+        bundles,
+        result.reply.get("payload"),
+        result.reply["execution_count"],
+    )
 
 
 def test_it_is_as_without_memguard(tmp_path):
