@@ -57,14 +57,14 @@ class Query:
         journals = (f"{self.path}-wal", f"{self.path}-journal")
         busy = any(os.path.exists(name) and os.path.getsize(name) for name in journals)
         address = Path(self.path).absolute().as_uri() + ("?mode=ro" if busy else "?immutable=1")
-        deadline = time.monotonic() + _SECONDS
+        deadline = time.thread_time() + _SECONDS
         try:
             with closing(sqlite3.connect(address, uri=True, timeout=0.05)) as connection:
                 connection.execute("PRAGMA temp_store = MEMORY")
-                connection.set_progress_handler(lambda: time.monotonic() > deadline, 2_000)
+                connection.set_progress_handler(lambda: time.thread_time() > deadline, 2_000)
                 yield connection
         except sqlite3.Error as error:
-            if time.monotonic() > deadline:
+            if time.thread_time() > deadline:
                 raise Unsized("the query takes too long to count its rows") from None
             raise Unsized(f"the query can't be tried on another connection: {error}") from None
 
