@@ -103,9 +103,8 @@ def main() -> None:
             # Files in a tmpfs have taken memory.
             reason = shortage(folder, options.rows)
         if reason:
-            print(f"The full-size load is skipped: {reason}.")
-        else:
-            load(folder, options.rows)
+            raise SystemExit(f"The full-size load is skipped: {reason}.")
+        load(folder, options.rows)
 
 
 if __name__ == "__main__":
