@@ -22,6 +22,12 @@ def records_stay_out_of_the_home_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def only_processor_time_counts(monkeypatch):
+    """A rehearsal that waits for a core would otherwise try fewer items, or give up."""
+    monkeypatch.setattr("memguard.rehearsal.clock.PATIENCE", 20)
+
+
 @pytest.fixture
 def kernel(tmp_path):
     """A fresh kernel in ``tmp_path``, with memguard loaded."""

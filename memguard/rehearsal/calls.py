@@ -101,6 +101,8 @@ class Ruling:
     ratio: float | None = None
     # The working memory grows as the result does, whatever went in.
     by_result: bool = False
+    # The share of the working memory that is for a whole table, where no other run can tell.
+    fixed_share: float = 0
     # The rows of the sample that pandas sizes a hash table for, and the real table's bytes.
     hashing: tuple[int, float] | None = None
     # The result is only reserved, as `np.zeros` is.

@@ -4,7 +4,5 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def only_processor_time_counts(monkeypatch):
-    """A rehearsal that waits for a core would otherwise try fewer items, or give up."""
-    monkeypatch.setattr("memguard.rehearsal.clock.PATIENCE", 20)
+def a_query_has_time_to_count_its_rows(monkeypatch):
     monkeypatch.setattr("memguard.sources.sqlite_query._SECONDS", 30)

@@ -193,3 +193,11 @@ def test_a_cause_is_given_only_for_what_takes_the_memory(frames):
 def test_a_frame_has_the_real_length_of_the_lists_that_it_is_made_from(columns):
     steps = forecast(f"made = pd.DataFrame({columns})\nmade.merge(made, on='k')").steps
     assert steps[1].cause.endswith("30,000 x 30,000 rows give 300.0 million")
+
+
+def test_one_run_does_not_extend_the_work_on_a_whole_lookup_table(frames, monkeypatch):
+    monkeypatch.setattr("memguard.rehearsal.runs.director._steps", lambda *_: [])
+    keys = ["user", "item", "store"]
+    namespace = notebook(sales=frames["sales"], rates=frames["sales"][keys].head(40_000))
+    code = f"joined = sales.merge(rates, on={keys}, how='left')"
+    assert forecast(code, namespace).peak / 1e6 < 2.5 * traced_peak(code, namespace)

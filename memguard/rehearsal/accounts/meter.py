@@ -282,6 +282,8 @@ def _working_memory(
     if ratio == 1:
         return Amount.within(measured)
     scaled = _scaled_part(record, other, "working") + _scaled_part(record, other, "arrow_working")
+    if other is None:
+        scaled *= 1 - ruling.fixed_share
     linear = measured + scaled * (ratio - 1)
     if ruling.hashing:
         rows, real_table = ruling.hashing

@@ -114,6 +114,11 @@ def join(stage: Stage, tables: Any, labels: list[Any], how: str, run: Any) -> Ru
             f"{rough_count(rows)}"
         )
     ruling = _ruling(left, right, tables, rows, whole.doubt, run, cause)
+    if left.sampled != right.sampled:
+        unsampled = right.rows if left.sampled else left.rows
+        ruling.fixed_share = unsampled / max(
+            len(left.table) + len(right.table) + made, unsampled, 1
+        )
     ruling.facts = {
         "multiplies": multiplies,
         "on": left.on
