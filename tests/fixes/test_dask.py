@@ -187,7 +187,7 @@ def test_the_workers_own_limits_count(notebook, monkeypatch):
     cell = CSV + "out = df.groupby('zone').fare.median()"
     assert offered(500 * MB) and offered(0)
     # Dask would pause these for good.
-    assert not offered(200 * MB) and not offered(500 * MB, threads=8)
+    assert not offered(340 * MB) and not offered(500 * MB, threads=8)
 
 
 def test_without_dask_it_is_not_offered(notebook, monkeypatch):

@@ -26,9 +26,9 @@ _FREE_FOR_A_THREAD = 1_000_000_000
 _MOST_THREADS = 8
 # Dask pauses a worker at this share of its limit, and only data that it can spill lets it go on.
 _PAUSE = 0.8
-# Python, pandas and Dask; and what a thread needs beside them for the smallest partitions.
-_IDLE_WORKER, _LEAST_FOR_A_THREAD = 170_000_000, 100_000_000
-_PARTITION_SHARE_OF_A_THREAD = 1 / 8
+# Python, pandas, Dask and what a shuffle can't spill; and what a thread needs beside them.
+_ANY_WORKER, _LEAST_FOR_A_THREAD = 260_000_000, 100_000_000
+_PARTITION_SHARE_OF_A_THREAD = 1 / 6
 _SHUFFLING = names("merge sort_values groupby drop_duplicates value_counts nunique")
 _TEXT_OPTIONS = names(
     "sep delimiter usecols dtype parse_dates date_format na_values keep_default_na decimal "
@@ -83,7 +83,7 @@ def _room_of_a_workers_thread() -> float:
     known = getattr(getattr(client, "cluster", None), "scheduler_info", None)
     known = known or getattr(client, "_scheduler_identity", {})
     rooms = (
-        (worker["memory_limit"] * _PAUSE - _IDLE_WORKER) / worker["nthreads"]
+        (worker["memory_limit"] * _PAUSE - _ANY_WORKER) / worker["nthreads"]
         for worker in known.get("workers", {}).values()
         if worker.get("memory_limit")
     )
