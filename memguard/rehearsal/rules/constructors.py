@@ -227,13 +227,17 @@ def _multiply(call: Call, stage: Stage) -> Any:
         # As long as the other samples of the result's length, so that they make a table together.
         (length,) = scale_shape((len(items) * max(times, 0),), 8, stage)
         if length >= len(items):
-            rounds, rest = divmod(int(length), len(items))
             return _by_formula(
-                call, stage, lambda: items * rounds + items[:rest], at_full_size(length), 8
+                call, stage, lambda: _cycled(items, int(length)), at_full_size(length), 8
             )
     (fewer,) = scale_shape((times,), len(items) * (1 if in_bytes else 8), stage)
     rows = stage.extents.rows_of(items) * at_full_size(fewer) or len(items) * at_full_size(fewer)
     return _by_formula(call, stage, lambda: items * int(fewer), rows, 1 if in_bytes else 8)
+
+
+def _cycled(items: Any, length: int) -> Any:
+    rounds, rest = divmod(length, len(items))
+    return items * rounds + items[:rest] if rest else items * rounds
 
 
 def _bytes(call: Call, stage: Stage) -> Any:

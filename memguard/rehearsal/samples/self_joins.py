@@ -30,8 +30,8 @@ def counted_self_join(left: Tally, right: Tally) -> Join:
         join = replace(join, pairs=long.rows + others)
     share = short.rows / long.rows
     matched = min(1, share * join.pairs / long.rows)
-    shares = (1, matched) if short is left else (matched, 1)
-    return Join(join.pairs * share, *shares, join.doubt * (1.2 if share < 1 else 1))
+    shares = (1.0, matched) if short is left else (matched, 1.0)
+    return Join(join.pairs * share, *shares, doubt=join.doubt * (1.2 if share < 1 else 1))
 
 
 def fuller_groups(left: Array, right: Array, partners: float) -> tuple[Array, Array] | None:
