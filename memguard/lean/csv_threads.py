@@ -224,7 +224,8 @@ class ReadAhead:
 
     def _up_to_each(self, ends: Iterator[int]) -> Iterator[Any]:
         running: deque[tuple[_Lane, int, Future[Any]]] = deque()
-        start, taken = 0, []
+        start = 0
+        taken: list[Any] = []
         while True:
             count = self._lanes_allowed()
             # With a second piece in its queue, a thread needn't wait for this one.
