@@ -45,13 +45,67 @@ def test_items_may_have_a_length_that_the_forecast_only_estimates(notebook):
     notebook.assert_exact(allocate_once.propose, cell)
 
 
-def test_a_view_that_changes_after_it_is_listed_is_not_put_in_a_buffer(notebook):
-    cell = (
-        "state, rows = np.zeros((2, 90_000)), []\n"
-        "for n in range(9):\n    {}\n    rows.append(state[0])\nX = np.stack(rows)\ndel rows"
-    )
-    assert not notebook.proposals(allocate_once.propose, cell.format("state += 1"))
-    notebook.assert_exact(allocate_once.propose, cell.format("pass"))
+ROW_MAKERS = """
+state = np.zeros((2, 90_000))
+def refilled(n):
+    state[0] = n
+    return state[0]
+def scaled(n):
+    row = np.ones(90_000)
+    row *= n
+    return np.asarray(row).reshape(2, -1)
+"""
+APPENDING = "rows = []\nfor n in range(9):\n    {}\nX = np.stack(rows)\ndel rows"
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "X = np.stack([refilled(n) for n in range(9)])",
+        "X = np.stack([np.ravel(refilled(n)) for n in range(9)])",
+        "X = np.stack([np.add(state[1], n, out=state[0]) for n in range(9)])",
+        "X = [state[0] for n in range(9)]\nstate += 1\nX = np.stack(X)",
+        APPENDING.format("state += 1\n    rows.append(state[0])"),
+        APPENDING.format("row = refilled(n)\n    rows.append(row)"),
+        APPENDING.format("row = scaled(n)\n    rows.append(row.ravel())\n    row += 1"),
+    ],
+)
+def test_items_that_may_change_after_they_are_listed_are_not_exact(notebook, cell):
+    notebook.setup = ROW_MAKERS
+    made = notebook.rewritten(allocate_once.propose, cell)
+    assert "reused buffer" in made.changes
+    assert (notebook.outcome(made.code)[0]["X"] != notebook.outcome(cell)[0]["X"]).any()
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "X = np.stack([scaled(n) for n in range(9)])",
+        "X = np.stack([refilled(n).copy() for n in range(9)])",
+        APPENDING.format("row = refilled(n) / 2\n    if n:\n        rows.append(row)"),
+    ],
+)
+def test_items_that_are_surely_new_are_exact(notebook, cell):
+    notebook.setup = ROW_MAKERS
+    notebook.assert_exact(allocate_once.propose, cell)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "rng = np.random.default_rng(0)\n"
+        "first, X = rng.random(), np.stack([rng.random(90_000) for n in range(9)])",
+        "def pair():\n    return np.stack([scaled(n) for n in range(9)]), "
+        "np.stack([scaled(-n) for n in range(9)])\nX, Y = pair()",
+        "def filled(kind):\n    return np.stack([np.full(90_000, n, kind) for n in range(9)])\n"
+        "X = filled('float64')\nY = filled('int32')\nZ = filled('float64')",
+    ],
+    ids=["after a call", "two in one statement", "in two dtypes"],
+)
+def test_a_buffer_gives_numpys_answer_or_is_not_offered(notebook, cell):
+    notebook.setup = ROW_MAKERS
+    for made in notebook.proposals(allocate_once.propose, cell):
+        notebook.assert_same(cell, made.code)
 
 
 def test_masked_arrays_are_not_put_in_a_buffer(notebook):

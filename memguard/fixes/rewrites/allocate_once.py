@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from memguard.fixes.aliasing import is_new
 from memguard.fixes.flow import Fate, binds, in_scope
-from memguard.fixes.proposal import Proposal, no_longer_made
+from memguard.fixes.proposal import Proposal, joined, no_longer_made
 from memguard.fixes.script import Script
 from memguard.fixes.text import STEP, Edit, keyword
 from memguard.fixes.variables import (
@@ -22,7 +23,11 @@ from memguard.fixes.variables import (
     without_deletions,
     without_names,
 )
-from memguard.rehearsal.cell import names_bound
+
+_MAY_BE_REUSED = (
+    "each item is copied as it comes, so one that is changed later, such as a reused buffer, keeps "
+    "its earlier values"
+)
 
 
 @dataclass
@@ -35,6 +40,8 @@ class _Stack:
     dtype: str
     buffer: str
     item: str
+    # The expressions that give the items.
+    sources: list[ast.expr] = field(default_factory=list)
 
     def adding(self, value: str) -> list[str]:
         """Lines that add an item. One of another shape or a wider type is an error."""
@@ -63,6 +70,7 @@ class _Stack:
 def propose(script: Script) -> Iterator[Proposal]:
     edits: list[Edit] = []
     lost: list[str] = []
+    all_new = True
     for call, sighting in script.calls("numpy", "array asarray stack vstack concatenate"):
         result, statement = sighting.result, script.flow.statement_of(call)
         options = {o.arg: script.constant(o.value) for o in call.keywords if o.arg != "dtype"}
@@ -75,6 +83,9 @@ def propose(script: Script) -> Iterator[Proposal]:
             continue
         if not script.flow.runs_once(call) or not script.stands_alone(statement):
             continue
+        # The dtype is that of one call, and the loop would run ahead of the statement's others.
+        if (sighting.times > 1 and not keyword(call, "dtype")) or _follows_a_call(script, call):
+            continue
         listed = getattr(call.args[0], "id", "")
         buffer = script.fresh(f"{listed or 'stacked'}_bytes")
         row = script.fresh(f"{listed or 'item'}_shape")
@@ -86,17 +97,24 @@ def propose(script: Script) -> Iterator[Proposal]:
             edits += found
             left = script.flow.fate(listed, statement) is Fate.LEFT
             lost += [listed] * (left and listed not in binds(statement))
-    warning = (
-        "each item is copied as it comes, and one of another shape or a wider type than the first "
-        "few raises an error"
-    )
-    yield Proposal("Fill one array as it goes", edits, no_longer_made(script, lost), warning)
+        all_new &= all(is_new(script, source) for source in stack.sources)
+    changes = joined(no_longer_made(script, lost), _MAY_BE_REUSED * (not all_new))
+    warning = "an item of another shape or a wider type than the first few raises an error"
+    yield Proposal("Fill one array as it goes", edits, changes, warning)
+
+
+def _follows_a_call(script: Script, call: ast.Call) -> bool:
+    """Whether a comprehension would be moved ahead of a call in its own statement."""
+    calls = (n for n in ast.walk(script.flow.statement_of(call)) if isinstance(n, ast.Call))
+    earlier = any(script.end(other) <= script.start(call) for other in calls)
+    return earlier and isinstance(call.args[0], ast.ListComp)
 
 
 def _from_comprehension(stack: _Stack, items: ast.expr | None, place: ast.stmt) -> list[Edit]:
     script = stack.script
     if not isinstance(items, ast.ListComp) or not script.stands_alone(place):
         return []
+    stack.sources.append(items.elt)
     # As a generator, its variables stay its own.
     lines = [f"{stack.buffer} = bytearray()", f"for {stack.item} in ({script.of(items)[1:-1]}):"]
     lines += [STEP + line for line in stack.adding(stack.item)]
@@ -106,13 +124,6 @@ def _from_comprehension(stack: _Stack, items: ast.expr | None, place: ast.stmt) 
         else script.in_place_of(place, lines)
     )
     return [edit, *stack.finishing()]
-
-
-def _viewed(item: ast.expr) -> str:
-    """``state`` for ``state[0]`` or ``state.T``, which may share its memory."""
-    while isinstance(item, ast.Subscript | ast.Attribute):
-        item = item.value
-    return getattr(item, "id", "")
 
 
 def _from_list(stack: _Stack, name: str) -> list[Edit]:
@@ -136,14 +147,13 @@ def _from_list(stack: _Stack, name: str) -> list[Edit]:
         return []
     # The list would see a change that is made to an item after it was added.
     held = [(add, item.id) for add, item in adds if isinstance(item, ast.Name)]
-    changed = names_bound(source)
-    held += [(add, root) for add, item in adds if (root := _viewed(item)) in changed]
     if any(script.flow.fate(item, add) is Fate.USED for add, item in held):
         return []
     # A handler would swallow the check of an item's shape, and the item with it.
     handled = (isinstance(n, ast.Try) for add, _ in adds for n in script.flow.ancestors(add))
     if any(handled) or not all(script.stands_alone(add) for add, _ in adds):
         return []
+    stack.sources += [item for _, item in adds]
     edits = [script.in_place_of(add, stack.adding(script.argument(item))) for add, item in adds]
     edits += [without_names(script, start, [name])]
     edits += [script.before(source, [f"{stack.buffer} = bytearray()"])]
