@@ -203,8 +203,11 @@ def test_float32_says_that_the_training_scores_are_renamed(lightgbm):
     assert "training" not in lightgbm.outcome(made.code)[0]["model"].evals_result_
 
 
-def test_smaller_blocks_impute_the_same_values(notebook):
+def test_smaller_blocks_impute_the_same_values_but_for_ties(notebook):
     notebook.setup = f"from sklearn.impute import KNNImputer{TABLE}"
     notebook.setup += "gaps = X[:2000].where(rng.random((2000, 30)) > 0.05) / 7"
     cell = "filled = KNNImputer().fit_transform(gaps)"
-    notebook.assert_exact(before_training.smaller_blocks, cell, free=20e6)
+    made = notebook.rewritten(before_training.smaller_blocks, cell, free=20e6)
+    assert "a tie" in made.changes
+    before, after = (notebook.outcome(code)[0]["filled"] for code in (cell, made.code))
+    assert np.isclose(after, before).mean() > 0.999

@@ -53,9 +53,11 @@ def _size(script: Script, earlier: list[ast.stmt], name: str) -> int:
 
 def smaller_blocks(script: Script) -> Iterator[Proposal]:
     """scikit-learn makes distances a gibibyte at a time, unless it is told otherwise."""
-    calls = (
-        node for node in script.nodes() if (seen := script.seen(node)) and "blocks" in seen.facts
-    )
+    calls = {
+        node: seen
+        for node in script.nodes()
+        if (seen := script.seen(node)) and "blocks" in seen.facts
+    }
     room = script.forecast.budget.free * _BLOCK_SHARE_OF_FREE / 2**20
     size = min(max(round(room), 1), _LARGEST_BLOCK_MIB)
     edits = []
@@ -72,4 +74,7 @@ def smaller_blocks(script: Script) -> Iterator[Proposal]:
             edits.append(script.in_place_of(statement, [head, f"{STEP}{name} = {code}", name]))
         else:
             edits.append(script.in_place_of(statement, [head, STEP + code]))
-    yield Proposal("Compare the rows in smaller blocks", edits)
+    # A distance rounds according to its place in a block. Only a silhouette just adds them up.
+    ranks = any(not seen.name.startswith("silhouette") for seen in calls.values())
+    changes = "a tie between equally near rows may be broken differently" * ranks
+    yield Proposal("Compare the rows in smaller blocks", edits, changes)
