@@ -99,7 +99,7 @@ def _sources(script: Script, integers: Collection[Any]) -> dict[Any, set[Any]]:
     for node in script.nodes():
         if isinstance(node, ast.Assign):
             target, result = node.targets[0], script.result(node.value)
-            if result and (len(result.shape) > 1 or not result.dtypes[0].startswith("int")):
+            if result and (len(result.shape) > 1 or not "".join(result.dtypes).startswith("int")):
                 continue
             label = script.constant(target.slice) if isinstance(target, ast.Subscript) else None
             label = label if isinstance(label, str) else getattr(target, "id", "")

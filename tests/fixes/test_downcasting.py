@@ -73,6 +73,12 @@ def test_a_shrunk_frame_keeps_the_columns_of_a_product_wide(notebook):
     assert [dtypes[label] for label in "abcf"] == ["int64", "int64", "int32", "int64"]
 
 
+def test_a_long_list_in_the_cell_does_not_cost_the_fix(notebook):
+    notebook.setup = WIDE
+    _, dtypes = frames(notebook, shrunk.propose, "ids = df.a.tolist()\nout = df.copy()", "out")
+    assert dtypes["b"] == "int32"
+
+
 def test_arithmetic_on_a_whole_frame_is_warned_of(notebook):
     notebook.setup = WIDE
     made = notebook.rewritten(shrunk.propose, "out = df ** 2")
@@ -87,6 +93,13 @@ def test_a_narrow_frame_is_not_shrunk(notebook):
 def test_repeated_text_becomes_categories(notebook):
     _, dtypes = frames(notebook, categories.propose, "df = pd.read_csv('trips.csv')")
     assert (dtypes["zone"], dtypes["id"]) == ("category", "int64")
+
+
+def test_empty_groups_of_other_categories_are_kept_or_mentioned(notebook):
+    cell = "df = pd.read_csv('trips.csv')\nout = df.groupby(pd.cut(df.km, [-9, -1, 200])).size()"
+    made = notebook.rewritten(categories.propose, cell)
+    before, after = (notebook.outcome(code)[0]["out"] for code in (cell, made.code))
+    assert ("groups with no rows" in made.changes) == (len(after) < len(before))
 
 
 def test_distinct_text_does_not(notebook):

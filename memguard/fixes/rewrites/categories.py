@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memguard.fixes.loads import head_of, loads, with_dtypes
-from memguard.fixes.proposal import Proposal, listed
+from memguard.fixes.proposal import Proposal, joined, listed
 from memguard.fixes.script import Script
 from memguard.fixes.tables import bytes_of, inputs, is_frame
 from memguard.fixes.text import Edit, keyword, literal
@@ -34,9 +34,12 @@ def propose(script: Script) -> Iterator[Proposal]:
             edits, columns = edits + [script.before(first, [line])] * bool(found), columns + found
     changes = (
         f"{listed(columns)} {'becomes' if len(columns) == 1 else 'become'} categorical, which "
-        "refuses new values, and counts or encodes values that a filter has removed"
+        "refuses new values, may sort in another order, and counts or encodes values that a filter "
+        "has removed"
     )
-    yield Proposal("Hold repeated text as categories", edits and edits + _observed(script), changes)
+    observed = _observed(script) if edits else []
+    changes = joined(changes, "groups with no rows are left out" * bool(observed))
+    yield Proposal("Hold repeated text as categories", edits + observed, changes)
 
 
 def _repetitive(rows: Any) -> list[Any]:
