@@ -66,7 +66,14 @@ def can_split(path: str, size: int, options: Mapping[str, Any]) -> bool:
         and codecs.lookup(options.get("encoding") or "utf-8").name in ("utf-8", "utf-8-sig")
         and not isinstance(compression, Mapping)
         and infer_compression(path, compression) is None
+        and not _is_marked_twice(path)
     )
+
+
+def _is_marked_twice(path: str) -> bool:
+    """pandas' decoder drops one byte-order mark and its parser another. A feed has no decoder."""
+    with open(path, "rb") as file:
+        return file.read(6) == 2 * codecs.BOM_UTF8
 
 
 def working_memory(fields: int, values: int, text: int, pieces: float) -> int:

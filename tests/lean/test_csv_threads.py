@@ -178,6 +178,12 @@ def test_near_the_limit_one_parser_reads(plain, small_pieces, threaded, monkeypa
     assert not threaded
 
 
+def test_two_byte_order_marks(plain, small_pieces, threaded):
+    plain.write_bytes(2 * b"\xef\xbb\xbf" + plain.read_bytes())
+    options = {"encoding": "utf-8-sig", "header": None, "dtype": str}
+    assert_same(read_csv(plain, **options), pd.read_csv(plain, **options))
+
+
 def test_many_files_are_read_in_threads(plain, small_pieces, threaded):
     assert_same(read_many([plain] * 2, pd.read_csv), pd.concat([pd.read_csv(plain)] * 2))
     assert len(threaded) == 100
