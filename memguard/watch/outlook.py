@@ -155,5 +155,7 @@ def _log(text: str) -> None:
 
     # tqdm clears its bars and draws them again, so that the warning has a line to itself.
     bars = getattr(sys.modules.get("tqdm.std"), "tqdm", None)
-    with bars.external_write_mode(file=sys.stderr) if bars else nullcontext():
+    # Without a bar it would make its lock, and so settle multiprocessing's start method.
+    has_bars = getattr(bars, "_instances", None)
+    with bars.external_write_mode(file=sys.stderr) if bars and has_bars else nullcontext():
         logging.getLogger("memguard").warning("memguard: memory is %s", text[0].lower() + text[1:])

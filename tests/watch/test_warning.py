@@ -83,3 +83,14 @@ def test_the_outermost_bar_of_this_run_gives_the_progress(tmp_path):
             assert (progress.done, progress.seconds_left) == pytest.approx((0.08, 46))
         bars.note(5)
         assert bars.progress(5, span=3) is None
+
+
+def test_a_warning_leaves_the_start_method_open_where_tqdm_has_no_bar(script):
+    said = script("""
+        import multiprocessing, tqdm
+        from memguard.watch import outlook
+        sys.stderr = sys.stdout
+        outlook._log("Growing.")
+        assert multiprocessing.get_start_method(allow_none=True) is None
+    """)
+    assert said == "memguard: memory is growing.\n"
