@@ -32,10 +32,11 @@ class Armour:
         self._room: Callable[[], int] | None = None
 
     def put_on(self, room: Callable[[], int]) -> None:
-        self._room = room
+        is_outermost, self._room = self._room is None, room
         exemptions.exempt_loaders(self._patches, self._clamp, self._cover_libraries)
         self._cover_libraries()
-        self._patches.count_references()
+        if is_outermost:
+            self._patches.count_references()
         self._clamp.engage()
         self.tripwire.set()
         self.take_ballast()

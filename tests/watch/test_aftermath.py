@@ -280,3 +280,29 @@ def test_only_a_cell_that_caught_its_refusal_is_told_of_watch_only(script):
                 allocate()
             assert "watch_only" not in repr(memguard.last_report())
     """)
+
+
+def test_a_name_imported_before_an_inner_guard_is_the_real_one_afterwards(script):
+    script("""
+        real = os.system
+        with guard("+500MB"):
+            from os import system
+            with guard("+400MB"):
+                pass
+        assert system is real
+    """)
+
+
+def test_the_look_at_many_variables_runs_no_code_of_a_metaclass():
+    asked = []
+
+    class Nosy(type):
+        def __getattribute__(cls, name):
+            asked.append(name)
+            return super().__getattribute__(name)
+
+    kind = Nosy("Lazy", (), {"__module__": "__main__"})
+    variables = {"kind": kind, "one": kind(), **{f"older_{n}": n for n in range(300)}}
+    asked.clear()
+    leftovers.Snapshot(variables, "kind, one")
+    assert asked == []
