@@ -42,7 +42,7 @@ CASES = {
         "kept = texts(400_000)[::2000]; x = [n * 0.5 for n in range(1_000_000)]",
         8,
     ),
-    "texts of many lengths": ("x = ['x' * (n * n % 211) + str(n) for n in range(300_000)]", 52),
+    "texts of many lengths": ("x = ['x' * (n * n % 211) + str(n) for n in range(900_000)]", 152),
 }
 
 
