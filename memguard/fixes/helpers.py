@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ast
 import builtins
+import os
 import types
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +54,8 @@ def _is_portable(
     if definition.decorator_list or function.__closure__ or vars(function):
         return False
     if function.__globals__ is not namespace:
-        if any(isinstance(node, ast.Global) for node in ast.walk(definition)):
+        sets_globals = any(isinstance(node, ast.Global) for node in ast.walk(definition))
+        if sets_globals or not _is_as_written(function):
             return False
         theirs = function.__globals__
         for name in names_in(definition) - bound_anywhere(definition):
@@ -59,6 +63,17 @@ def _is_portable(
             if theirs.get(name, default) is not namespace.get(name, default):
                 return False
     return all(_still_gives(*pair, namespace) for pair in _defaults(function, definition))
+
+
+def _is_as_written(function: types.FunctionType) -> bool:
+    """Its file may have been edited since it was imported."""
+    if not os.path.isfile(function.__code__.co_filename):
+        return True
+    with warnings.catch_warnings(), suppress(SyntaxError):
+        warnings.simplefilter("ignore")
+        module = compile(source_of(function), "<helper>", "exec", dont_inherit=True)
+        return function.__code__ in module.co_consts
+    return False
 
 
 def _defaults(

@@ -1,7 +1,11 @@
 """Lean reads, concats of reads, and reading fewer columns."""
 
+import ast
+import runpy
+
 import pytest
 
+from memguard.fixes.helpers import helpers_of
 from memguard.fixes.rewrites import fewer_columns, lean_reads, many_reads
 
 FILES = "files = sorted(glob.glob('parts/*.csv'))\n"
@@ -113,6 +117,17 @@ def test_helpers_of_earlier_cells_are_copied_and_not_replaced(notebook):
     assert code.endswith("df = load_lean()")
     assert "def tidy" not in code
     assert "def load(" not in code
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_modules_helper_is_copied_only_as_it_was_imported(tmp_path, edited):
+    path = tmp_path / "loading.py"
+    path.write_text("def load(path):\n    return open(path).read(10)\n")
+    load = runpy.run_path(str(path))["load"]
+    if edited:
+        path.write_text("def load(path):\n    return open(path).read(20)\n")
+    found = helpers_of(ast.parse("text = load('a')"), {"load": load})
+    assert [helper.name for helper in found] == ["load"] * (not edited)
 
 
 def test_a_helper_whose_default_has_moved_on_is_not_copied(notebook):
