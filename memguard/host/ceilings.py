@@ -52,10 +52,10 @@ class Cgroup(NamedTuple):
     def limit(self) -> int | None:
         text = read(f"{self.folder}/{self.version.limit}").strip()
         limit = int(text) if text.isdigit() else _UNLIMITED
-        if self.version is _V1 and self.outermost and limit >= _UNLIMITED:
+        if self.version is _V1 and self.outermost:
             # This also covers ancestors that are hidden from the container.
             stat = read(f"{self.folder}/memory.stat")
-            limit = field(stat, b"hierarchical_memory_limit ") or _UNLIMITED
+            limit = min(limit, field(stat, b"hierarchical_memory_limit ") or _UNLIMITED)
         return limit if limit < _UNLIMITED else None
 
     def ceiling(self) -> Ceiling | None:

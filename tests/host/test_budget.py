@@ -96,6 +96,12 @@ SHAPES = {
         v1("/sys/fs/cgroup/memory", NO_LIMIT_V1, inherited=5 * GIB),
         5 * GIB,
     ),
+    "v1 under a tighter hidden ancestor": (
+        "4:memory:/",
+        V1_MOUNT.format(top="/", name="memory"),
+        v1("/sys/fs/cgroup/memory", 9 * GIB, inherited=5 * GIB),
+        5 * GIB,
+    ),
     "v1 unlimited": (
         "4:memory:/",
         V1_MOUNT.format(top="/", name="memory"),
