@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from memguard.fixes.flow import Fate, names_in
+from memguard.fixes.proposal import listed
 from memguard.fixes.script import Script
 
 
@@ -22,6 +23,13 @@ def bytes_of(value: Any) -> int:
         first = next(iter(items), None)
         return len(value) * (int(shallow_bytes(first)) if is_table(first) else 50)
     return int(shallow_bytes(value)) if is_table(value) else 0
+
+
+def left_behind(script: Script, name: str) -> str:
+    """A caveat for rebinding ``name`` to a copy, if the notebook has other names for its value."""
+    value, variables = script.namespace[name], list(script.namespace.items())
+    others = [n for n, v in variables if v is value and n != name and not str(n).startswith("_")]
+    return f"{listed(others)} will no longer be the same frame as `{name}`" if others else ""
 
 
 def inputs(script: Script) -> Iterator[tuple[str, Any]]:

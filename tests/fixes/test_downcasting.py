@@ -85,6 +85,12 @@ def test_arithmetic_on_a_whole_frame_is_warned_of(notebook):
     assert "`df ** 2` may overflow int32" in made.changes
 
 
+def test_another_name_for_a_shrunk_frame_is_warned_of(notebook):
+    notebook.setup = WIDE + "\ntrain = df"
+    made = notebook.rewritten(shrunk.propose, "df['f'] = df.a")
+    assert "`train` will no longer be the same frame as `df`" in made.changes
+
+
 def test_a_narrow_frame_is_not_shrunk(notebook):
     notebook.setup = WIDE + ".astype('float32')"
     assert not notebook.proposals(shrunk.propose, "out = df.copy()")

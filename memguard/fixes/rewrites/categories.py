@@ -9,7 +9,7 @@ from typing import Any
 from memguard.fixes.loads import head_of, loads, with_dtypes
 from memguard.fixes.proposal import Proposal, joined, listed
 from memguard.fixes.script import Script
-from memguard.fixes.tables import bytes_of, inputs, is_frame
+from memguard.fixes.tables import bytes_of, inputs, is_frame, left_behind
 from memguard.fixes.text import Edit, keyword, literal
 
 _MOST_DISTINCT = 0.3
@@ -19,6 +19,7 @@ _ROWS_LOOKED_AT = 2000
 def propose(script: Script) -> Iterator[Proposal]:
     edits: list[Edit] = []
     columns: list[Any] = []
+    parted: list[str] = []
     for load in loads(script):
         # Files with different categories would be joined as text again.
         once = not load.many and script.flow.runs_once(load.call)
@@ -32,13 +33,14 @@ def propose(script: Script) -> Iterator[Proposal]:
             first = next(s for s in script.body if script.flow.may_read(s, name))
             line = f"{name} = {name}.astype({literal(dict.fromkeys(found, 'category'))})"
             edits, columns = edits + [script.before(first, [line])] * bool(found), columns + found
+            parted += [left_behind(script, name)] * bool(found)
     changes = (
         f"{listed(columns)} {'becomes' if len(columns) == 1 else 'become'} categorical, which "
         "refuses new values, may sort in another order, and counts or encodes values that a filter "
         "has removed"
     )
     observed = _observed(script) if edits else []
-    changes = joined(changes, "groups with no rows are left out" * bool(observed))
+    changes = joined(changes, "groups with no rows are left out" * bool(observed), *parted)
     yield Proposal("Hold repeated text as categories", edits + observed, changes)
 
 

@@ -8,7 +8,7 @@ from memguard.fixes.flow import straight
 from memguard.fixes.overflow import effects_of
 from memguard.fixes.proposal import NARROWER, Proposal, joined
 from memguard.fixes.script import Script
-from memguard.fixes.tables import bytes_of, inputs, is_frame
+from memguard.fixes.tables import bytes_of, inputs, is_frame, left_behind
 from memguard.fixes.text import literal
 
 
@@ -31,7 +31,9 @@ def propose(script: Script) -> Iterator[Proposal]:
             if script.flow.mentions(straight([s]), name) or script.flow.may_read(s, name)
         )
         changes = joined(
-            f"`{name}` gets 32-bit columns where they hold it: {NARROWER}", effects.caveat
+            f"`{name}` gets 32-bit columns where they hold it: {NARROWER}",
+            effects.caveat,
+            left_behind(script, name),
         )
         yield Proposal(
             f"Shrink `{name}` first", [script.before(first, [line]), *effects.edits], changes
