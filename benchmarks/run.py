@@ -86,7 +86,8 @@ def run_section(name: str) -> tuple[str, float]:
         def relay() -> None:
             for line in process.stdout:
                 print(line, end="", flush=True)
-                saved.write(line)
+                if not line.startswith("\x1b"):  # Ray prints its warnings there, in colour.
+                    saved.write(line)
 
         print(f"\n## {name}\n", flush=True)
         saved.write(f"## {name}\n\n{machine()}\nLoad at the start: {os.getloadavg()[0]:.1f}.\n\n")
