@@ -139,6 +139,13 @@ class ForkMemory:
         self._measured_resident, self._measured_at = self._resident, time.monotonic()
         return self._measured
 
+    def held_at_least(self, size: int) -> None:
+        """Take in the process's own figure, from just before it forked."""
+        self.ceiling()
+        if size > max(self._measured + self._resident - self._measured_resident, 0):
+            self._measured, self._measured_resident = size, self._resident
+            self._ceiling = max(self._ceiling, size)
+
     def _counters(self) -> tuple[int, int] | None:
         """Resident bytes that no file backs, and page faults. None once the process is gone."""
         try:

@@ -24,6 +24,7 @@ from memguard.rehearsal.containment import (
     allow_memory,
     available,
     extend_time,
+    forking,
     run_contained,
     run_nested,
     seccomp,
@@ -180,13 +181,21 @@ def test_reading_inherited_pages_and_churning_temporaries_do_not_count():
     assert run(work, memory=70 * MB).how == "finished"
 
 
-def test_the_outer_cap_covers_child_and_grandchild_together():
+@pytest.mark.parametrize("told_late", [False, True])
+def test_the_outer_cap_covers_child_and_grandchild_together(told_late):
+    def slow_fork(fork=forking.fork):
+        if pid := fork():
+            time.sleep(0.6)
+        return pid
+
     def fill_and_wait(send):
         send(len(_kept := b"x" * 70 * MB))
         time.sleep(600)
 
     def work(send):
         send(len(_kept := b"x" * 70 * MB))
+        if told_late:
+            forking.fork = slow_fork
         run_nested(fill_and_wait, seconds=60, memory=100 * MB)
 
     assert run(work, memory=100 * MB).how == "memory"

@@ -16,7 +16,7 @@ _HEADER = struct.Struct("=BQ")
 class Kind(enum.IntEnum):
     MESSAGE = 0  # whatever the work sent
     MORE_TIME = 1  # seconds to add to the deadline
-    NESTED = 2  # the pid of the child's own child, or None when that has ended
+    NESTED = 2  # the pid of the child's own child and what it had taken itself; None at its end
     END = 3  # how and detail
 
 

@@ -68,6 +68,12 @@ def has_taken(share: float) -> bool:
     return memory.ceiling() > most and memory.measure() > most
 
 
+def taken_if_much() -> int:
+    """For just before a fork, after which this child's pages look like inherited ones."""
+    memory = current().memory
+    return memory.measure() if memory.ceiling() > current().plan.memory / 4 else 0
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, Blocked):
         return error.reason

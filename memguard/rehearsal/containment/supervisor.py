@@ -92,6 +92,7 @@ class _Supervisor:
 
     def _start(self) -> None:
         parent = os.getpid()
+        taken = child.taken_if_much() if self._plan.nested else 0
         with forking.signals_deferred():
             self._descriptors += os.pipe()
             with refusals.own_act() if self._plan.nested else contextlib.nullcontext():
@@ -101,7 +102,7 @@ class _Supervisor:
             os.close(self._descriptors.pop())
             self._memory = ForkMemory(self._pid)
         if self._plan.nested:
-            child.current().sender.send(Kind.NESTED, self._pid)
+            child.current().sender.send(Kind.NESTED, (self._pid, taken))
 
     def _watch(self, receiver: Receiver) -> tuple[How, str] | None:
         """Wait for the ending. None if the child died without telling why."""
@@ -138,7 +139,9 @@ class _Supervisor:
                 if kind is Kind.MESSAGE:
                     self._messages.append(value)
                 elif kind is Kind.NESTED:
-                    self._nested_memory = ForkMemory(value) if value else None
+                    pid, taken = value or (0, 0)
+                    self._nested_memory = ForkMemory(pid) if pid else None
+                    self._memory.held_at_least(taken)
                 else:
                     self._deadline += value
                     if self._plan.nested:
