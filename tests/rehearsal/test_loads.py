@@ -130,3 +130,15 @@ def test_a_csv_that_lacks_an_option_is_pointed_out(tmp_path):
     path.write_text("a;b;c\n" + "1;2;3\n" * 100)
     (note,) = forecast("df = pd.read_csv(path)", notebook(path=path)).notes
     assert "sep=" in note
+
+
+def test_a_matrix_that_shares_a_lean_frames_block_takes_nothing(tmp_path):
+    table = pd.DataFrame(np.ones((40_000, 50), "int8")).add_prefix("x")
+    table.to_csv(path := tmp_path / "part.csv", index=False)
+    namespace = notebook("import memguard", path=path, types=dict.fromkeys(table, "float32"))
+    result = forecast(
+        "table = memguard.read_many([path] * 20, pd.read_csv, dtype=types, ignore_index=True)\n"
+        "matrix = table.to_numpy('float32')",
+        namespace,
+    )
+    assert result.kept == pytest.approx(160e6, rel=0.2), result

@@ -115,6 +115,9 @@ def _many(call: Call, stage: Stage) -> Any:
         parts, one_part = _parts(calls, stage, by_part=by_part)
         rows = ratio * sum(stage.extents.rows_of(part) for part in parts if part is not None)
         joined = pd.concat(parts, ignore_index=call.kwargs.get("ignore_index", False))
+        if not by_part and len(paths) > 1:
+            # Like the real result, a copy has one block for each dtype, which `to_numpy` can share.
+            joined = joined.copy()
         result = copy_of(call, stage, joined, rows)
         del joined, parts
     size = stage.full_bytes(result)
