@@ -115,6 +115,9 @@ def _subscript(call: Call, stage: Stage) -> Any:
         call, args=(container, tuple(keys) if type(key) is tuple else keys[0], *call.args[2:])
     )
     ruling = Ruling(call.run)
+    if type(container) is np.ndarray and not storing and all(type(k) is slice for k in keys):
+        # A view takes nothing, so whatever the interpreter allocates meanwhile isn't to be scaled.
+        ruling.working = Amount()
     if lengths and not storing:
         ruling.shape = lambda result: tuple(lengths.pop(n, None) for n in shape_of(result) or ())
     try:
