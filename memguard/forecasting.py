@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -89,11 +89,13 @@ def forecast_if_near(
     rehearse: float | None = None,
     first_line: int = 1,
     always_fixes: bool = False,
+    make_room: Callable[[], Budget] | None = None,
 ) -> Forecast | None:
     """The always-on mode's forecast: None unless the cell could come near the limit.
 
     It exceeds only on firm evidence. Fixes take seconds to find, so they are sought only for a cell
-    that exceeds, and with ``always_fixes`` for one that is tight.
+    that exceeds, and with ``always_fixes`` for one that is tight. ``make_room`` is called for a
+    cell that could come near, and gives the budget to judge it by.
     """
     if len(code) > MAX_CHARACTERS:
         return None
@@ -103,6 +105,7 @@ def forecast_if_near(
             return None
     except (SyntaxError, RecursionError, ValueError, MemoryError):
         return None
+    budget = make_room() if make_room else budget
     request = _Request(namespace, budget, rehearse, first_line)
     patience = _BRIEF_PATIENCE if rehearse is None else 1
     result, findings = _forecast_text(code, request, patience, strict=True)

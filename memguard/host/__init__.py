@@ -38,6 +38,12 @@ def budget_given(now: int, limit: str | int | None) -> Budget:
     return Budget(most, now, max(0, most - now), source)
 
 
+def is_counted_from_usage(limit: str | int | None) -> bool:
+    """Whether the limit is one like ``"+500MB"``, under which freeing memory gains no room."""
+    given = settings.limit() if limit is None else limit
+    return given is not None and parse_size(given).kind == "above"
+
+
 def used() -> int:
     """Memory of this process and its descendants that can't be reclaimed."""
     if facilities.available().proc:

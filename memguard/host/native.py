@@ -67,6 +67,11 @@ def malloc_spare() -> int:
     return int(info().free) if info else 0
 
 
+def spare_at_most() -> int:
+    """A bound on what ``release_unused`` would return. Some of it may not be resident."""
+    return malloc_spare() + sum(p.max_memory() - p.bytes_allocated() for p in arrow_pools())
+
+
 class Reservation:
     """An untouched block from malloc, freed with this object."""
 

@@ -8,13 +8,13 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from memguard import holdings, host, settings, watch
+from memguard import holdings, host, watch
 from memguard.host import native, proc
 from memguard.notebook import history
 from memguard.records import Forecast
 from memguard.rehearsal import containment
 from memguard.rehearsal.plain_values import shape_of
-from memguard.sizes import MB, format_size, parse_size
+from memguard.sizes import MB, format_size
 from memguard.views.model import Inventory, Variable
 
 # Keys for what IPython holds, apart from the ids that are the keys of variables.
@@ -75,10 +75,8 @@ def bytes_freed_by(action: Callable[[], None]) -> int:
 
 def remarks_on_refusal(shell: Any, forecast: Forecast, limit: str | int | None) -> list[str]:
     """A note, if `%memguard free` alone would make the cell fit."""
-    given = settings.limit() if limit is None else limit
     budget = forecast.budget
-    # A limit that is counted from what is used would only come down with it.
-    if forecast.peak > budget.limit or (given and parse_size(given).kind == "above"):
+    if forecast.peak > budget.limit or host.is_counted_from_usage(limit):
         return []
     spare = take_inventory(shell, limit).releasable
     room = budget.limit - budget.used + spare
@@ -119,9 +117,7 @@ def description_of(value: object) -> str:
 
 def _allocators_spare() -> int:
     """Only releasing it tells how much of the spare space is resident, so a fork does that."""
-    pools = native.arrow_pools()
-    at_most = native.malloc_spare() + sum(p.max_memory() - p.bytes_allocated() for p in pools)
-    if at_most < _WORTH_A_PROBE or not containment.available():
+    if native.spare_at_most() < _WORTH_A_PROBE or not containment.available():
         return 0
 
     def release(send: Callable[[object], None]) -> None:

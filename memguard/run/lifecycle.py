@@ -12,7 +12,11 @@ from typing import Any
 
 from memguard import host, settings, watch
 from memguard.errors import MemoryLimitError
+from memguard.host import native
 from memguard.records import Budget, Fix, Forecast, Outcome, Report, Stop
+
+# Less spare memory than this, in bytes or as a share of what is free, is within a forecast's range.
+_LEAST_SPARE, _SPARE_SHARE = 8_000_000, 0.05
 
 _last_report: Report | None = None
 
@@ -42,8 +46,7 @@ class Run:
     def __init__(self, options: Options) -> None:
         """Read the budget. Raises ``OptionError`` for a bad size or time."""
         self.options = options
-        self.budget: Budget = watch.within_enclosing_guards(host.budget(options.limit))
-        self._budget_read_at = time.monotonic()
+        self._read_budget()
         self.forecast: Forecast | None = None
         self.applied: Fix | None = None
         self.report: Report | None = None
@@ -153,19 +156,41 @@ class Run:
             self._conclude("finished" if error is None else "failed")
         return None
 
+    def _read_budget(self) -> None:
+        self.budget: Budget = watch.within_enclosing_guards(host.budget(self.options.limit))
+        self._budget_read_at = time.monotonic()
+
+    def _make_room(self) -> Budget:
+        """What the allocators keep for reuse is no reason to refuse a cell, or to call it tight."""
+        if self.options.dry_run or host.is_counted_from_usage(self.options.limit):
+            return self.budget
+        if native.spare_at_most() > max(_LEAST_SPARE, self.budget.free * _SPARE_SHARE):
+            native.release_unused()
+            self._read_budget()
+        return self.budget
+
     def _forecast(self, code: str, namespace: dict[str, Any], first_line: int) -> Forecast | None:
         try:
             from memguard import forecasting
 
-            brief = self.options.always_on
             with watch.unguarded():
-                return (forecasting.forecast_if_near if brief else forecasting.forecast_cell)(
+                if self.options.always_on:
+                    return forecasting.forecast_if_near(
+                        code,
+                        namespace,
+                        self.budget,
+                        rehearse=self._rehearse,
+                        first_line=first_line,
+                        always_fixes=self.options.fix,
+                        make_room=self._make_room,
+                    )
+                return forecasting.forecast_cell(
                     code,
                     namespace,
-                    self.budget,
+                    self._make_room(),
                     rehearse=self._rehearse,
                     first_line=first_line,
-                    always_fixes=self.options.fix if brief else self.options.dry_run,
+                    always_fixes=self.options.dry_run,
                 )
         except Exception as error:
             self._notes.append(_apology("There is no forecast, because memguard failed", error))

@@ -80,6 +80,23 @@ def test_a_refusal_says_when_free_alone_would_do(kernel):
     kernel.must(cell.format(35_000_000))
 
 
+@pytest.mark.parametrize("always_on", [False, True])
+def test_what_only_the_allocator_holds_is_no_reason_to_refuse(kernel, always_on):
+    limit = kernel.value("__import__('memguard').budget().used") + 400_000_000
+    flags = f"--limit {limit} --rehearse 30"
+    # The last piece keeps the heap from shrinking.
+    kernel.must("pieces = [b'x' * 50_000 + b'%d' % n for n in range(6000)]\ndel pieces[:-1]")
+    cell = "x = np.ones(25_000_000)"
+    kernel.must(f"%%memguard {flags} --dry-run\n{cell}")
+    assert kernel.report()["forecast"]["verdict"] != "fits"
+    if always_on:
+        kernel.must(f"%memguard on {flags}")
+    result = kernel.run(cell if always_on else f"%%memguard {flags}\n{cell}")
+    verdict = kernel.report()["forecast"]["verdict"]
+    kernel.must("%memguard off")
+    assert (result.error, verdict) == (None, "fits")
+
+
 ODD_VALUES = """
 class Unhashable(type):
     def __eq__(cls, other):
