@@ -47,6 +47,8 @@ def test_the_binning_sample_reaches_lightgbm(lightgbm, cell):
     assert "[bin_construct_sample_cnt: 5000]" in after["booster"].model_to_string()
     assert "model can change" in made.changes
     assert "subsample_for_bin" not in after["params"]
+    is_kept = after["earlier"].get_params()["subsample_for_bin"] == 5000
+    assert ("`earlier` keeps this `subsample_for_bin`" in made.changes) == is_kept
 
 
 def test_bins_that_are_already_chosen_are_left_alone(lightgbm):

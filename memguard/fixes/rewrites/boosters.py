@@ -91,9 +91,18 @@ def _constructor(script: Script, model: ast.expr) -> ast.Call | None:
     return made if script.function(made.func).startswith(("lightgbm.LGBM", "xgboost.XGB")) else None
 
 
-def _edits(script: Script, changes: list[tuple[_Use, str, object]]) -> list[Edit]:
-    made = (edit for change in changes for edit in _with_parameter(script, *change))
-    return list(dict.fromkeys(made))
+def _setting(
+    script: Script, title: str, changes: list[tuple[_Use, str, object]], what: str
+) -> Proposal:
+    edits = (edit for change in changes for edit in _with_parameter(script, *change))
+    lasting = (
+        f"{listed([script.of(use.call.func.value)])} keeps this `{name}` for its later fits"
+        for use, name, _ in changes
+        if use.seen.name == "fit"
+        and isinstance(use.call.func, ast.Attribute)
+        and not _constructor(script, use.call.func.value)
+    )
+    return Proposal(title, list(dict.fromkeys(edits)), joined(what, *lasting))
 
 
 def binning_sample(script: Script) -> Iterator[Proposal]:
@@ -107,7 +116,7 @@ def binning_sample(script: Script) -> Iterator[Proposal]:
             changes.append((use, name, rows))
     if changes:
         what = f"the bins' edges come from {changes[0][2]:,} rows, {_MAY_CHANGE}"
-        yield Proposal("Choose the bins from fewer rows", _edits(script, changes), what)
+        yield _setting(script, "Choose the bins from fewer rows", changes, what)
 
 
 def histogram_pool(script: Script) -> Iterator[Proposal]:
@@ -125,7 +134,7 @@ def histogram_pool(script: Script) -> Iterator[Proposal]:
         "histograms that don't fit are built again, which is slower, and rounding can change the "
         "model"
     )
-    yield Proposal("Keep fewer histograms", _edits(script, changes), what)
+    yield _setting(script, "Keep fewer histograms", changes, what)
 
 
 def fewer_bins(script: Script) -> Iterator[Proposal]:
@@ -136,7 +145,7 @@ def fewer_bins(script: Script) -> Iterator[Proposal]:
         and _matters(script, use.need().peak - use.need(max_bin=_FEWER_BINS).peak)
     ]
     what = f"each column has at most {_FEWER_BINS} places to split, {_MAY_CHANGE}"
-    yield Proposal("Use fewer bins", _edits(script, changes), what)
+    yield _setting(script, "Use fewer bins", changes, what)
 
 
 def narrower_types(script: Script) -> Iterator[Proposal]:
