@@ -129,7 +129,7 @@ class ForkMemory:
     def measure(self, *, has_forked: bool = False) -> int:
         """The exact figure. A process's own pages stop looking private while it has a fork."""
         self.ceiling()
-        grown = max(self._measured + self._resident - self._measured_resident, 0)
+        grown = self._grown()
         try:
             rollup = f"/proc/{self._pid}/smaps_rollup"
             private = min(_kilobyte_fields(rollup, b"Private_Dirty", b"Anonymous"))
@@ -142,9 +142,13 @@ class ForkMemory:
     def held_at_least(self, size: int) -> None:
         """Take in the process's own figure, from just before it forked."""
         self.ceiling()
-        if size > max(self._measured + self._resident - self._measured_resident, 0):
+        if size > self._grown():
             self._measured, self._measured_resident = size, self._resident
             self._ceiling = max(self._ceiling, size)
+
+    def _grown(self) -> int:
+        """The last exact figure, with what has become resident since."""
+        return max(self._measured + self._resident - self._measured_resident, 0)
 
     def _counters(self) -> tuple[int, int] | None:
         """Resident bytes that no file backs, and page faults. None once the process is gone."""

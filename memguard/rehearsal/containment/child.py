@@ -62,16 +62,13 @@ def extend_time(seconds: float) -> None:
 
 def has_taken(share: float) -> bool:
     """Whether this is a child that has taken that share of its memory, copied pages included."""
-    if _current is None:
-        return False
-    memory, most = _current.memory, _current.plan.memory * share
-    return memory.ceiling() > most and memory.measure() > most
+    return _current is not None and taken_if_near(share) > _current.plan.memory * share
 
 
-def taken_if_much() -> int:
-    """For just before a fork, after which this child's pages look like inherited ones."""
+def taken_if_near(share: float) -> int:
+    """What this child has taken; 0 if that is surely under the share, which is cheaper to tell."""
     memory = current().memory
-    return memory.measure() if memory.ceiling() > current().plan.memory / 4 else 0
+    return memory.measure() if memory.ceiling() > current().plan.memory * share else 0
 
 
 def describe(error: BaseException) -> str:

@@ -92,7 +92,8 @@ class _Supervisor:
 
     def _start(self) -> None:
         parent = os.getpid()
-        taken = child.taken_if_much() if self._plan.nested else 0
+        # After the fork, this child's pages look like inherited ones.
+        taken = child.taken_if_near(1 / 4) if self._plan.nested else 0
         with forking.signals_deferred():
             self._descriptors += os.pipe()
             with refusals.own_act() if self._plan.nested else contextlib.nullcontext():
