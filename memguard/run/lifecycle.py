@@ -46,6 +46,7 @@ class Run:
     def __init__(self, options: Options) -> None:
         """Read the budget. Raises ``OptionError`` for a bad size or time."""
         self.options = options
+        self.budget: Budget
         self._read_budget()
         self.forecast: Forecast | None = None
         self.applied: Fix | None = None
@@ -157,7 +158,7 @@ class Run:
         return None
 
     def _read_budget(self) -> None:
-        self.budget: Budget = watch.within_enclosing_guards(host.budget(self.options.limit))
+        self.budget = watch.within_enclosing_guards(host.budget(self.options.limit))
         self._budget_read_at = time.monotonic()
 
     def _make_room(self) -> Budget:
