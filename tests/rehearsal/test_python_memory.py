@@ -36,6 +36,13 @@ def test_a_long_loop_is_extended_from_its_first_rounds(code, megabytes):
     assert_peak(forecast(code), megabytes, within=0.15)
 
 
+def test_the_pieces_of_json_text_are_not_all_held_at_once():
+    rows = [{"id": number, "price": 1.5, "units": 2} for number in range(10**6, 2 * 10**6)]
+    result = forecast("import json\ntext = json.dumps(rows)", notebook(rows=rows))
+    assert result.kept / 1e6 == pytest.approx(43, rel=0.1)
+    assert 43 <= result.peak / 1e6 < 110
+
+
 def test_a_list_built_from_rows_lines_up_with_its_frame():
     namespace = notebook(frame=pd.DataFrame({"x": np.arange(2_000_000)}))
     code = """

@@ -1,7 +1,8 @@
-"""Fixed-width strings, where the longest one sets the size of every other."""
+"""Text: fixed-width strings, where the longest sets the size of every other, and JSON."""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from memguard.rehearsal.words import count
 
 # Wider than this, the sample's strings are cut short and the rest of their width is counted.
 _MOST_SAMPLE_BYTES = 16_000_000
+_PENDING_PIECES = 6_000_000
 
 
 def _asks_for_fixed_width(dtype: Any) -> bool:
@@ -68,7 +70,20 @@ def _raw_bytes(call: Call, stage: Stage) -> Any:
     return Ruling(shape=(stage.full_bytes(call.receiver),))
 
 
+def _as_json(call: Call, stage: Stage) -> Any:
+    """Before Python 3.12 the pieces are joined now and then, which a sample is too short for."""
+    if call.kwargs.get("indent") is not None or sys.version_info >= (3, 12):
+        return PASS
+    if stage.extents.row_ratio(call.argument(0, "obj")) == 1:
+        return PASS
+    text = stage.measure(call, Ruling(working=Amount()))
+    pieces = Amount.within(stage.extents.rows_of(text) + _PENDING_PIECES, 1.3)
+    stage.use_briefly(pieces, "the text is held twice while it is joined", "tried on a sample")
+    return text
+
+
 RULES: Rules = [
+    ("json", "dumps", _as_json),
     ("numpy pandas", "array asarray astype to_numpy", _fixed_width),
     ("numpy", "tobytes", _raw_bytes),
 ]
