@@ -60,7 +60,7 @@ class Stage:
         runs_ratio = direction.factor / direction.other_factor if direction.other_factor else 1
         self.meter = Meter(self.ledger, self.extents, self.tracing, direction.other, runs_ratio)
         self.log = Log(sites, self.extents)
-        self.keys = Keys(self.extents, direction.passes, direction.seconds, self.clock)
+        self.keys = Keys(self.extents, direction.passes, direction.seconds, self.clock, words)
         # The lengths of the loops that are running, innermost last.
         self.loop_lengths: list[float] = []
         self.loop_deadlines: list[float] = []

@@ -20,6 +20,7 @@ from memguard.rehearsal.rules import (
     effects,
     files,
     groups,
+    ids,
     iteration,
     joins,
     language,
@@ -48,7 +49,7 @@ from memguard.rehearsal.standins import StandIn, Unopened
 __all__ = ["aside", "iterate", "perform"]
 
 _MODULES = (
-    lengths, iteration, loads, files, constructors, positions, text, stacking, times, joins,
+    lengths, ids, iteration, loads, files, constructors, positions, text, stacking, times, joins,
     groups, reshaping, distinct, vocabulary, pipelines, validation, pairwise_models, wrappers,
     learning, natives, applied, language,
 )  # fmt: skip

@@ -12,6 +12,7 @@ from memguard.rehearsal.anatomy import TEXT, is_table, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Evidence
 from memguard.rehearsal.numbers import SCALED, at_full_size, scaled
+from memguard.rehearsal.rules import ids
 from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.samples.keys import as_column
 from memguard.rehearsal.samples.scale import ALWAYS_WHOLE
@@ -301,14 +302,18 @@ def _sparse(call: Call, stage: Stage) -> Any:
         ruling.ratio = math.prod(at_full_size(n) / n for n in shape)
         return ruling
     given, size = call.argument(0, "arg1"), call.argument(1, "shape")
-    if size is None or type(given) is not tuple or len(given) != 2 or len(given[1]) != 2:
+    if type(given) is not tuple or len(given) != 2 or np.isscalar(given[1]) or len(given[1]) != 2:
         return PASS
+    doubt = 1.0
+    if size is None:
+        size, doubts = zip(*(ids.places_for(axis, stage) for axis in given[1]), strict=True)
+        doubt = math.prod(doubts)
     # Small enough to be made dense, with each entry brought within it.
     shape = scale_shape(size, 4, stage)
     places = tuple(np.asarray(axis) % max(n, 1) for axis, n in zip(given[1], shape, strict=True))
     smaller = call.with_argument(0, "arg1", (given[0], places)).with_argument(1, "shape", shape)
     ruling = _sized(smaller, shape)
-    ruling.ratio = stage.extents.row_ratio(given[0])
+    ruling.ratio, ruling.doubt = stage.extents.row_ratio(given[0]), doubt
     return ruling
 
 

@@ -206,6 +206,8 @@ def _per_row(call: Call, stage: Stage) -> Any:
     grouped = call.receiver
     if (grouping := _sampled_grouping(grouped, stage)) is None:
         return PASS
+    if call.name == "ngroup":
+        count_groups(grouped, stage, 64)  # Its codes may go on to size a matrix.
     hashing = _hashing(grouped, grouping)
     if call.name in _WINDOWS:
         return _window(call, stage, grouping, hashing)

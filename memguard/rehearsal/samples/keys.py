@@ -19,12 +19,18 @@ from memguard.rehearsal.anatomy import take_rows
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.samples.extents import Extents
 from memguard.rehearsal.samples.tally import Tally, hash_rows, tally_of
+from memguard.rehearsal.words import names
 
 _PROBES = 24
 # Passes may take as long again as the run itself, and one of them this share of what is left.
 _PASS_SHARE = 0.6
 _ENOUGH_GROUPS = 50
 _WORTH_A_PASS = 10_000_000
+_MOST_SEARCHED = 64
+# In a cell with these, a count of keys may become the side of a matrix.
+_MATRICES = names(
+    "zeros ones empty full csr_matrix csc_matrix coo_matrix csr_array csc_array coo_array"
+)
 
 
 @dataclass
@@ -55,15 +61,19 @@ class Keys:
         passes: dict[Any, Any],
         seconds: float,
         clock: Clock,
+        words: set[str],
     ) -> None:
         self._extents = extents
         self._passes = passes
         self._left = max(seconds, 0.5)
         self._clock = clock
+        self._worth_a_pass = 0 if words & _MATRICES else _WORTH_A_PASS
         self._origins: list[Origin] = []
         self._postponed: list[Callable[[], None]] = []
         # The keys whose groups the scale models have whole.
         self.whole_groups: set[tuple[Any, ...]] = set()
+        # Counts of distinct keys, by the sample's rows and the keys that it has met.
+        self._counted: dict[tuple[int, int], tuple[float, float]] = {}
 
     def add_origin(
         self,
@@ -135,6 +145,19 @@ class Keys:
     ) -> tuple[float, float]:
         """The number of distinct keys, and its doubt. Each key makes about ``key_bytes``."""
         in_sample = tally_of([hash_rows(columns)], rows)
+        counted = self._distinct(columns, rows, key_bytes, in_sample)
+        self._counted[len(columns[0]), len(in_sample.counts)] = counted
+        return counted
+
+    def behind_codes(self, codes: pd.Series, rows: float) -> tuple[float, float]:
+        """As ``distinct``, for codes: they have as many values as the key that they number."""
+        in_sample = tally_of([hash_rows([codes])], rows)
+        counted = self._counted.get((len(codes), len(in_sample.counts)))
+        return counted or in_sample.distinct()
+
+    def _distinct(
+        self, columns: Sequence[pd.Series], rows: float, key_bytes: float, in_sample: Tally
+    ) -> tuple[float, float]:
         met, labels = len(in_sample.counts), tuple(column.name for column in columns)
         if labels in self.whole_groups and met >= _ENOUGH_GROUPS and key_bytes < math.inf:
             return met * rows / len(columns[0]), 1.05 + 1 / math.sqrt(met)
@@ -144,7 +167,7 @@ class Keys:
             estimate, doubt = replace(in_sample, adjacency=0).distinct()
             saturated = np.count_nonzero(in_sample.counts <= 2) <= met / 100
             at_stake = (min(rows, estimate * doubt**2 * 2) - estimate / doubt) * key_bytes
-            if labels not in self.whole_groups and (saturated or at_stake < _WORTH_A_PASS):
+            if labels not in self.whole_groups and (saturated or at_stake < self._worth_a_pass):
                 return estimate, doubt
         found, doubt = self.tally(columns, rows).distinct()
         return max(found, met), doubt
@@ -225,8 +248,21 @@ def _probe_positions(length: int) -> Any:
 def _same_column(origin: Origin, column: pd.Series) -> Any:
     alone = origin.probe.columns if origin.probe.shape[1] == 1 else []
     named = [column.name] if column.name in origin.probe else alone
+    if column.name is None and not len(named):
+        return _column_with_values_of(origin, column)
     probed = hash_rows([column.iloc[_probe_positions(len(column))]]) if len(named) else ()
     return next((n for n in named if np.array_equal(hash_rows([origin.probe[n]]), probed)), None)
+
+
+def _column_with_values_of(origin: Origin, column: pd.Series) -> Any:
+    """`frame["key"].values` has lost its name. Only varied values can tell which it was."""
+    probed = hash_rows([column.iloc[_probe_positions(len(column))]])
+    if origin.probe.shape[1] > _MOST_SEARCHED or len(np.unique(probed)) < _PROBES / 3:
+        return None
+    alike = (
+        label for label, dtype in origin.probe.dtypes.items() if dtype.kind == column.dtype.kind
+    )
+    return next((n for n in alike if np.array_equal(hash_rows([origin.probe[n]]), probed)), None)
 
 
 def _descends(origin: Origin, column: pd.Series) -> bool:
