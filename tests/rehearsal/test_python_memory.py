@@ -36,6 +36,42 @@ def test_a_long_loop_is_extended_from_its_first_rounds(code, megabytes):
     assert_peak(forecast(code), megabytes, within=0.15)
 
 
+@pytest.fixture(scope="module")
+def corpus():
+    rng = np.random.default_rng(4)
+    words = np.array([f"word{number}" for number in range(2000)], dtype=object)
+    documents = words[rng.integers(0, 2000, (100_000, 40))].tolist()
+    setup = "from collections import Counter\nfrom itertools import chain"
+    return notebook(setup, documents=documents, users=rng.integers(0, 2000, 3_000_000))
+
+
+@pytest.mark.parametrize(
+    "keyed",
+    [
+        "{word.upper() for words in documents for word in words}",
+        "{user: str(user) for user in users}",
+        "set(word.upper() for words in documents for word in words)",
+        "Counter(word.upper() for words in documents for word in words)",
+        "Counter(chain.from_iterable(documents))",
+        "dict(zip(users, users))",
+    ],
+)
+def test_keys_that_repeat_are_kept_once(corpus, keyed):
+    result = forecast(f"seen = {keyed}\nwide = np.ones((len(seen), 50_000))", corpus)
+    assert result.steps[0].peak < 15e6
+    assert_peak(result, 800, within=0.2)
+
+
+def test_a_filter_is_not_taken_for_keys_that_repeat():
+    result = forecast("odd = {i: None for i in range(10**7) if i % 2}\nb = 'x' * (len(odd) * 200)")
+    assert result.steps[1].kept - result.steps[0].kept == pytest.approx(1e9, rel=0.05)
+
+
+def test_a_flattened_list_has_every_item(corpus):
+    code = "flat = list(chain.from_iterable(documents))\nb = 'x' * (len(flat) * 200)"
+    assert_peak(forecast(code, corpus), 840)
+
+
 def test_the_pieces_of_json_text_are_not_all_held_at_once():
     rows = [{"id": number, "price": 1.5, "units": 2} for number in range(10**6, 2 * 10**6)]
     result = forecast("import json\ntext = json.dumps(rows)", notebook(rows=rows))

@@ -187,7 +187,12 @@ class Hook(ast.NodeTransformer):
 
     def _comprehension(self, node: ast.expr) -> ast.expr:
         self.generic_visit(node)
-        return self._hooked("built", node, _tracer("begin_building"), node)
+        if isinstance(node, ast.SetComp):
+            node.elt = _tracer("drawn", node.elt)
+        elif isinstance(node, ast.DictComp):
+            node.key = _tracer("drawn", node.key)
+        keyed = ast.Constant(not isinstance(node, ast.ListComp))
+        return self._hooked("built", node, _tracer("begin_building", keyed), node)
 
     visit_ListComp = visit_SetComp = visit_DictComp = _comprehension
 

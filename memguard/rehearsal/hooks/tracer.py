@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import operator
@@ -21,9 +22,11 @@ from memguard.rehearsal.findings import Halt
 from memguard.rehearsal.functions import REHEARSED_FILE
 from memguard.rehearsal.hooks.callees import Callees
 from memguard.rehearsal.numbers import SCALED, calculate, plain
+from memguard.rehearsal.repeats.draws import Draws
 from memguard.rehearsal.repeats.filling import Building, finish_building
-from memguard.rehearsal.repeats.loops import Loop, WhileLoop
+from memguard.rehearsal.repeats.loops import Loop
 from memguard.rehearsal.repeats.rounds import Rounds
+from memguard.rehearsal.repeats.while_loops import WhileLoop
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Shown, Unopened
 from memguard.rehearsal.words import names
@@ -36,6 +39,8 @@ _COLLECTING = names(
     "list tuple sorted set frozenset dict Counter deque concat concat_tables DataFrame Series "
     "from_records fromiter join extend update from_batches"
 )
+# These keep only the items whose keys are new.
+_KEYED = (set, frozenset, dict, collections.Counter)
 _STREAMING = names("sum min max any all next reduce writelines writerows")
 _COMPARISONS = names("lt le gt ge eq ne")
 
@@ -171,6 +176,9 @@ class Tracer:
         if not self._meter.busy and any(map(self._is_lazy, args)):
             if call.name in _STREAMING:
                 return self._stream(call)
+            if type(function) is type and function in _KEYED and len(args) == 1 and not kwargs:
+                self._stage.counted_groups |= function is collections.Counter
+                return self._collect(site, args[0], function)
             if call.name in _COLLECTING:
                 collected = [self._collect(site, a) if self._is_lazy(a) else a for a in args]
                 call = Call.of(site, function, tuple(collected), call.kwargs)
@@ -205,14 +213,14 @@ class Tracer:
     def _mapped(self, site: int, items: Any) -> Iterator[Any]:
         yield from Loop(self._stage, self._buildings, site, (), produces=True).run(items)
 
-    def _collect(self, site: int, items: Any) -> list[Any]:
-        building = self.begin_building()
+    def _collect(self, site: int, items: Any, container: Any = list) -> Any:
+        building = self.begin_building(container in _KEYED)
         home = getattr(getattr(items, "gi_code", None), "co_filename", "")
         hooked = home in (REHEARSED_FILE, __file__)
-        collected: list[Any] = self.built(
-            site, building, list(items if hooked else self._mapped(site, items))
-        )
-        return collected
+        items = items if hooked else self._mapped(site, items)
+        if draws := building.draws:
+            items = map(draws.pair if container is dict else draws.key, items)
+        return self.built(site, building, container(items))
 
     def _stream(self, call: Call) -> Any:
         """The items are made by the cell's own code, which is measured step by step."""
@@ -340,9 +348,15 @@ class Tracer:
                 self.halt("it is a loop with no known end")
         self._stage.clock.check()
 
-    def begin_building(self, *, keeps_items: bool = True) -> Building:
-        self._buildings.append(Building(keeps_items))
+    def begin_building(self, keyed: bool = False, *, keeps_items: bool = True) -> Building:
+        draws = Draws() if keyed and not self._meter.busy else None
+        self._buildings.append(Building(keeps_items, draws=draws))
         return self._buildings[-1]
+
+    def drawn(self, key: Any) -> Any:
+        """A key of the set or dict comprehension that is running."""
+        draws = None if self._meter.busy else self._buildings[-1].draws
+        return draws.key(key) if draws else key
 
     def built(self, _: int, building: Building, result: Any) -> Any:
         self._buildings.remove(building)

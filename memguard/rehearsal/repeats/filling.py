@@ -7,16 +7,20 @@ import collections
 import itertools
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from memguard.rehearsal.anatomy import CONTAINERS
 from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.repeats.draws import Draws
 from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.words import count as shown
 
 # A dict of these grows with every item, even when its keys repeat.
 _GATHERING = (list, set, frozenset, collections.deque, array.array)
+_REPEATS = "extended from how often its first keys repeat"
 
 
 @dataclass(eq=False)
@@ -28,6 +32,9 @@ class Building:
     loops: dict[int, list[float]] = field(default_factory=dict)
     # What the state of a generator's functions will gain, which its own loop has counted.
     state_gain: Amount | None = None
+    # Set for a set, dict or Counter. What its loops add is in doubt until its repeats are counted.
+    draws: Draws | None = None
+    announce: Callable[[], None] | None = None
 
     @property
     def ratio(self) -> float:
@@ -48,28 +55,27 @@ def finish_building(stage: Stage, building: Building, built: Any) -> None:
     rest = stage.ledger.drop_unseen(id(building))
     if building.ratio == 1 or not isinstance(built, CONTAINERS):
         return
-    full = len(built) * building.ratio
+    full, doubt = len(built) * building.ratio, 1.05
     (rounds, count, total), *inner = building.loops.values()
-    if isinstance(built, set | dict) and not inner and 0 < len(built) < rounds:
-        slower = slowing(built, len(built), None, 2, total / rounds, rounds)
-        full = len(built) + (full - len(built)) * slower.best
-        rest = Amount(rest.best * slower.best, rest.low * slower.low, rest.high)
+    if building.draws and (repeating := building.draws.extended(building.ratio)):
+        keys, share = repeating
+        full, doubt = max(keys.best, len(built)), keys.high / keys.best
+        rest = Amount(rest.best * share.best, rest.low * share.low, rest.high * share.high)
+        stage.log.explain(rest.best, f"keeps about {shown(full)} distinct keys", _REPEATS)
+    elif building.announce:
+        building.announce()
     if type(built) is list and not inner:
         fill_out(stage, built, int(rounds), int(count), total, rest.best / max(total - rounds, 1))
-    stage.extents.remember(built, Extent((len(built),), (full,), 1.05))
+    stage.extents.remember(built, Extent((len(built),), (full,), doubt))
     stage.ledger.add_unseen(rest, built)
 
 
-def slowing(
-    value: Any, keys: float, before: float | None, doubling: float, ratio: float, draws: float = 0
-) -> Amount:
+def slowing(value: Any, keys: float, before: float, doubling: float, ratio: float) -> Amount:
     """The share of straight-line growth that is left for a set or dict whose keys repeat."""
     if not isinstance(value, set | dict) or not value or ratio <= 1:
         return Amount.within(1)
     if isinstance(value, dict) and isinstance(next(iter(value.values())), _GATHERING):
         return Amount.within(1)
-    if before is None:
-        before = keys * 0.5 ** (keys / draws)
     power = math.log(keys / max(before, 1)) / math.log(max(doubling, 1.1))
     if power > 0.995:
         # With so few keys possible, some would have come twice by now.

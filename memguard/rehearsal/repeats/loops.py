@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import gc
 import math
 import sys
@@ -41,7 +42,6 @@ _MOST_ROUNDS = 50_000
 _BLOCK_OVERHEAD = 7
 _NOISE = 24_000
 _LONG_SHARE = 0.08
-_WHILE_SHARE = 0.3
 
 # The values that a loop has grown, with their full shapes at its middle and at its end.
 _Grown = list[tuple[Any, tuple[float, ...], tuple[float, ...]]]
@@ -297,12 +297,19 @@ class Loop:
         stage.ledger.add_unseen(
             rest, self._feeds if collecting else grown[0][0] if grown else self._feeds
         )
-        stage.log.reach(peak, self._statement)
-        each = format_size(rest.best / (total - rounds))
-        each = f"keeps about {each} in each of {shown(total)} rounds"
-        stage.log.explain(
-            rest.best, each, f"extended from the first {shown(rounds)} rounds", self._statement
+        announce = functools.partial(self._announce, peak, rest.best, rounds, total)
+        if self._feeds and self._feeds.draws:
+            self._feeds.announce = announce
+        else:
+            announce()
+
+    def _announce(self, peak: Amount, rest: float, rounds: int, total: float) -> None:
+        log, basis = self._stage.log, f"extended from the first {shown(rounds)} rounds"
+        log.reach(peak, self._statement)
+        each = (
+            f"keeps about {format_size(rest / (total - rounds))} in each of {shown(total)} rounds"
         )
+        log.explain(rest, each, basis, self._statement)
 
     def _rest(
         self,
@@ -358,24 +365,3 @@ class Loop:
         if pace == math.inf:
             pace = self._marks[-2].growth.best - middle.growth.best
         return 0.4 < pace * (self._marks[-1].rounds - middle.rounds) / late < 2.5
-
-
-class WhileLoop:
-    """A `while` loop is run to its end, if that comes soon and would come at full size too."""
-
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._deadline = Clock.now() + stage.direction.seconds * _WHILE_SHARE
-        self._rounds = 0
-        self._second: tuple[float, int] | None = None
-
-    def may_go_on(self, conditions_on_data: int) -> bool:
-        stage = self._stage
-        self._rounds += 1
-        if stage.extents.any_scaled and self._rounds in (2, 3, 4, 8, 32, 256):
-            growth = stage.tracing.run(False, stage.meter.settle).best
-            start, conditions = self._second = self._second or (growth, conditions_on_data)
-            # It keeps something each round, and the sample's values decide when it stops.
-            if conditions_on_data > conditions and growth - start > 1e6 * (self._rounds - 2):
-                return False
-        return Clock.now() < self._deadline

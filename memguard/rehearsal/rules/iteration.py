@@ -8,7 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.anatomy import CONTAINERS, is_table, shape_of
+from memguard.rehearsal.anatomy import (
+    CONTAINERS,
+    arrays_in,
+    is_table,
+    owner_of,
+    shallow_bytes,
+    shape_of,
+)
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import FEW_ROWS, SCALED, at_full_size, plain, scaled
@@ -17,6 +24,9 @@ from memguard.rehearsal.rules.groups import count_groups
 from memguard.rehearsal.samples.extents import Extent
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Shown
+
+# Each row's group number, its place in the order, and its label there.
+_ORDER_BYTES = 32
 
 
 def iterate(iterable: Any, stage: Stage) -> Any:
@@ -40,10 +50,20 @@ def _groups(grouped: Any, ratio: float, doubt: float, stage: Stage) -> Iterator[
         except StopIteration:
             return
         if index == 0 and sorted_copy:
-            stage.ledger.add(group, sorted_copy)
+            _count_sorted_copy(grouped.obj, group, sorted_copy, stage)
         shape = group.shape
         stage.extents.remember(group, Extent(shape, (shape[0] * ratio, *shape[1:]), doubt))
         yield key, group
+
+
+def _count_sorted_copy(table: Any, group: Any, extent: Extent, stage: Stage) -> None:
+    stage.ledger.add(group, extent)
+    # The ledger follows NumPy's buffers. Arrow's columns live for as long as those do.
+    in_arrow = max(0, shallow_bytes(table) - sum(part.nbytes for part in arrays_in(table)))
+    holder = next(map(owner_of, arrays_in(group)), group)
+    stage.ledger.add_unseen(Amount.within(in_arrow * (extent.row_ratio - 1), 1.1), holder)
+    order = Amount.within(extent.full[0] * _ORDER_BYTES, 1.5)
+    stage.use_briefly(order, "the rows are copied in their groups' order", "its number of rows")
 
 
 def _range(call: Call, stage: Stage) -> Any:
@@ -83,6 +103,15 @@ def _same_length(call: Call, stage: Stage) -> Any:
     limits = [item.limit for item in iterables if isinstance(item, Rounds) and item.limit]
     count, total = (combine(side) ** power for side in zip(*known, strict=True))
     return Rounds(items, count, total, min(limits, default=None), iterables[0])
+
+
+def _flattened(call: Call, stage: Stage) -> Any:
+    """`chain.from_iterable` over a scale model of a list of lists."""
+    (parts,) = call.args
+    ratio = stage.extents.row_ratio(parts)
+    if ratio == 1 or not all(isinstance(part, CONTAINERS) for part in parts):
+        return PASS
+    return Rounds(call.run(), sum(map(len, parts)), sum(map(stage.extents.rows_of, parts)) * ratio)
 
 
 def _combinations(call: Call, stage: Stage) -> Any:
@@ -161,6 +190,7 @@ RULES: Rules = [
     ("builtins", "sorted list tuple", _few_items),
     ("builtins itertools", "enumerate zip zip_longest reversed iter product chain", _same_length),
     ("itertools", "combinations permutations", _combinations),
+    ("itertools", "from_iterable", _flattened),
     ("itertools", "islice", _slice_of),
     ("tqdm", "tqdm tqdm_notebook tqdm_asyncio trange tnrange", _progress_bar),
     ("pandas", "iterrows itertuples items", _rows),

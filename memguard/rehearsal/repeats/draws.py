@@ -1,0 +1,46 @@
+"""The keys that go into a set, dict or Counter, whose repeats tell how large it will get."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from memguard.rehearsal.findings import Amount
+from memguard.rehearsal.samples.tally import tally_of
+
+_MOST_NOTED = 2**17
+
+
+class Draws:
+    def __init__(self) -> None:
+        # Made beforehand, so that it isn't taken for the loop's own growth.
+        self._hashes = np.empty(_MOST_NOTED, np.int64).data
+        self._count = 0
+
+    def key(self, key: Any) -> Any:
+        if self._count < _MOST_NOTED:
+            self._hashes[self._count] = hash(key)
+        self._count += 1
+        return key
+
+    def pair(self, pair: Any) -> Any:
+        if type(pair) in (tuple, list) and pair:
+            self.key(pair[0])
+        return pair
+
+    def extended(self, ratio: float) -> tuple[Amount, Amount] | None:
+        """The keys after ``ratio`` times as many draws; None if no key has come twice.
+
+        With them comes their share of what the later draws' pace would have added.
+        """
+        hashes = np.asarray(self._hashes)[: self._count].view(np.uint64)
+        tally = tally_of([hashes], self._count * ratio)
+        if tally.unique:
+            return None
+        met, (found, doubt) = len(tally.counts), tally.distinct()
+        half = len(hashes) // 2
+        pace = (met - len(np.unique(hashes[:half]))) / (len(hashes) - half)
+        straight = max(pace * (tally.rows - len(hashes)), 1)
+        keys = (found, max(found / doubt, met), found * doubt)
+        return Amount(*keys), Amount(*(min(1, (n - met) / straight) for n in keys))
