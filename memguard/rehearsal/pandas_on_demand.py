@@ -15,6 +15,7 @@ _CLASSES = {
     **dict.fromkeys(("Categorical", "CategoricalDtype", "Grouper", "Timestamp"), "pandas"),
     "ExtensionArray": "pandas.api.extensions",
     "GroupBy": "pandas.core.groupby",
+    "Resampler": "pandas.core.resample",
 }
 
 

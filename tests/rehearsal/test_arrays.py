@@ -29,6 +29,9 @@ CELLS = [
     ("a = np.zeros(n)\na += 1", 400),
     ("a = v[:, None] - v", 3200),
     ("a = np.outer(v, v)", 3200),
+    ("a = np.indices((5000, 10_000))", 800),
+    ("a = np.random.dirichlet(np.ones(100), 1_000_000)", 800),
+    ("a = np.ones(n)\ncounts = np.histogram(a, 100)", 400),
     ("a = v.reshape(-1, 1) @ v.reshape(1, -1)", 3200),
     ("a = np.tile(v, (5000, 1))", 800),
     ("a = np.tile(np.arange(1000), 100_000)", 800),
@@ -96,7 +99,7 @@ def test_a_broadcast_is_named_with_its_real_shapes(arrays):
 
 
 def test_an_allocation_that_no_sample_avoids_gives_a_lower_bound():
-    result = forecast("a = np.indices((90, 90, 90, 90))")
+    result = forecast("a = np.mgrid[:90, :90, :90, :90]")
     assert result.verdict == "unknown"
     assert result.peak == pytest.approx(4 * 90**4 * 8, rel=0.01)
 

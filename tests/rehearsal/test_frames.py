@@ -74,6 +74,10 @@ LENGTHS = [
     ("sales.set_index(pd.to_datetime(sales.epoch, unit='s')).resample('min').size()", 28_340_000),
     ("sales.set_index('time').reindex(pd.date_range('2000', '2030', freq='min'))", 15_780_000),
     ("pd.MultiIndex.from_product([sales.user.unique(), sales.item.unique()])", 10**8),
+    ("sales.groupby(['user', sales.item % 10]).size()", 172_900),
+    ("sales.set_index('time').groupby('store').value.resample('10s').mean()", ROWS * 10),
+    # The times are in order, so each run of a sample's rows meets one of these 1,334 values.
+    ("sales.groupby(['store', sales.time.dt.floor('5min')]).size().unstack().columns", 1_334),
 ]
 
 
@@ -201,3 +205,16 @@ def test_one_run_does_not_extend_the_work_on_a_whole_lookup_table(frames, monkey
     namespace = notebook(sales=frames["sales"], rates=frames["sales"][keys].head(40_000))
     code = f"joined = sales.merge(rates, on={keys}, how='left')"
     assert forecast(code, namespace).peak / 1e6 < 2.5 * traced_peak(code, namespace)
+
+
+def test_a_loop_over_groups_holds_a_sorted_copy_of_the_text_too():
+    text = pd.array(["x" * 96] * 2_000_000, "string[pyarrow]")
+    namespace = notebook(notes=pd.DataFrame({"shop": np.arange(2_000_000) % 40, "text": text}))
+    result = forecast("parts = [part for _, part in notes.groupby('shop')]", namespace)
+    assert_kept(result, 240, within=0.2)
+
+
+def test_csv_text_is_formatted_a_block_at_a_time(frames):
+    result = forecast("text = wide.to_csv()", frames)
+    assert_kept(result, 195)
+    assert result.peak < 3 * result.kept

@@ -6,16 +6,19 @@ import pytest
 from forecasts import assert_kept, forecast, notebook, unknown_steps
 
 pytest.importorskip("sklearn")
+sparse = pytest.importorskip("scipy.sparse")
 
 SETUP = """
 import scipy.sparse as sp
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
+from scipy.stats import norm
 from sklearn.cluster import MeanShift
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import KFold, train_test_split
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.utils import resample
 """
 
 
@@ -25,6 +28,7 @@ def data():
     words = np.array([f"word{number}" for number in range(10_000)])
     return notebook(
         SETUP,
+        baskets=sparse.random(30_000, 5_000, 0.02, "csr", random_state=rng),
         X=np.broadcast_to(rng.random(50), (1_000_000, 50)),
         y=rng.integers(0, 2, 1_000_000),
         points=rng.random((20_000, 8)),
@@ -44,6 +48,11 @@ def data():
         ("model = Ridge().fit(X, y)\nout = np.tile(model.predict(X), 100)", 800),
         ("similar = cosine_similarity(points)", 3_200),
         ("apart = pdist(points)", 1_600),
+        ("apart = squareform(pdist(points))", 3_200),
+        ("drawn = norm.rvs(size=(10_000, 10_000))", 800),
+        ("more = resample(X, n_samples=2_000_000)", 800),
+        # Nearly every pair of the 5,000 columns shares a row, and each takes 12 bytes.
+        ("together = baskets.T @ baskets", 300),
         ("hot = OneHotEncoder(sparse_output=False).fit_transform(codes)", 800),
         ("hot = OneHotEncoder().fit_transform(codes)", 0),
         ("counts = CountVectorizer().fit_transform(texts).toarray()", 800),

@@ -29,6 +29,7 @@ from memguard.rehearsal.rules import (
     learning,
     lengths,
     loads,
+    matrices,
     natives,
     pairwise_models,
     pipelines,
@@ -51,7 +52,7 @@ __all__ = ["aside", "iterate", "perform"]
 _MODULES = (
     lengths, ids, iteration, loads, files, constructors, positions, text, stacking, times, joins,
     groups, reshaping, distinct, vocabulary, pipelines, validation, pairwise_models, wrappers,
-    learning, natives, applied, language,
+    learning, matrices, natives, applied, language,
 )  # fmt: skip
 _POOL_LIBRARIES = ("multiprocessing", "multiprocess", "concurrent", "joblib", "tqdm")
 _BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}

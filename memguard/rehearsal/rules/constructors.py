@@ -27,12 +27,14 @@ _SIZE_POSITIONS = {
     ),
     1: names(
         "choice poisson exponential geometric zipf chisquare pareto weibull standard_t rayleigh "
-        "power"
+        "power dirichlet standard_gamma logseries"
     ),
     2: names(
         "normal uniform randint integers binomial gamma beta lognormal laplace logistic "
-        "multivariate_normal"
+        "multivariate_normal multinomial negative_binomial gumbel wald vonmises f"
     ),
+    3: names("triangular hypergeometric"),
+    None: names("rvs"),
 }
 _RESERVING = names("zeros empty ndarray zeros_like empty_like")
 # These go through a `range` without making data of it.
@@ -71,9 +73,9 @@ def _with_shape(call: Call, stage: Stage) -> Any:
     position = next(
         (place for place, listed in _SIZE_POSITIONS.items() if call.name in listed), None
     )
-    keyword = "size" if "random" in call.module else "shape"
+    keyword = "size" if "random" in call.module or call.name == "rvs" else "shape"
     size = call.argument(position, keyword)
-    if size is None or call.library != "numpy":
+    if size is None or (call.library == "scipy") != (call.name == "rvs"):
         return PASS
     shape = scale_shape(size if isinstance(size, tuple | list) else (size,), 8, stage)
     call = call.with_argument(position, keyword, shape)
@@ -97,6 +99,14 @@ def _with_lengths(call: Call, stage: Stage) -> Any:
     shape = scale_shape(lengths * (2 if square else 1), 8, stage)
     smaller = replace(call, args=(*shape[: len(lengths)], *call.args[len(lengths) :]))
     return _sized(smaller, shape)
+
+
+def _indices(call: Call, stage: Stage) -> Any:
+    if call.argument(2, "sparse"):
+        return PASS
+    lengths = call.argument(0, "dimensions")
+    shape = scale_shape(lengths, 8 * len(lengths), stage)
+    return _sized(call.with_argument(0, "dimensions", shape), (len(shape), *shape))
 
 
 def _triangle(call: Call, stage: Stage) -> Any:
@@ -319,12 +329,13 @@ def _sparse(call: Call, stage: Stage) -> Any:
 
 RULES: Rules = [
     (
-        "numpy",
+        "numpy scipy",
         " ".join(name for listed in _SIZE_POSITIONS.values() for name in listed),
         _with_shape,
     ),
     ("numpy", "rand randn eye identity tri permutation", _with_lengths),
     ("numpy", "triu_indices tril_indices", _triangle),
+    ("numpy", "indices", _indices),
     ("numpy", "arange", _arange),
     ("numpy", "linspace logspace geomspace", _counted(2, "num")),
     ("numpy", "empty_like", _like),
@@ -336,6 +347,7 @@ RULES: Rules = [
         "make_classification make_regression make_blobs make_moons",
         _counted(0, "n_samples"),
     ),
+    ("sklearn", "resample", _counted(None, "n_samples")),
     ("builtins", "__mul__", _multiply),
     ("builtins os posix", "bytes bytearray urandom", _bytes),
     (

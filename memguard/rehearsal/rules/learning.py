@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.anatomy import is_sparse, is_table, shape_of
+from memguard.rehearsal.anatomy import is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Evidence, Halt
 from memguard.rehearsal.numbers import at_full_size
@@ -21,7 +21,7 @@ from memguard.rehearsal.rules.pairwise_models import SIZED
 from memguard.rehearsal.rules.reshaping import encoded_widths, encoding_cause, values_in
 from memguard.rehearsal.samples.keys import as_column
 from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.words import count, names
+from memguard.rehearsal.words import names
 
 # More rounds of these take time and no more memory.
 _FEWER = {"max_iter": 3, "n_init": 1, "n_estimators": 2, "n_iter": 2}
@@ -233,32 +233,6 @@ def _encode_labels(call: Call, stage: Stage) -> Any:
     return PASS
 
 
-def _all_pairs(call: Call, stage: Stage) -> Any:
-    first = call.args[0]
-    second = call.args[1] if len(call.args) > 1 and is_table(call.args[1]) else call.kwargs.get("Y")
-    rows = stage.extents.rows_of(first), stage.extents.rows_of(first if second is None else second)
-    cause = f"every row is compared with every row: {count(rows[0])} x {count(rows[1])} pairs"
-    if call.name == "pdist":
-        return Ruling(shape=(rows[0] * (rows[0] - 1) / 2,), cause=cause, by_result=True)
-    call = replace(
-        call, kwargs={name: value for name, value in call.kwargs.items() if name != "n_jobs"}
-    )
-    return Ruling(call.run, rows, cause=cause, by_result=True, facts={"pairs": True})
-
-
-def _densify(call: Call, stage: Stage) -> Any:
-    extent = stage.extents.of(call.receiver) if is_sparse(call.receiver) else None
-    if extent is None:
-        return PASS
-    cause = (
-        f"stores every zero of a sparse {count(extent.full[0])} x {count(extent.full[-1])} matrix"
-    )
-    # The array starts as untouched zeros, so with few entries, some of its pages stay free.
-    return Ruling(
-        shape=extent.full, cause=cause, by_result=True, facts={"stored": round(extent.full_cells)}
-    )
-
-
 def _confusion(call: Call, stage: Stage) -> Any:
     """Its fixed costs would swamp those of a short sample, and its classes don't grow with rows."""
     labels = as_column(call.argument(0, "y_true"))
@@ -271,16 +245,10 @@ def _confusion(call: Call, stage: Stage) -> Any:
     )
 
 
-_PAIRWISE = (
-    "cosine_similarity cosine_distances euclidean_distances manhattan_distances pairwise_distances "
-    "pairwise_kernels linear_kernel rbf_kernel haversine_distances cdist pdist distance_matrix"
-)
 RULES: Rules = [
     ("sklearn", "train_test_split", _split),
     ("sklearn", "split", _folds),
     ("sklearn", "fit transform fit_transform", _one_hot),
     ("sklearn", "fit fit_transform fit_predict", _fit),
     ("sklearn", "confusion_matrix", _confusion),
-    ("sklearn scipy", _PAIRWISE, _all_pairs),
-    ("scipy", "toarray todense", _densify),
 ]

@@ -1,4 +1,4 @@
-"""Working memory that native code takes from `malloc`, where tracemalloc doesn't see it."""
+"""Working memory that native code takes out of tracemalloc's sight, or in blocks of its own."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _LAPACK_COPIES = {
     "solve": 1, "det": 1, "slogdet": 1, "cholesky": 1, "inv": 2, "lstsq": 1.05, "qr": 1,
     "eigvalsh": 1, "eigvals": 1, "eigh": 3, "eig": 4, "svd": 3, "pinv": 3, "matrix_rank": 1,
 }  # fmt: skip
+_FOURIER_BYTES = {"fft": 32, "ifft": 32, "rfft": 16, "irfft": 32}
+_BLOCKS = 3_000_000
 _LARGEST_UNCAPPED = 30_000_000
 
 
@@ -26,6 +28,26 @@ def _lapack(call: Call, stage: Stage) -> Any:
     size = stage.full_bytes(call.args[0])
     copies = 1 if call.kwargs.get("compute_uv") is False else _LAPACK_COPIES[call.name]
     return Ruling(extra_working=Amount.within(size * copies, 1.4))
+
+
+def _fourier(call: Call, stage: Stage) -> Any:
+    """pocketfft keeps a table of roots and a copy of one line, which matters for a long signal."""
+    extent = stage.extents.of(call.args[0]) if "fft" in call.module and call.args else None
+    if extent is None or call.argument(1, "n") is not None:
+        return PASS
+    length = extent.full[call.argument(2, "axis", -1)]
+    return Ruling(extra_working=Amount.within(length * _FOURIER_BYTES[call.name], 1.5))
+
+
+def _histogram(call: Call, stage: Stage) -> Any:
+    """NumPy takes the values in blocks, each larger than a sample."""
+    values = call.argument(0, "a")
+    if not is_table(values) or stage.extents.row_ratio(values) == 1 or "weights" in call.kwargs:
+        return PASS
+    is_copied = (
+        isinstance(call.argument(1, "bins"), str) or not np.asarray(values).flags.c_contiguous
+    )
+    return Ruling(working=Amount.within(_BLOCKS + stage.full_bytes(values) * is_copied, 1.5))
 
 
 def _broadcast(call: Call, stage: Stage) -> Any:
@@ -77,6 +99,8 @@ def _untraced(call: Call, stage: Stage) -> Any:
 RULES: Rules = [
     ("numpy", "sliding_window_view", _windows),
     ("numpy", " ".join(_LAPACK_COPIES), _lapack),
+    ("numpy scipy", " ".join(_FOURIER_BYTES), _fourier),
+    ("numpy", "histogram", _histogram),
     (
         "numpy",
         "__add__ __sub__ __mul__ __truediv__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__ __pow__ "

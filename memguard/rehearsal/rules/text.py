@@ -1,4 +1,4 @@
-"""Text: fixed-width strings, where the longest sets the size of every other, and JSON."""
+"""Text: fixed-width strings, where the longest sets the size of every other, and tables as text."""
 
 from __future__ import annotations
 
@@ -74,16 +74,26 @@ def _as_json(call: Call, stage: Stage) -> Any:
     """Before Python 3.12 the pieces are joined now and then, which a sample is too short for."""
     if call.kwargs.get("indent") is not None or sys.version_info >= (3, 12):
         return PASS
-    if stage.extents.row_ratio(call.argument(0, "obj")) == 1:
+    return _in_pieces(call, stage, call.argument(0, "obj"), copies=1)
+
+
+def _as_csv(call: Call, stage: Stage) -> Any:
+    """pandas formats 100,000 cells at a time, which is about all that a sample has."""
+    return _in_pieces(call, stage, call.receiver, copies=1.4)
+
+
+def _in_pieces(call: Call, stage: Stage, source: Any, copies: float) -> Any:
+    if stage.extents.row_ratio(source) == 1:
         return PASS
     text = stage.measure(call, Ruling(working=Amount()))
-    pieces = Amount.within(stage.extents.rows_of(text) + _PENDING_PIECES, 1.3)
+    pieces = Amount.within(stage.extents.rows_of(text) * copies + _PENDING_PIECES, 1.4)
     stage.use_briefly(pieces, "the text is held twice while it is joined", "tried on a sample")
     return text
 
 
 RULES: Rules = [
     ("json", "dumps", _as_json),
+    ("pandas", "to_csv", _as_csv),
     ("numpy pandas", "array asarray astype to_numpy", _fixed_width),
     ("numpy", "tobytes", _raw_bytes),
 ]

@@ -21,6 +21,8 @@ from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, rough_count
 
 _RANGES = {"resample", "asfreq", "date_range", "Grouper"}
+_WIDENING = {"pivot", "pivot_table", "crosstab", "unstack", "get_dummies"}
+_PARTS = "floor ceil round normalize to_period strftime"
 _REDUCTIONS = "count first last max mean min prod sem std sum var"
 _RESAMPLED = (
     f"{_REDUCTIONS} agg aggregate apply asfreq bfill ffill interpolate median nearest nunique ohlc "
@@ -144,7 +146,7 @@ def _resample_groups(call: Call, stage: Stage, step: pd.Timedelta, on: Any) -> A
 
 def _fill_bins(call: Call, stage: Stage) -> Any:
     resampler = call.receiver
-    if call.module != "pandas.core.resample" and not isinstance(resampler, pd.GroupBy):
+    if not isinstance(resampler, pd.Resampler | pd.GroupBy):
         return PASS
     by_group = vars(resampler).get("_groupby")
     grouper = (resampler if by_group is None else by_group)._grouper
@@ -218,7 +220,7 @@ def _parse_times(call: Call, stage: Stage) -> Any:
     result = stage.measure(call)
     if (
         isinstance(source, pd.Series)
-        and stage.words & _RANGES
+        and stage.words & (_RANGES | _WIDENING)
         and stage.extents.row_ratio(source) > 1
     ):
         function, args, kwargs = call.function, call.args[1:], call.kwargs
@@ -226,7 +228,26 @@ def _parse_times(call: Call, stage: Stage) -> Any:
     return result
 
 
+def _part_of_times(call: Call, stage: Stage) -> Any:
+    """`times.dt.date` and the like, where each value may get a row or a column of a wide table."""
+    if type(call.receiver).__name__ != "DatetimeProperties" or not stage.words & _WIDENING:
+        return PASS
+    name, args, kwargs = call.name, call.args, call.kwargs
+    if is_attribute := name == "__getattr__":
+        name, args = args[1], ()
+
+    def convert(times: pd.Series) -> Any:
+        found = getattr(times.dt, name)
+        return found if is_attribute else found(*args, **kwargs)
+
+    result = stage.measure(call)
+    if isinstance(result, pd.Series) and stage.extents.row_ratio(result) > 1:
+        stage.keys.coarsen(call.receiver._parent, result, convert, call.site)
+    return result
+
+
 RULES: Rules = [
+    ("pandas", f"__getattr__ {_PARTS}", _part_of_times),
     ("pandas", _RESAMPLED, _fill_bins),
     ("pandas", "resample asfreq", _resample),
     ("pandas", "groupby", _group_by_time),

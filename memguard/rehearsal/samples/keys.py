@@ -27,6 +27,8 @@ _PASS_SHARE = 0.6
 _ENOUGH_GROUPS = 50
 _WORTH_A_PASS = 10_000_000
 _MOST_SEARCHED = 64
+# Where this share of the rows repeat their neighbour's key, every few rows show all of its values.
+_LONG_RUNS, _STRIDE = 0.7, 4
 # In a cell with these, a count of keys may become the side of a matrix.
 _MATRICES = names(
     "zeros ones empty full csr_matrix csc_matrix coo_matrix csr_array csc_array coo_array"
@@ -74,6 +76,8 @@ class Keys:
         self.whole_groups: set[tuple[Any, ...]] = set()
         # Counts of distinct keys, by the sample's rows and the keys that it has met.
         self._counted: dict[tuple[int, int], tuple[float, float]] = {}
+        # What counts a coarsened key's values, by those that the sample has.
+        self._coarsened: dict[bytes, Callable[[], float]] = {}
 
     def add_origin(
         self,
@@ -145,7 +149,11 @@ class Keys:
     ) -> tuple[float, float]:
         """The number of distinct keys, and its doubt. Each key makes about ``key_bytes``."""
         in_sample = tally_of([hash_rows(columns)], rows)
-        counted = self._distinct(columns, rows, key_bytes, in_sample)
+        found, doubt = self._distinct(columns, rows, key_bytes, in_sample)
+        if self._coarsened and not self._has_whole_groups(columns):
+            met = len(in_sample.counts)
+            found = max(found, min(rows, met * math.prod(map(self._unmet_ratio, columns))))
+        counted = found, doubt
         self._counted[len(columns[0]), len(in_sample.counts)] = counted
         return counted
 
@@ -159,7 +167,9 @@ class Keys:
         self, columns: Sequence[pd.Series], rows: float, key_bytes: float, in_sample: Tally
     ) -> tuple[float, float]:
         met, labels = len(in_sample.counts), tuple(column.name for column in columns)
-        if labels in self.whole_groups and met >= _ENOUGH_GROUPS and key_bytes < math.inf:
+        # Part of the key is enough: a finer group lies within one that is whole.
+        by_share = key_bytes < math.inf or self.find(columns) is None
+        if self._has_whole_groups(columns) and met >= _ENOUGH_GROUPS and by_share:
             return met * rows / len(columns[0]), 1.05 + 1 / math.sqrt(met)
         # Where a key's rows lie together in the data, a sample's runs meet too few keys.
         whole = self.find(columns) if in_sample.adjacency > 0.5 and met > 2 else None
@@ -171,6 +181,16 @@ class Keys:
                 return estimate, doubt
         found, doubt = self.tally(columns, rows).distinct()
         return max(found, met), doubt
+
+    def _has_whole_groups(self, columns: Sequence[pd.Series]) -> bool:
+        labels = {column.name for column in columns}
+        return any(labels.issuperset(key) for key in self.whole_groups)
+
+    def _unmet_ratio(self, column: pd.Series) -> float:
+        """How many real values a key from ``coarsen`` has for each one in the sample."""
+        values = np.unique(hash_rows([column]))
+        count = self._coarsened.get(values.tobytes())
+        return max(1, count() / len(values)) if count else 1
 
     def _lies_together(self, whole: WholeColumns) -> bool:
         hashes = hash_rows([whole.origin.probe[label] for label in whole.labels])
@@ -214,6 +234,25 @@ class Keys:
         first = frame.iloc[:, 0]
         alike = (origin for origin in reversed(self._origins) if origin.sample_rows == len(frame))
         return next((origin for origin in alike if _same_column(origin, first) is not None), None)
+
+    def coarsen(
+        self, source: pd.Series, result: pd.Series, convert: Callable[[Any], Any], site: int
+    ) -> None:
+        """As ``derive``, for a key such as the day of a time.
+
+        Where its rows lie together, a sample meets only one of its values in each run. It is known
+        again by those values, which outlast a groupby.
+        """
+        in_sample = tally_of([hash_rows([result])], len(result))
+        whole = self.find([source]) if in_sample.adjacency > _LONG_RUNS else None
+        if whole is None or abs(whole.origin.rows - self._extents.rows_of(source)) > 1:
+            return
+
+        def count(batches: Iterator[list[pd.Series]]) -> float:
+            thinned = (hash_rows([convert(part.iloc[::_STRIDE])]) for (part,) in batches)
+            return tally_of(thinned, whole.origin.rows / _STRIDE).distinct()[0]
+
+        self._coarsened[in_sample.hashes.tobytes()] = lambda: self.scan(whole, site, count) or 0
 
     def derive(self, source: pd.Series, result: pd.Series, convert: Callable[[Any], Any]) -> None:
         """``result`` is ``convert(source)`` row by row, so its whole column can be made too."""
