@@ -13,11 +13,14 @@ from typing import Any
 
 _C_LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
 _SET_THP_DISABLE, _GET_THP_DISABLE = 41, 42
+_MOST_PROBES = 32
 
 
 class _MallocInfo(ctypes.Structure):
     _fields_ = (
-        ("_before", ctypes.c_size_t * 8),
+        ("_counts", ctypes.c_size_t * 4),
+        ("mapped", ctypes.c_size_t),
+        ("_used", ctypes.c_size_t * 3),
         ("free", ctypes.c_size_t),
         ("_top", ctypes.c_size_t),
     )
@@ -65,6 +68,22 @@ def malloc_spare() -> int:
     """Address space that malloc has mapped and could hand out again."""
     info = function("mallinfo2", _MallocInfo)
     return int(info().free) if info else 0
+
+
+def maps_blocks_of(size: int) -> bool:
+    """Whether malloc gives such a block its own mapping, as it does until it has freed one."""
+    info = function("mallinfo2", _MallocInfo)
+    if info is None or (count := info().free // size + 2) > _MOST_PROBES:
+        return False
+    allocate = function("malloc", ctypes.c_void_p, ctypes.c_size_t)
+    shrink = function("realloc", ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+    before = info().mapped
+    blocks = [allocate(size) for _ in range(count)]
+    are_mapped = bool(info().mapped >= before + size)
+    for block in filter(None, blocks):
+        # Freed at its full size, it would be the one that ends the mapping of such blocks.
+        function("free", None, ctypes.c_void_p)(shrink(block, 1))
+    return are_mapped
 
 
 def spare_at_most() -> int:

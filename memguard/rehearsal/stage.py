@@ -26,6 +26,8 @@ from memguard.rehearsal.samples.keys import Keys
 from memguard.rehearsal.samples.scale import Scale
 from memguard.sources import Cost
 
+_FIRST_STEP = 2_000_000
+
 
 @dataclass
 class Direction:
@@ -36,6 +38,8 @@ class Direction:
     memory: int
     # Free memory in the kernel's heap, which the cell will use first.
     spare_heap: int = 0
+    # Whether the kernel's malloc still maps blocks of a megabyte, as it does when it is new.
+    maps_blocks: bool = False
     lookups_whole: bool = True
     # False where the run is in the user's own process, and may make only pure calls.
     forked: bool = True
@@ -123,6 +127,10 @@ class Stage:
         self, cost: Cost, basis: str, added: float, evidence: Evidence = Evidence.SAMPLE
     ) -> None:
         """A reader has just made ``added``, at this cost."""
+        # A large step before this one will have freed such a block.
+        earlier = (sizing.peak.best for sizing in self.log.findings.sizings.values())
+        if cost.if_mapped and self.direction.maps_blocks and max(earlier, default=0) < _FIRST_STEP:
+            cost = cost.if_mapped
         in_use, working = self.meter.settle(), Amount(cost.working, cost.low, cost.high)
         self._heap.held(self.ledger.in_heap())
         held = self._heap.read(working, cost.retained, reusable=cost.reusable)

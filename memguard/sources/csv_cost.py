@@ -15,7 +15,7 @@ from memguard.sizes import MB
 from memguard.sources import arrow_cost
 from memguard.sources.arrow_cost import TableRead, ranged
 from memguard.sources.footprint import Footprint
-from memguard.sources.load import Cost
+from memguard.sources.load import MAPPED_BLOCK, Cost
 
 _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
 # The C tokenizer keeps the text, with the place of each field and of each line.
@@ -126,8 +126,16 @@ def c_parser(parse: Parse, result: int, low_memory: bool) -> Cost:
         doubt += 0.2 * holes * parse.has_text
         cause = "parsed and then copied into blocks" if pieces > 1 else cause
         retained *= parse.chunked
-    working += parse.skipped_lines * _SKIPPED_LINE
-    return ranged(result, working, doubt + 4 * MB, f"{parse.cause}, {cause}", retained=retained)
+    skipped, cause = parse.skipped_lines * _SKIPPED_LINE, f"{parse.cause}, {cause}"
+    mapped = None
+    sizes = [size for run in freed for size in run]
+    if _PANDAS >= (3, 1) and pieces > 1 and min(sizes, default=0) / pieces >= MAPPED_BLOCK * 0.99:
+        # Each piece goes back to the system as its column is joined.
+        needed = max(tokens, max(sizes)) + interim + skipped
+        mapped = ranged(result, needed, 0.2 * needed + 4 * MB, cause)
+    return ranged(
+        result, working + skipped, doubt + 4 * MB, cause, retained=retained, if_mapped=mapped
+    )
 
 
 def parallel_parser(parse: Parse, result: int, workers: int) -> Cost:

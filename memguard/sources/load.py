@@ -12,6 +12,9 @@ class Unsized(Exception):
     """A read can't be sized. The message is the reason, in words for the card."""
 
 
+MAPPED_BLOCK = 2**20
+
+
 @dataclass(frozen=True)
 class Cost:
     """What a read needs at full size beyond its result, in resident bytes."""
@@ -27,6 +30,8 @@ class Cost:
     # Whether any later step can reuse `retained`. What lies in the heaps of a reader's threads,
     # or in Arrow's own allocator, serves only later reads.
     reusable: bool = True
+    # The cost instead, where malloc still gives each block of MAPPED_BLOCK its own mapping.
+    if_mapped: Cost | None = None
 
 
 class Load(ABC):

@@ -12,11 +12,12 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from memguard.host import pages, proc
+from memguard.host import native, pages, proc
 from memguard.rehearsal import clock, containment
 from memguard.rehearsal.cell import Cell
 from memguard.rehearsal.findings import Amount, Findings, Sizing
 from memguard.rehearsal.look import Look
+from memguard.sources.load import MAPPED_BLOCK
 
 if TYPE_CHECKING:
     from memguard.rehearsal.runs.director import Attempt
@@ -50,6 +51,7 @@ def rehearse_in_child(
     """``memory`` is for the samples, and ``room`` the most that the child may take in all."""
 
     spare = pages.resident_spare()
+    maps_blocks = look.reads and native.maps_blocks_of(MAPPED_BLOCK)
 
     def supervise(send: Callable[[object], None]) -> None:
         containment.extend_time(_IMPORT_SECONDS)
@@ -67,7 +69,7 @@ def rehearse_in_child(
                 send(result.findings)
             return result
 
-        send(direct(attempt, Direction(1, seconds, memory, spare)))
+        send(direct(attempt, Direction(1, seconds, memory, spare, maps_blocks)))
 
     ending = containment.run_contained(
         supervise,
