@@ -1,12 +1,14 @@
 """Loads as people write them. Each should come to the same frame."""
 
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
-from forecasts import MB, assert_kept, forecast, notebook, unknown_steps
+from forecasts import MB, assert_kept, assert_peak, forecast, notebook, unknown_steps
 
 ROWS, COLUMNS, PARTS = 50_000, 20, 6
 SETUP = """
@@ -142,3 +144,30 @@ def test_a_matrix_that_shares_a_lean_frames_block_takes_nothing(tmp_path):
         namespace,
     )
     assert result.kept == pytest.approx(160e6, rel=0.2), result
+
+
+def test_a_new_kernel_maps_blocks_until_it_has_freed_one():
+    ask = "print(native.maps_blocks_of(2**20))"
+    lines = ["from memguard.host import native", ask, ask, "bytearray(2**21)", ask]
+    said = subprocess.run([sys.executable, "-c", "\n".join(lines)], capture_output=True, text=True)
+    assert said.stdout.split() == ["True", "True", "False"], said.stderr
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_narrow_csv_gives_its_pieces_back_only_where_they_are_mapped(
+    tmp_path, monkeypatch, is_first
+):
+    monkeypatch.setattr("memguard.host.native.maps_blocks_of", lambda size: True)
+    (path := tmp_path / "narrow.csv").write_text("a,b,c,d,e\n" + "1,2,3,4,5\n" * 4_000_000)
+    code = f"np.ones({1 if is_first else 10**6})\npd.read_csv(path, usecols=range(4))"
+    gives_back = is_first and tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+    assert_peak(forecast(code, notebook(path=path)), 160 if gives_back else 256)
+
+
+@pytest.mark.parametrize("listing", ["iterdir()", "glob('*.parquet')", "rglob('*.parquet')"])
+def test_a_dict_of_a_folders_files_is_joined_at_full_size(folder, listing):
+    code = f"""
+    parts = {{path: pd.read_parquet(path) for path in (folder / "parts").{listing}}}
+    probe = "x" * (len(pd.concat(parts.values())) * 4000)
+    """
+    assert_kept(forecast(code, notebook(folder=folder)), 1280)

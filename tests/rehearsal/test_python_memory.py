@@ -23,6 +23,9 @@ CELLS = [
     ("import collections\na = collections.deque(maxlen=500)\n"
      "for i in range(10**5):\n    a.append(np.ones(200_000))", 800),
     ("a = []\nfor i in range(10**5):\n    a.append(np.ones(10**7))\n    if i == 4: break", 400),
+    ("import random\na = [random.random() for _ in range(20_000_000)]", 800),
+    ("a = [str(i) * 120 for i in filter(lambda i: i % 2, range(10**6, 3 * 10**6))]", 900),
+    ("import io\nfile = io.BytesIO()\nnp.save(file, np.ones(50_000_000))", 800),
     ("total = 0\nfor i in range(10**9):\n    total += i", 0),
     ("total = sum(i * 0.5 for i in range(10**9))", 0),
     ("def f():\n    for i in range(10**5):\n        yield np.ones(1000)\na = list(f())", 812),
@@ -89,6 +92,34 @@ def test_a_list_built_from_rows_lines_up_with_its_frame():
     wide = np.ones((len(doubled), 100))
     """
     assert_peak(forecast(code, namespace), 1600 + 100)
+
+
+def test_the_boxed_values_of_iterrows_do_not_hide_what_the_loop_keeps():
+    namespace = notebook(frame=pd.DataFrame({"x": np.arange(200_000), "y": 0.5, "name": "a"}))
+    code = "out = []\nfor _, row in frame.iterrows():\n    out.append([row.x] * 500)"
+    assert_peak(forecast(code, namespace), 820, within=0.15)
+
+
+def test_a_dict_of_lists_gains_items_faster_than_keys(corpus):
+    code = "seen = {}\nfor user in users:\n    seen.setdefault(user, []).append(None)"
+    assert forecast(code, corpus).peak / 1e6 == pytest.approx(27, abs=20)
+
+
+@pytest.mark.parametrize(
+    ("kept", "megabytes"),
+    [("np.outer(part.price, np.ones(100))", 800), ("np.ones(500_000)", 800)],
+)
+def test_the_first_groups_may_be_the_largest(kept, megabytes):
+    sizes = np.round(170_000 / np.arange(1, 201)).astype(int)
+    sales = pd.DataFrame({"item": np.repeat(np.arange(200), sizes), "price": 0.5})
+    sales = sales.sample(frac=1, random_state=0, ignore_index=True)
+    code = f"out = []\nfor _, part in sales.groupby('item'):\n    out.append({kept})"
+    assert_peak(forecast(code, notebook(sales=sales)), megabytes, within=0.25)
+
+
+def test_all_the_lines_of_a_file_at_once(tmp_path):
+    (path := tmp_path / "lines.txt").write_text(("x" * 14 + "\n") * 3_000_000)
+    assert_peak(forecast("lines = open(path).readlines()", notebook(path=path)), 216, within=0.2)
 
 
 def test_a_loop_over_a_file_ends_where_the_file_does(tmp_path):

@@ -54,6 +54,8 @@ class Ledger:
         self._loose_sample = 0.0
         self._loose_full = Amount()
         self._loose_seen = self._loose_at_opening = 0
+        # The part of those two that no release is charged to.
+        self.pinned = (0.0, Amount())
         # What a loop's remaining rounds would add, or a native library holds, by its holder's id.
         self._unseen: dict[int, Amount] = {}
         self._references: dict[int, object] = {}
@@ -157,13 +159,18 @@ class Ledger:
         """The growth of loose memory since the last call; a release leaves the scaled part."""
         now = self.loose()
         growth, self._loose_seen = now - self._loose_seen, now
-        if growth < -_NOISE and self._loose_sample:
+        pinned_sample, pinned_full = self.pinned
+        if growth < -_NOISE and (sample := self._loose_sample - pinned_sample) > 0:
             # It may also have been garbage that never grew with the sample.
             unscaled = max(0, now - growth - self._loose_at_opening - self._loose_sample)
-            share = min(1, -growth / (self._loose_sample + unscaled * 0.3))
-            self._loose_sample *= 1 - share
-            self._loose_full = self._loose_full.times(1 - share)
+            share = min(1, -growth / (sample + unscaled * 0.3))
+            self._loose_sample -= sample * share
+            self._loose_full -= (self._loose_full - pinned_full).times(share)
         return growth
+
+    def pin_loose(self) -> None:
+        """What a long loop releases is its own garbage, and not what was there before it."""
+        self.pinned = (self._loose_sample, self._loose_full)
 
     def scale_loose(self, sample: float, full: Amount, *, rounded: bool = False) -> None:
         """``sample`` of the loose bytes stand for ``full``."""

@@ -10,7 +10,8 @@ import os
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Sized, ValuesView
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -160,6 +161,8 @@ class Tracer:
         if own := self._callees.hooked(function):
             return own(*args, **kwargs)
         call = Call.of(site, function, args, kwargs)
+        if call.name.startswith("concat") and args and isinstance(args[0], ValuesView):
+            call = replace(call, args=(list(args[0]), *args[1:]))
         if call.name in ("query", "eval") and call.library == "pandas":
             frame = sys._getframe(1)
             call.kwargs.setdefault("local_dict", dict(frame.f_locals))
@@ -172,11 +175,23 @@ class Tracer:
                 return (self.call(site, args[0], item) for item in single)
             pairs = self.call(site, zip, *args[1:])
             return (self.call(site, args[0], *items) for items in self._mapped(site, pairs))
+        if function is filter and len(args) == 2 and not self._meter.busy:
+            items = self._mapped(site, rules.iterate(args[1], self._stage))
+            return (
+                item
+                for item in items
+                if self.call(site, bool if args[0] is None else args[0], item)
+            )
         call = self._callees.with_safe_callbacks(call)
         if not self._meter.busy and any(map(self._is_lazy, args)):
             if call.name in _STREAMING:
                 return self._stream(call)
-            if type(function) is type and function in _KEYED and len(args) == 1 and not kwargs:
+            if (
+                type(function) is type
+                and function in (list, *_KEYED)
+                and len(args) == 1
+                and not kwargs
+            ):
                 self._stage.counted_groups |= function is collections.Counter
                 return self._collect(site, args[0], function)
             if call.name in _COLLECTING:

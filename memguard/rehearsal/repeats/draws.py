@@ -42,5 +42,5 @@ class Draws:
         half = len(hashes) // 2
         pace = (met - len(np.unique(hashes[:half]))) / (len(hashes) - half)
         straight = max(pace * (tally.rows - len(hashes)), 1)
-        keys = (found, max(found / doubt, met), found * doubt)
+        keys = (found, max(found / doubt, met), found * doubt**1.5)
         return Amount(*keys), Amount(*(min(1, (n - met) / straight) for n in keys))

@@ -74,8 +74,6 @@ def slowing(value: Any, keys: float, before: float, doubling: float, ratio: floa
     """The share of straight-line growth that is left for a set or dict whose keys repeat."""
     if not isinstance(value, set | dict) or not value or ratio <= 1:
         return Amount.within(1)
-    if isinstance(value, dict) and isinstance(next(iter(value.values())), _GATHERING):
-        return Amount.within(1)
     power = math.log(keys / max(before, 1)) / math.log(max(doubling, 1.1))
     if power > 0.995:
         # With so few keys possible, some would have come twice by now.
@@ -87,6 +85,18 @@ def slowing(value: Any, keys: float, before: float, doubling: float, ratio: floa
     straight = (keys - before) / (1 - 1 / max(doubling, 1.1)) * (ratio - 1) or 1
     low, high = (min(1, (guess - keys) / straight) for guess in (even, long_tail))
     return Amount(min(math.sqrt(low * high), low * 1.5), low, high)
+
+
+def gathering(value: Any, new_keys: float, gained: float) -> float:
+    """The share of a dict of lists' growth that goes on in rounds whose key isn't new."""
+    last = next(reversed(value.values()), None) if isinstance(value, dict) else None
+    if not isinstance(last, _GATHERING) or gained <= 0:
+        return 0
+    # Such a round takes one more slot, in place of a container and a key.
+    slot = 48 if isinstance(last, set | frozenset) else 10
+    container = min(map(sys.getsizeof, itertools.islice(reversed(value.values()), 32)))
+    saved = container + sys.getsizeof(next(reversed(value))) - slot
+    return min(max(1 - new_keys * saved / gained, new_keys * slot / gained), 1)
 
 
 def _filled(power: float) -> float:

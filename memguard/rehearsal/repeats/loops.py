@@ -17,12 +17,13 @@ from memguard.rehearsal.anatomy import TEXT, is_table, shape_of
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.clock import Clock
 from memguard.rehearsal.findings import Amount, Halt
-from memguard.rehearsal.repeats.filling import Building, fill_out, slowing, table_bytes
+from memguard.rehearsal.repeats.filling import Building, fill_out, gathering, slowing, table_bytes
 from memguard.rehearsal.repeats.paths import as_paths, paths_named_by, size_ratio
 from memguard.rehearsal.repeats.rounds import (
     FirstRound,
     Rounds,
     file_positions,
+    later_groups_size,
     lengths_of,
     share_read,
 )
@@ -40,6 +41,8 @@ _STATEFUL = 64
 _MOST_ROUNDS = 50_000
 # Python's allocator rounds each object up by about this much.
 _BLOCK_OVERHEAD = 7
+# A float or a list that takes over a freed one of the forecaster's is counted, but not traced.
+_SMALL_OBJECT = 32
 _NOISE = 24_000
 _LONG_SHARE = 0.08
 
@@ -106,8 +109,11 @@ class Loop:
         outer_peak, rounds, next_mark, finished = stage.log.recent_peak, 0, 1, True
         stage.loop_lengths.append(total or _SHORT)
         stage.loop_deadlines.append(deadline)
+        pinned = stage.ledger.pinned
         try:
             stage.tracing.run(False, self._mark, 0)
+            if (total or _SHORT) > _STATEFUL and not stage.sites[self._site].stores:
+                stage.ledger.pin_loose()
             stage.meter.first_rounds.append(self._state.first)
             for item in items:
                 if self._state.holders or not rounds:
@@ -117,7 +123,8 @@ class Loop:
                 rounds += 1
                 if rounds == 1:
                     stage.tracing.run(False, self._after_first_round, iterable, total)
-                if rounds == next_mark:
+                # The last mark is made before the iterator ends and frees what it holds.
+                if rounds == next_mark or rounds == count != total:
                     stage.tracing.run(False, self._mark, rounds)
                     next_mark *= 2
                 if rounds >= fewest and rounds != count:
@@ -136,6 +143,7 @@ class Loop:
             self._report(rounds, count or rounds, total * self._weight)
         finally:
             self._stop_watching()
+            stage.ledger.pinned = pinned
             stage.loop_lengths.pop()
             stage.loop_deadlines.pop()
             stage.log.recent_peak = stage.log.recent_peak.at_least(outer_peak)
@@ -272,14 +280,28 @@ class Loop:
         ):
             rate = Amount()
         elif middle.blocks:
-            rate += Amount.within((end.blocks - middle.blocks) * _BLOCK_OVERHEAD)
+            blocks = end.blocks - middle.blocks
+            rate += Amount.within(blocks * _BLOCK_OVERHEAD)
+            if grown or collecting:
+                least = blocks * _SMALL_OBJECT + 8 * min(blocks, rounds - middle.rounds)
+                rate = rate.at_least(Amount.within(least))
         paces = [
             slowing(value, after[0], before[0], rounds / max(middle.rounds, 1), total / rounds)
             for value, before, after in grown
         ]
         slower = max(paces, key=lambda amount: amount.best, default=Amount.within(1))
         doubt = 1.05 + 0.5 / math.sqrt(rounds)
-        rest = self._rest(grown, rate.best, scale, slower, doubt, (middle.rounds, rounds, total))
+        if paths := self._paths:
+            larger = longer = size_ratio(paths[middle.rounds : rounds], paths[rounds:], stage.words)
+        else:
+            growth = {mark.rounds: mark.growth.best for mark in self._marks}
+            larger, longer = later_groups_size(iterable, growth, middle.rounds, total, lists)
+        # What is joined from these parts later is that much longer too.
+        self._weight = (rounds + (total - rounds) * longer) / total
+        rest = self._rest(grown, rate.best, scale, larger, slower, doubt)
+        if hashed or (self._feeds and self._feeds.draws):
+            # A larger sample shows more repeats.
+            stage.meter.extended = max(stage.meter.extended, rest.best)
         peak = end.peak + rest.at_least(Amount()) + gain
         if any(is_table(value) or isinstance(value, TEXT) for value, _, _ in grown):
             # A value that is rebuilt in every round is there twice at the peak.
@@ -316,12 +338,12 @@ class Loop:
         grown: _Grown,
         gained: float,
         scale: float,
+        larger: float,
         slower: Amount,
         doubt: float,
-        rounds: tuple[int, int, float],
     ) -> Amount:
         """What the rounds that are left add: ``scale`` times what the later half ``gained``."""
-        site, (middle, done, total) = self._stage.sites[self._site], rounds
+        site = self._stage.sites[self._site]
         # A hash table doubles now and then, so it is sized for its last length and not extended.
         tables = [
             [
@@ -330,18 +352,17 @@ class Loop:
             ]
             for value, a, b in grown
         ]
-        more = (gained - sum(now - then for then, now, _ in tables)) * scale
+        gained -= sum(now - then for then, now, _ in tables)
+        more = gained * scale
         if site.drains and more > 50e6:
             raise Halt("it empties what it collects, at a point that the rehearsal didn't reach")
-        if paths := self._paths:
-            larger = size_ratio(paths[middle:done], paths[done:], self._stage.words)
-            more *= larger
-            # What is joined from these parts later is that much longer too.
-            self._weight = (done + (total - done) * larger) / total
-        low, high = sorted((more * slower.low / doubt, more * slower.high * doubt))
+        more *= larger
+        steady = max((gathering(v, b[0] - a[0], gained) for v, a, b in grown), default=0)
+        pace = slower.times(1 - steady) + Amount.within(steady)
+        low, high = sorted((more * pace.low / doubt, more * pace.high * doubt))
         doublings = sum(last - now for _, now, last in tables)
         fewest = slower.low / slower.best if slower.best else 0
-        items = Amount(more * slower.best, 0 if site.breaks else low, high)
+        items = Amount(more * pace.best, 0 if site.breaks else low, high)
         return items + Amount(doublings, doublings * fewest, doublings)
 
     def _speeds_up(self) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from memguard.rehearsal.anatomy import is_table
 from memguard.rehearsal.functions import own_functions_of
 from memguard.rehearsal.repeats.holders import is_pipeline
 from memguard.rehearsal.samples.extents import Extents
@@ -34,6 +35,9 @@ class Rounds:
         self.limit = limit
         # What a progress bar or `enumerate` goes over.
         self.over = over
+        # For the groups of a table: its real rows, and those of each group so far.
+        self.rows = 0.0
+        self.sizes: list[float] = []
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -95,6 +99,37 @@ def lengths_of(iterable: Any, extents: Extents) -> tuple[int | None, float | Non
     if type(iterable).__name__ == "DataFrame":
         return extent.sample[1], extent.full[1]
     return count, extent.full[0] if extent.sample[0] == count else count
+
+
+def later_groups_size(
+    iterable: Any, growth: dict[int, float], middle: int, total: float, lists: list[list[Any]]
+) -> tuple[float, float]:
+    """What a group that is left keeps, against one after ``middle`` and against any that ran.
+
+    The first groups may be far larger or smaller than the rest. That matters as far as ``growth``,
+    which is given for some numbers of rounds, goes by their rows and not by their number.
+    ``lists`` are those that the loop fills.
+    """
+    while isinstance(iterable, Rounds) and not iterable.sizes:
+        iterable = iterable.over
+    if not isinstance(iterable, Rounds) or len(iterable.sizes) != (done := max(growth)):
+        return 1, 1
+    sizes = iterable.sizes
+    left = max(iterable.rows - sum(sizes), 0) / (total - done)
+
+    def means(start: int, end: int) -> tuple[float, float]:
+        return sum(sizes[start:end]) / (end - start), (growth[end] - growth[start]) / (end - start)
+
+    rows, kept = means(middle, done)
+    by_rows = 1.0
+    if middle > 1 and kept > 0:
+        earlier_rows, earlier_kept = means(1, middle)
+        if abs(earlier_rows - rows) > rows / 5:
+            by_rows = min(max((earlier_kept - kept) / (earlier_rows - rows) * rows / kept, 0), 1)
+    # Views of the groups take no memory, but have their rows.
+    uneven = any(len({x.shape[:1] for x in items[:64] if is_table(x)}) > 1 for items in lists)
+    longer = 1 + max(by_rows, uneven) * (left * done / sum(sizes) - 1)
+    return 1 + by_rows * (left / rows - 1), longer
 
 
 def file_positions(files: list[Any]) -> dict[int, tuple[int, int]]:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import io
+import itertools
 import math
 import os
 from typing import Any
 
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Evidence, Halt
-from memguard.rehearsal.repeats.rounds import file_positions, share_read
+from memguard.rehearsal.repeats.rounds import Rounds, file_positions, share_read
 from memguard.rehearsal.rules.loads import refuse_if_written
 from memguard.rehearsal.stage import Stage
 
 _OPENERS = "io builtins pathlib gzip bz2 lzma codecs"
 _HEAD_BYTES = 1_000_000
 _LARGEST_SIDE = 512
+_MOST_ENTRIES = 50_000
 
 
 def opens_for_reading(call: Call) -> bool:
@@ -67,16 +69,24 @@ def _read_all(call: Call, stage: Stage) -> Any:
 
     size = before[id(file)][1]
     # Text is read as bytes first, and then decoded.
-    decoding = size if isinstance(file, io.TextIOBase) and call.name != "readlines" else 0
+    decoding = size if isinstance(file, io.TextIOBase) else 0
     return Ruling(
         read,
         shape,
         1.05,
-        Amount.within(decoding),
+        None if call.name == "readlines" else Amount.within(decoding),
         basis="the file's size and its head",
         evidence=Evidence.FILE,
         cause="the whole file is read into memory",
     )
+
+
+def _listing(call: Call, stage: Stage) -> Any:
+    """A folder's entries are counted, so that a loop over them has a known end."""
+    paths = stage.meter.unhooked(lambda: list(itertools.islice(call.run(), _MOST_ENTRIES + 1)))
+    if len(paths) > _MOST_ENTRIES:
+        return PASS
+    return Rounds(paths, len(paths), len(paths))
 
 
 def _image(call: Call, stage: Stage) -> Any:
@@ -111,6 +121,8 @@ def _pixels(call: Call, stage: Stage) -> Any:
 RULES: Rules = [
     ("numpy matplotlib skimage", "array asarray imread", _pixels),
     (_OPENERS, "open", _open),
+    ("pathlib glob", "iterdir rglob iglob", _listing),
+    ("pathlib", "glob", _listing),
     (_OPENERS, "read readlines read_text read_bytes", _read_all),
     (
         "PIL",

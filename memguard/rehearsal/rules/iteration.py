@@ -36,10 +36,15 @@ def iterate(iterable: Any, stage: Stage) -> Any:
     total, doubt = count_groups(iterable, stage)
     count = max(iterable.ngroups, 1)
     ratio = max(1, stage.extents.row_ratio(iterable.obj) * count / max(total, 1))
-    return Rounds(_groups(iterable, ratio, doubt, stage), count, max(total, count))
+    sizes: list[float] = []
+    groups = Rounds(_groups(iterable, ratio, doubt, sizes, stage), count, max(total, count))
+    groups.rows, groups.sizes = stage.extents.rows_of(iterable.obj), sizes
+    return groups
 
 
-def _groups(grouped: Any, ratio: float, doubt: float, stage: Stage) -> Iterator[Any]:
+def _groups(
+    grouped: Any, ratio: float, doubt: float, sizes: list[float], stage: Stage
+) -> Iterator[Any]:
     # pandas sorts a copy of the whole frame, and each group is a view of that.
     pairs = iter(grouped)
     first = Call(0, next, "builtins", "next", None, (pairs,), {})
@@ -53,6 +58,7 @@ def _groups(grouped: Any, ratio: float, doubt: float, stage: Stage) -> Iterator[
             _count_sorted_copy(grouped.obj, group, sorted_copy, stage)
         shape = group.shape
         stage.extents.remember(group, Extent(shape, (shape[0] * ratio, *shape[1:]), doubt))
+        sizes.append(shape[0] * ratio)
         yield key, group
 
 
