@@ -23,4 +23,5 @@ def rough_count(number: float) -> str:
 def quoted(labels: object) -> str:
     """`store`, `week` for a label or a list of them."""
     listed = labels if isinstance(labels, list | tuple) else [labels]
-    return ", ".join(f"`{label}`" for label in listed[:4]) + (", ..." if len(listed) > 4 else "")
+    shown = ("an unnamed key" if label is None else f"`{label}`" for label in listed[:4])
+    return ", ".join(shown) + (", ..." if len(listed) > 4 else "")

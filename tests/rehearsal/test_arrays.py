@@ -29,6 +29,7 @@ CELLS = [
     ("a = np.zeros(n)\na += 1", 400),
     ("a = v[:, None] - v", 3200),
     ("a = np.outer(v, v)", 3200),
+    ("a = (v[:, None] < v) & (v[:, None] > v / 2)", 800),
     ("a = np.indices((5000, 10_000))", 800),
     ("a = np.random.dirichlet(np.ones(100), 1_000_000)", 800),
     ("a = np.ones(n)\ncounts = np.histogram(a, 100)", 400),

@@ -78,6 +78,15 @@ LENGTHS = [
     ("sales.set_index('time').groupby('store').value.resample('10s').mean()", ROWS * 10),
     # The times are in order, so each run of a sample's rows meets one of these 1,334 values.
     ("sales.groupby(['store', sales.time.dt.floor('5min')]).size().unstack().columns", 1_334),
+    ("pd.crosstab(sales.set_index('time').index.floor('min'), sales.store.values)", 6_667),
+    (
+        "sales.groupby([pd.Grouper(key='time', freq='min'), 'store']).value.sum().unstack()",
+        6_667,
+    ),
+    (
+        "pd.Series([pd.date_range('2020', periods=n % 9 + 1) for n in range(90)] * 999).explode()",
+        449_550,
+    ),
 ]
 
 
@@ -218,3 +227,10 @@ def test_csv_text_is_formatted_a_block_at_a_time(frames):
     result = forecast("text = wide.to_csv()", frames)
     assert_kept(result, 195)
     assert result.peak < 3 * result.kept
+
+
+def test_a_join_of_the_first_rows_of_a_sorted_key():
+    keys = np.sort(np.random.default_rng(0).integers(0, 30_000, 1_500_000))
+    namespace = notebook(visits=pd.DataFrame({"patient": keys, "cost": 1.5}))
+    joined = "visits.head(150_000).merge(visits.head(150_000), on='patient')"
+    assert rows_of(joined, namespace) == pytest.approx(150_000 * 51, rel=0.3)

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from forecasts import assert_kept, forecast, notebook, unknown_steps
+from forecasts import assert_kept, assert_peak, forecast, notebook, unknown_steps
+from traced import traced_peak
 
 pytest.importorskip("sklearn")
 sparse = pytest.importorskip("scipy.sparse")
@@ -13,6 +14,7 @@ import scipy.sparse as sp
 from scipy.spatial.distance import pdist, squareform
 from scipy.stats import norm
 from sklearn.cluster import MeanShift
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import cosine_similarity
@@ -56,6 +58,7 @@ def data():
         ("hot = OneHotEncoder(sparse_output=False).fit_transform(codes)", 800),
         ("hot = OneHotEncoder().fit_transform(codes)", 0),
         ("counts = CountVectorizer().fit_transform(texts).toarray()", 800),
+        ("counts = CountVectorizer().fit_transform(pd.concat([texts] * 40))", 96),
         (
             "links = sp.coo_matrix((np.ones(100_000), tuple(ends)), shape=(10_000, 10_000))\n"
             "dense = links.toarray()",
@@ -93,3 +96,8 @@ def test_a_lazy_polars_query_is_never_collected():
     lazy = pl.LazyFrame({"a": [1]}).map_batches(lambda frame: calls.append(1) or frame)
     assert forecast("frame = lazy.collect()", notebook(pl=pl, lazy=lazy)).verdict == "unknown"
     assert not calls
+
+
+def test_topics_take_a_few_matrices_of_the_rows_and_of_the_terms(data):
+    code = "topics = TruncatedSVD(100, n_iter=1).fit_transform(baskets)"
+    assert_peak(forecast(code, data), traced_peak(code, dict(data)), within=0.3)

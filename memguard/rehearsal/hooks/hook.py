@@ -89,7 +89,8 @@ class Hook(ast.NodeTransformer):
         return call
 
     def _operation(self, node: ast.AST, name: str, *operands: ast.expr) -> ast.Call:
-        temporaries = tuple(isinstance(o, ast.BinOp | ast.Call | ast.UnaryOp) for o in operands)
+        unnamed = ast.BinOp | ast.Call | ast.UnaryOp | ast.Compare
+        temporaries = tuple(isinstance(operand, unnamed) for operand in operands)
         visited = [self.visit(operand) for operand in operands]
         return self._hooked("operate", node, ast.Constant(name), *visited, temporaries=temporaries)
 

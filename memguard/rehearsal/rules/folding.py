@@ -43,8 +43,7 @@ def key_columns(table: Any, keys: Any) -> list[pd.Series]:
     columns = []
     for key in keys if type(keys) is list else [keys]:
         if isinstance(key, pd.Grouper):
-            (column,) = key_columns(table, key.key) if key.key else index_columns(table, key.level)
-            column = _binned(column, key.freq)
+            column = binned(grouper_column(table, key), key.freq)
         elif (column := as_column(key)) is None:
             if isinstance(table, pd.DataFrame) and key in table.columns:
                 column = table[key]
@@ -56,7 +55,14 @@ def key_columns(table: Any, keys: Any) -> list[pd.Series]:
     return columns
 
 
-def _binned(times: pd.Series, frequency: Any) -> pd.Series:
+def grouper_column(table: Any, grouper: Any) -> pd.Series:
+    (column,) = (
+        key_columns(table, grouper.key) if grouper.key else index_columns(table, grouper.level)
+    )
+    return column
+
+
+def binned(times: pd.Series, frequency: Any) -> pd.Series:
     if frequency is None:
         return times
     fixed = isinstance(frequency, pd.offsets.Tick | pd.offsets.Day)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,14 @@ from memguard.rehearsal.anatomy import arrays_in, shallow_bytes
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Evidence
 from memguard.rehearsal.rules.distinct import as_real_counts, real_hash_table
-from memguard.rehearsal.rules.folding import fold, index_columns, key_columns, with_columns
+from memguard.rehearsal.rules.folding import (
+    binned,
+    fold,
+    grouper_column,
+    index_columns,
+    key_columns,
+    with_columns,
+)
 from memguard.rehearsal.rules.group_functions import GROUPS_TRIED, PIECE_BYTES, on_some_groups
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, names, quoted, rough_count
@@ -68,6 +76,10 @@ def _groupby(call: Call, stage: Stage) -> Any:
         columns = index_columns(table, level) if by is None else key_columns(table, by)
     except (LookupError, TypeError, ValueError):
         return PASS
+    for place, key in enumerate(by if type(by) is list else ()):
+        if isinstance(key, pd.Grouper) and key.freq is not None:
+            to_bins = functools.partial(binned, frequency=key.freq)
+            stage.keys.coarsen(grouper_column(table, key), columns[place], to_bins, call.site)
     grouping = _Grouping(columns, stage.extents.rows_of(table))
     categorical = [isinstance(column.dtype, pd.CategoricalDtype) for column in columns]
     run = call.run

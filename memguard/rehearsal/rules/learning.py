@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.anatomy import is_table, shape_of
+from memguard.rehearsal.anatomy import is_sparse, is_table, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Evidence, Halt
 from memguard.rehearsal.numbers import at_full_size
@@ -106,6 +106,8 @@ def _fit(call: Call, stage: Stage) -> Any:
     ruling = Ruling(run, extra_working=_native_working(estimator, table, stage))
     if type(estimator).__name__.startswith("HistGradientBoosting") and is_table(table):
         ruling.working, ruling.ratio = _histogram_boosting(call, table, stage), 1
+    if type(estimator).__name__ == "TruncatedSVD" and is_sparse(table) and ratio > 1:
+        ruling.working, ruling.ratio = _random_projections(estimator, table, stage), 1
     if hasattr(estimator, "partial_fit"):
         classifies = any(kind.__name__ == "ClassifierMixin" for kind in type(estimator).__mro__)
         ruling.facts["incremental"] = classifies, hasattr(estimator, "max_iter")
@@ -137,6 +139,15 @@ def _histogram_boosting(call: Call, table: Any, stage: Stage) -> Amount:
     histograms = (model.max_leaf_nodes or 256) * columns * 256 * 20
     training = rows * (30 + 24 * (classes if classes > 2 else 1)) + histograms
     return Amount.within(held + 16 * rows + max(binning, training), 1.2)
+
+
+def _random_projections(model: Any, table: Any, stage: Stage) -> Amount:
+    """Tall matrices for the rows and for the columns. A sample of text has far more columns."""
+    extent = stage.extents.of(table)
+    assert extent is not None
+    rows, columns = extent.full
+    width = model.n_components + model.n_oversamples
+    return Amount.within(table.dtype.itemsize * width * (2.3 * rows + 2 * columns), 1.3)
 
 
 def _native_working(estimator: Any, table: Any, stage: Stage) -> Amount:

@@ -251,10 +251,8 @@ def _explode(call: Call, stage: Stage) -> Any:
         return PASS
 
     def items(part: pd.Series) -> int:
-        return sum(
-            max(len(cell), 1) if isinstance(cell, list | tuple | set | np.ndarray) else 1
-            for cell in part
-        )
+        listed = (list, tuple, set, range, np.ndarray, pd.Index, pd.Series)
+        return sum(max(len(cell), 1) if isinstance(cell, listed) else 1 for cell in part)
 
     lengths = column.map(lambda cell: len(cell) if hasattr(cell, "__len__") else 1).to_numpy(float)
     total, doubt = (

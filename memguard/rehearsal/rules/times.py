@@ -21,7 +21,8 @@ from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.words import count, rough_count
 
 _RANGES = {"resample", "asfreq", "date_range", "Grouper"}
-_WIDENING = {"pivot", "pivot_table", "crosstab", "unstack", "get_dummies"}
+_KEYED = {"groupby", "pivot", "pivot_table", "crosstab", "unstack", "get_dummies"}
+_DATE_PARTS = {"date", "dayofyear", "day_of_year"}
 _PARTS = "floor ceil round normalize to_period strftime"
 _REDUCTIONS = "count first last max mean min prod sem std sum var"
 _RESAMPLED = (
@@ -220,7 +221,7 @@ def _parse_times(call: Call, stage: Stage) -> Any:
     result = stage.measure(call)
     if (
         isinstance(source, pd.Series)
-        and stage.words & (_RANGES | _WIDENING)
+        and stage.words & (_RANGES | _KEYED)
         and stage.extents.row_ratio(source) > 1
     ):
         function, args, kwargs = call.function, call.args[1:], call.kwargs
@@ -229,20 +230,24 @@ def _parse_times(call: Call, stage: Stage) -> Any:
 
 
 def _part_of_times(call: Call, stage: Stage) -> Any:
-    """`times.dt.date` and the like, where each value may get a row or a column of a wide table."""
-    if type(call.receiver).__name__ != "DatetimeProperties" or not stage.words & _WIDENING:
+    """`times.dt.date`, `index.floor("h")` and the like, which may go on to be a key."""
+    kind = type(call.receiver).__name__
+    if kind not in ("DatetimeProperties", "DatetimeIndex") or not stage.words & _KEYED:
         return PASS
     name, args, kwargs = call.name, call.args, call.kwargs
     if is_attribute := name == "__getattr__":
         name, args = args[1], ()
+    if is_attribute and name not in _DATE_PARTS:
+        return PASS
 
     def convert(times: pd.Series) -> Any:
         found = getattr(times.dt, name)
         return found if is_attribute else found(*args, **kwargs)
 
     result = stage.measure(call)
-    if isinstance(result, pd.Series) and stage.extents.row_ratio(result) > 1:
-        stage.keys.coarsen(call.receiver._parent, result, convert, call.site)
+    if stage.extents.row_ratio(result) > 1 and (key := as_column(result)) is not None:
+        times = call.receiver.to_series() if kind == "DatetimeIndex" else call.receiver._parent
+        stage.keys.coarsen(times, key, convert, call.site)
     return result
 
 

@@ -120,10 +120,16 @@ def _vectorize(call: Call, stage: Stage) -> Any:
         Amount.within(max(0, width - in_sample) * _TERM_BYTES, doubt), vectorizer
     )
     if call.name != "fit":
-        held = result.data.nbytes + result.indices.nbytes
-        stage.ledger.scale_loose(held, Amount.within(held * rows / len(column), 1.1), rounded=True)
+        _hold_entries(result, rows / len(column), stage)
         stage.use_briefly(ruling.working, ruling.cause, ruling.basis)
     return result
+
+
+def _hold_entries(matrix: Any, ratio: float, stage: Stage) -> None:
+    """The ledger doesn't follow arrays that lie in the buffers of Python's own."""
+    for part in (matrix.data, matrix.indices):
+        missing = part.nbytes * ratio - stage.ledger.full_bytes(part).best
+        stage.ledger.add_unseen(Amount.within(max(missing, 0), 1.1), matrix)
 
 
 def _kept_terms(

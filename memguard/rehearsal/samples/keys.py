@@ -28,7 +28,7 @@ _ENOUGH_GROUPS = 50
 _WORTH_A_PASS = 10_000_000
 _MOST_SEARCHED = 64
 # Where this share of the rows repeat their neighbour's key, every few rows show all of its values.
-_LONG_RUNS, _STRIDE = 0.7, 4
+_LONG_RUNS, _STRIDE = 0.45, 4
 # In a cell with these, a count of keys may become the side of a matrix.
 _MATRICES = names(
     "zeros ones empty full csr_matrix csc_matrix coo_matrix csr_array csc_array coo_array"
@@ -244,7 +244,8 @@ class Keys:
         again by those values, which outlast a groupby.
         """
         in_sample = tally_of([hash_rows([result])], len(result))
-        whole = self.find([source]) if in_sample.adjacency > _LONG_RUNS else None
+        may_lack_some = in_sample.adjacency > _LONG_RUNS and len(in_sample.counts) > _ENOUGH_GROUPS
+        whole = self.find([source]) if may_lack_some else None
         if whole is None or abs(whole.origin.rows - self._extents.rows_of(source)) > 1:
             return
 

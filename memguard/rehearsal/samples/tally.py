@@ -112,7 +112,10 @@ class Tally:
         expected = float((present * self.weights()).sum())
         estimate, doubt = sample.distinct()
         if estimate * doubt < expected / 1.5 and doubt < 1.2:
-            # The filter went by this key.
+            # The filter went by this key. Where its rows lie together, the sample meets few keys.
+            covered = float(self.count_of(sample.hashes).sum()) / self.listed
+            if 0 < covered < 0.6 * rows:
+                return self.with_keys_left(len(sample.counts) * rows / covered, rows)
             return sample
         chosen = (self.hashes * _MIX).astype(np.float64) / 2**64 < present
         counts = self.counts[chosen] * kept / present[chosen]
