@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 # Added to a length, a number up to this is an offset of a few rows, and isn't scaled.
 FEW_ROWS = 64
@@ -16,6 +19,10 @@ class Count(int):
     """``len(df)``: it is the sample's value, and ``full`` is the real one."""
 
     full: float
+
+    # The real one may be NumPy's, as a sum or a maximum is. The tracer sees through a partial.
+    item = tolist = property(lambda self: functools.partial(int, self))
+    astype = property(lambda self: np.int64(int(self)).astype)
 
 
 class Share(float):

@@ -52,3 +52,9 @@ def test_raw_ids_leave_room_for_those_that_are_unused(data):
 
 def test_a_column_whose_every_value_was_met_keeps_its_largest(data):
     assert_kept(forecast("R = np.ones((ratings.month.max() + 1, 10**6))", data), 288)
+
+
+@pytest.mark.parametrize("method", ["item()", "tolist()"])
+def test_the_largest_code_has_numpys_methods(data, method):
+    code = f"codes = pd.factorize(ratings.user)[0]\nR = np.ones((codes.max().{method}, 5000))"
+    assert_kept(forecast(code, data), MEGABYTES)

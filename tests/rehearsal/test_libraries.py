@@ -101,3 +101,13 @@ def test_a_lazy_polars_query_is_never_collected():
 def test_topics_take_a_few_matrices_of_the_rows_and_of_the_terms(data):
     code = "topics = TruncatedSVD(100, n_iter=1).fit_transform(baskets)"
     assert_peak(forecast(code, data), traced_peak(code, dict(data)), within=0.3)
+
+
+@pytest.mark.parametrize("product", ["graph @ graph", "sp.diags(np.ones(400_000)) @ graph"])
+def test_the_product_of_a_graph_stays_sparse(product):
+    ends = np.random.default_rng(0).integers(0, 400_000, (2, 2_000_000))
+    graph = sparse.csr_matrix((np.ones(2_000_000), tuple(ends)), shape=(400_000, 400_000))
+    namespace = notebook(SETUP, graph=graph)
+    assert forecast(f"paths = {product}", namespace).peak / 1e6 < 4 * traced_peak(
+        product, namespace
+    )

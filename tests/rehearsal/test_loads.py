@@ -1,5 +1,6 @@
 """Loads as people write them. Each should come to the same frame."""
 
+import platform
 import sqlite3
 import subprocess
 import sys
@@ -146,6 +147,7 @@ def test_a_matrix_that_shares_a_lean_frames_block_takes_nothing(tmp_path):
     assert result.kept == pytest.approx(160e6, rel=0.2), result
 
 
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc's malloc that does so")
 def test_a_new_kernel_maps_blocks_until_it_has_freed_one():
     ask = "print(native.maps_blocks_of(2**20))"
     lines = ["from memguard.host import native", ask, ask, "bytearray(2**21)", ask]

@@ -13,6 +13,7 @@ CELLS = [
     ("a = [i * 0.5 for i in range(20_000_000)]", 800),
     ("a = sorted(i * 0.5 for i in range(10**7))\nb = np.ones(10**8)", 1200),
     ("a = {str(i): i for i in range(5_000_000)}", 600),
+    ("a = {i // 2 for i in range(20_000_000)}", 590),
     ("a = [[0] * 1000 for _ in range(100_000)]", 806),
     ("a = [i * j * 0.5 for i in range(5000) for j in range(4000)]", 800),
     ("a = []\nfor i in range(1000):\n    a.append(np.ones(100_000))", 800),
@@ -26,6 +27,8 @@ CELLS = [
     ("import random\na = [random.random() for _ in range(20_000_000)]", 800),
     ("a = [str(i) * 120 for i in filter(lambda i: i % 2, range(10**6, 3 * 10**6))]", 900),
     ("import io\nfile = io.BytesIO()\nnp.save(file, np.ones(50_000_000))", 800),
+    ("import io\nfile = io.BytesIO()\nfor i in range(20):\n    file.seek(0)\n"
+     "    np.save(file, np.ones(50_000_000))", 800),
     ("total = 0\nfor i in range(10**9):\n    total += i", 0),
     ("total = sum(i * 0.5 for i in range(10**9))", 0),
     ("def f():\n    for i in range(10**5):\n        yield np.ones(1000)\na = list(f())", 812),
@@ -45,7 +48,7 @@ def corpus():
     words = np.array([f"word{number}" for number in range(2000)], dtype=object)
     documents = words[rng.integers(0, 2000, (100_000, 40))].tolist()
     setup = "from collections import Counter\nfrom itertools import chain"
-    return notebook(setup, documents=documents, users=rng.integers(0, 2000, 3_000_000))
+    return notebook(setup, documents=documents, users=rng.integers(0, 2000, 3_000_000).tolist())
 
 
 @pytest.mark.parametrize(
@@ -65,6 +68,35 @@ def test_keys_that_repeat_are_kept_once(corpus, keyed):
     assert_peak(result, 800, within=0.2)
 
 
+@pytest.mark.parametrize(
+    "keyed",
+    ["{i // 2 for i in range(10**7)}", "set(n for i in range(5 * 10**6) for n in (i, i + 1))"],
+)
+def test_keys_that_repeat_only_next_to_each_other_keep_coming(keyed):
+    result = forecast(f"seen = {keyed}\nb = 'x' * (len(seen) * 200)")
+    assert result.steps[1].kept - result.steps[0].kept == pytest.approx(1e9, rel=0.05)
+
+
+@pytest.mark.parametrize("keyed", ["{int(v) for v in row}", "dict((int(v), v) for v in row)"])
+def test_a_comprehension_that_raises_keeps_nothing(keyed):
+    rows = [["1", "2" if number % 10 else "n/a"] for number in range(300_000)]
+    code = f"out = []\nfor row in rows:\n  try: out.append({keyed})\n  except ValueError: pass"
+    assert forecast(code, notebook(rows=rows)).peak / 1e6 == pytest.approx(65, abs=30)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "n = len(list(filter(lambda name: name.startswith('c199'), names))) - 11",
+        "n = len(next(filter(lambda name: name == 'c19900', names))) + 94",
+    ],
+)
+def test_a_search_goes_through_all_of_a_short_sequence(code):
+    names = pd.DataFrame(np.ones((2, 20_000))).add_prefix("c")
+    code = f"names = wide.columns\n{code}\na = np.ones((n, 10**6))"
+    assert_peak(forecast(code, notebook(wide=names)), 800)
+
+
 def test_a_filter_is_not_taken_for_keys_that_repeat():
     result = forecast("odd = {i: None for i in range(10**7) if i % 2}\nb = 'x' * (len(odd) * 200)")
     assert result.steps[1].kept - result.steps[0].kept == pytest.approx(1e9, rel=0.05)
@@ -80,6 +112,11 @@ def test_the_pieces_of_json_text_are_not_all_held_at_once():
     result = forecast("import json\ntext = json.dumps(rows)", notebook(rows=rows))
     assert result.kept / 1e6 == pytest.approx(43, rel=0.1)
     assert 43 <= result.peak / 1e6 < 110
+
+
+def test_a_generator_that_is_cut_short_is_not_counted_twice():
+    code = "a = [str(i) * 120 for i in (n for n in range(10**6, 3 * 10**6) if n % 2)]"
+    assert_peak(forecast(code, seconds=0.5), 900, within=0.2)
 
 
 def test_a_list_built_from_rows_lines_up_with_its_frame():

@@ -24,9 +24,9 @@ from memguard.rehearsal.functions import REHEARSED_FILE
 from memguard.rehearsal.hooks.callees import Callees
 from memguard.rehearsal.numbers import SCALED, calculate, plain
 from memguard.rehearsal.repeats.draws import Draws
-from memguard.rehearsal.repeats.filling import Building, finish_building
+from memguard.rehearsal.repeats.filling import Building, Underway, finish_building
 from memguard.rehearsal.repeats.loops import Loop
-from memguard.rehearsal.repeats.rounds import Rounds
+from memguard.rehearsal.repeats.rounds import Rounds, lengths_of
 from memguard.rehearsal.repeats.while_loops import WhileLoop
 from memguard.rehearsal.stage import Stage
 from memguard.rehearsal.standins import Shown, Unopened
@@ -42,6 +42,7 @@ _COLLECTING = names(
 )
 # These keep only the items whose keys are new.
 _KEYED = (set, frozenset, dict, collections.Counter)
+_LONG_FILTER = 200_000
 _STREAMING = names("sum min max any all next reduce writelines writerows")
 _COMPARISONS = names("lt le gt ge eq ne")
 
@@ -175,29 +176,27 @@ class Tracer:
                 return (self.call(site, args[0], item) for item in single)
             pairs = self.call(site, zip, *args[1:])
             return (self.call(site, args[0], *items) for items in self._mapped(site, pairs))
-        if function is filter and len(args) == 2 and not self._meter.busy:
-            items = self._mapped(site, rules.iterate(args[1], self._stage))
-            return (
-                item
-                for item in items
-                if self.call(site, bool if args[0] is None else args[0], item)
-            )
+        if function is filter and len(args) == 2 and self._is_worth_following(args[1]):
+            test = bool if args[0] is None else args[0]
+            return (item for item in self._mapped(site, args[1]) if self.call(site, test, item))
         call = self._callees.with_safe_callbacks(call)
         if not self._meter.busy and any(map(self._is_lazy, args)):
             if call.name in _STREAMING:
                 return self._stream(call)
-            if (
-                type(function) is type
-                and function in (list, *_KEYED)
-                and len(args) == 1
-                and not kwargs
-            ):
+            if any(function is kind for kind in (list, *_KEYED)) and len(args) == 1 and not kwargs:
                 self._stage.counted_groups |= function is collections.Counter
                 return self._collect(site, args[0], function)
             if call.name in _COLLECTING:
                 collected = [self._collect(site, a) if self._is_lazy(a) else a for a in args]
                 call = Call.of(site, function, tuple(collected), call.kwargs)
         return self._perform(call)
+
+    def _is_worth_following(self, items: Any) -> bool:
+        """Whether a `filter` is to be a loop that can be cut short. A search must not be."""
+        if self._meter.busy or "next" in self._stage.words:
+            return False
+        count, total = lengths_of(items, self._stage.extents)
+        return total is not None and (total != count or total > _LONG_FILTER)
 
     def _is_quick(self, function: Any, args: tuple[Any, ...]) -> bool:
         """Plain Python on plain values, whose memory is seen at the next measurement."""
@@ -229,26 +228,29 @@ class Tracer:
         yield from Loop(self._stage, self._buildings, site, (), produces=True).run(items)
 
     def _collect(self, site: int, items: Any, container: Any = list) -> Any:
-        building = self.begin_building(container in _KEYED)
+        underway = self.begin_building(container in _KEYED)
         home = getattr(getattr(items, "gi_code", None), "co_filename", "")
         hooked = home in (REHEARSED_FILE, __file__)
         items = items if hooked else self._mapped(site, items)
-        if draws := building.draws:
+        if draws := underway.building.draws:
             items = map(draws.pair if container is dict else draws.key, items)
-        return self.built(site, building, container(items))
+        try:
+            return self.built(site, underway, container(items))
+        finally:
+            underway.end()
 
     def _stream(self, call: Call) -> Any:
         """The items are made by the cell's own code, which is measured step by step."""
         if not self._forked:
             vetting.require_pure(call)
-        building = self.begin_building(keeps_items=False)
+        underway = self.begin_building(keeps_items=False)
         try:
             if call.name == "next":
                 return call.run()
             lazy = [self._mapped(call.site, a) if isinstance(a, Rounds) else a for a in call.args]
             return call.function(*lazy, **call.kwargs)
         finally:
-            self._buildings.remove(building)
+            underway.end()
 
     def _perform(self, call: Call) -> Any:
         if self.halted:
@@ -363,18 +365,17 @@ class Tracer:
                 self.halt("it is a loop with no known end")
         self._stage.clock.check()
 
-    def begin_building(self, keyed: bool = False, *, keeps_items: bool = True) -> Building:
+    def begin_building(self, keyed: bool = False, *, keeps_items: bool = True) -> Underway:
         draws = Draws() if keyed and not self._meter.busy else None
-        self._buildings.append(Building(keeps_items, draws=draws))
-        return self._buildings[-1]
+        return Underway(Building(keeps_items, draws=draws), self._buildings)
 
     def drawn(self, key: Any) -> Any:
         """A key of the set or dict comprehension that is running."""
         draws = None if self._meter.busy else self._buildings[-1].draws
         return draws.key(key) if draws else key
 
-    def built(self, _: int, building: Building, result: Any) -> Any:
-        self._buildings.remove(building)
-        if building.loops:
-            finish_building(self._stage, building, result)
+    def built(self, _: int, underway: Underway, result: Any) -> Any:
+        underway.end()
+        if underway.building.loops:
+            finish_building(self._stage, underway.building, result)
         return result

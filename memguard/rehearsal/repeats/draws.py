@@ -10,6 +10,7 @@ from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.samples.tally import tally_of
 
 _MOST_NOTED = 2**17
+_FEW_RETURN = 0.04
 
 
 class Draws:
@@ -30,16 +31,19 @@ class Draws:
         return pair
 
     def extended(self, ratio: float) -> tuple[Amount, Amount] | None:
-        """The keys after ``ratio`` times as many draws; None if no key has come twice.
+        """The keys after ``ratio`` times as many draws; None if they are only ever new.
 
         With them comes their share of what the later draws' pace would have added.
         """
         hashes = np.asarray(self._hashes)[: self._count].view(np.uint64)
         tally = tally_of([hashes], self._count * ratio)
-        if tally.unique:
+        met, half = len(tally.counts), len(hashes) // 2
+        # Keys that repeat only near each other, like an order's number on its lines, never run out.
+        apart = len(hashes) * 9 // 20
+        returned = len(np.intersect1d(hashes[:apart], hashes[len(hashes) - apart :]))
+        if returned <= _FEW_RETURN * min(len(hashes) - met, met):
             return None
-        met, (found, doubt) = len(tally.counts), tally.distinct()
-        half = len(hashes) // 2
+        found, doubt = tally.distinct()
         pace = (met - len(np.unique(hashes[:half]))) / (len(hashes) - half)
         straight = max(pace * (tally.rows - len(hashes)), 1)
         keys = (found, max(found / doubt, met), found * doubt**1.5)

@@ -34,11 +34,29 @@ class Building:
     state_gain: Amount | None = None
     # Set for a set, dict or Counter. What its loops add is in doubt until its repeats are counted.
     draws: Draws | None = None
-    announce: Callable[[], None] | None = None
+    announce: Callable[[Amount], None] | None = None
+    # The share of the rounds before those that were measured, and how often those were repeated.
+    span: tuple[float, float] | None = None
+    # Another loop takes the items, and extends what they add.
+    is_loop: bool = False
 
     @property
     def ratio(self) -> float:
         return math.prod(total / run for run, _, total in self.loops.values() if run)
+
+
+class Underway:
+    """Keeps a building on the stack for as long as this lives, which an exception ends too."""
+
+    def __init__(self, building: Building, stack: list[Building]) -> None:
+        self.building, self._stack = building, stack
+        stack.append(building)
+
+    def end(self) -> None:
+        if self.building in self._stack:
+            self._stack.remove(self.building)
+
+    __del__ = end
 
 
 def fill_out(
@@ -57,17 +75,32 @@ def finish_building(stage: Stage, building: Building, built: Any) -> None:
         return
     full, doubt = len(built) * building.ratio, 1.05
     (rounds, count, total), *inner = building.loops.values()
+    if building.span and not inner:
+        rest = _with_real_table(built, full, rest, *building.span)
     if building.draws and (repeating := building.draws.extended(building.ratio)):
         keys, share = repeating
         full, doubt = max(keys.best, len(built)), keys.high / keys.best
         rest = Amount(rest.best * share.best, rest.low * share.low, rest.high * share.high)
         stage.log.explain(rest.best, f"keeps about {shown(full)} distinct keys", _REPEATS)
     elif building.announce:
-        building.announce()
+        building.announce(rest)
     if type(built) is list and not inner:
         fill_out(stage, built, int(rounds), int(count), total, rest.best / max(total - rounds, 1))
     stage.extents.remember(built, Extent((len(built),), (full,), doubt))
     stage.ledger.add_unseen(rest, built)
+
+
+def _with_real_table(built: Any, keys: float, rest: Amount, before: float, scale: float) -> Amount:
+    """A hash table grows in steps, so what it took in a few rounds says nothing of the rest."""
+    if not isinstance(built, set | dict) or not built:
+        return rest
+    alike: Any = dict.fromkeys if isinstance(built, dict) else set
+    then, now = (
+        sys.getsizeof(alike(itertools.islice(built, round(len(built) * share))))
+        for share in (before, 1)
+    )
+    items = (rest - Amount.within((now - then) * scale)).at_least(Amount())
+    return items + Amount.within(max(table_bytes(built, keys) - now, 0))
 
 
 def slowing(value: Any, keys: float, before: float, doubling: float, ratio: float) -> Amount:

@@ -97,7 +97,7 @@ class Loop:
         self._feeds = self._buildings[-1] if self._buildings and self._produces else None
         count, total = lengths_of(iterable, stage.extents)
         files = file_positions(stage.open_files) if total is None else {}
-        source = Building(keeps_items=False)
+        source = Building(keeps_items=False, is_loop=True)
         self._paths = stage.tracing.run(False, as_paths, iterable)
         items = self._items(self._paths or iterable, source)
         if total is not None and total == count and total <= _FEWEST_ROUNDS:
@@ -240,6 +240,8 @@ class Loop:
         self, rounds: int, count: int | None, total: float, source: Building, iterable: Any
     ) -> None:
         stage = self._stage
+        # What a generator's own loop left out is counted again here.
+        stage.ledger.drop_unseen(id(source))
         if self._marks[-1].rounds != rounds:
             self._mark(rounds)
             self._marks[-1].growth -= source.state_gain or Amount()
@@ -266,6 +268,7 @@ class Loop:
         usual = self._pace_before(middle) * (rounds - middle.rounds)
         usual = max(usual - taken, 1) if taken else usual
         hashed = any(isinstance(value, dict | set) for value, _, _ in grown)
+        hashed |= bool(self._feeds and self._feeds.draws)
         if rounds >= 64 and 0 < usual < rate.best / 2.5 < 4e6 and not hashed:
             # One of the interpreter's own tables has doubled, which it won't in every round.
             rate = Amount.within(usual)
@@ -299,7 +302,7 @@ class Loop:
         # What is joined from these parts later is that much longer too.
         self._weight = (rounds + (total - rounds) * longer) / total
         rest = self._rest(grown, rate.best, scale, larger, slower, doubt)
-        if hashed or (self._feeds and self._feeds.draws):
+        if hashed:
             # A larger sample shows more repeats.
             stage.meter.extended = max(stage.meter.extended, rest.best)
         peak = end.peak + rest.at_least(Amount()) + gain
@@ -314,24 +317,21 @@ class Loop:
             if type(value) is list and after[0] - before[0] == rounds - middle.rounds:
                 fill_out(stage, value, rounds, count, total, rate.best / (rounds - middle.rounds))
             stage.extents.remember(value, Extent(shape_of(value) or (), full, doubt))
-        # What a generator's own loop left out has been counted again here.
-        stage.ledger.drop_unseen(id(source))
         stage.ledger.add_unseen(
             rest, self._feeds if collecting else grown[0][0] if grown else self._feeds
         )
-        announce = functools.partial(self._announce, peak, rest.best, rounds, total)
+        announce = functools.partial(self._announce, peak - rest.at_least(Amount()), rounds, total)
         if self._feeds and self._feeds.draws:
-            self._feeds.announce = announce
-        else:
-            announce()
+            self._feeds.announce, self._feeds.span = announce, (middle.rounds / rounds, scale)
+        elif grown or not (self._feeds and self._feeds.is_loop):
+            announce(rest)
 
-    def _announce(self, peak: Amount, rest: float, rounds: int, total: float) -> None:
-        log, basis = self._stage.log, f"extended from the first {shown(rounds)} rounds"
-        log.reach(peak, self._statement)
-        each = (
-            f"keeps about {format_size(rest / (total - rounds))} in each of {shown(total)} rounds"
-        )
-        log.explain(rest, each, basis, self._statement)
+    def _announce(self, peak: Amount, rounds: int, total: float, rest: Amount) -> None:
+        log, each = self._stage.log, format_size(rest.best / (total - rounds))
+        log.reach(peak + rest.at_least(Amount()), self._statement)
+        cause = f"keeps about {each} in each of {shown(total)} rounds"
+        basis = f"extended from the first {shown(rounds)} rounds"
+        log.explain(rest.best, cause, basis, self._statement)
 
     def _rest(
         self,

@@ -43,7 +43,7 @@ _WRITERS = {
     "dump": (2e6, 0, 0.05), "imwrite": (0, 0, 1), "write_text": (0, 0, 0), "write_bytes": (0, 0, 0),
 }  # fmt: skip
 # What a table comes to in a file that is held in memory, as text or compressed.
-_IN_A_BUFFER = Amount(1, 0.2, 3)
+_IN_A_BUFFER = Amount(1, 0, 3)
 _WRITING_LIBRARIES = names("pandas numpy pyarrow polars scipy joblib pickle json PIL cv2 pathlib")
 
 
@@ -103,6 +103,7 @@ def _write(call: Call, stage: Stage) -> Any:
                     + share * full_bytes
                 )
                 if targets and isinstance(targets[0], io.BytesIO | io.StringIO):
+                    stage.ledger.drop_unseen(id(targets[0]))
                     stage.ledger.add_unseen(_IN_A_BUFFER.times(full_bytes), targets[0])
         stage.use_briefly(
             Amount.within(size, 2),

@@ -83,6 +83,8 @@ def _read_all(call: Call, stage: Stage) -> Any:
 
 def _listing(call: Call, stage: Stage) -> Any:
     """A folder's entries are counted, so that a loop over them has a known end."""
+    if "next" in stage.words:
+        return PASS
     paths = stage.meter.unhooked(lambda: list(itertools.islice(call.run(), _MOST_ENTRIES + 1)))
     if len(paths) > _MOST_ENTRIES:
         return PASS
