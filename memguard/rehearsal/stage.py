@@ -41,6 +41,8 @@ class Direction:
     # Whether the kernel's malloc still maps blocks of a megabyte, as it does when it is new.
     maps_blocks: bool = False
     lookups_whole: bool = True
+    # An earlier run reached the memory cap.
+    after_memory: bool = False
     # False where the run is in the user's own process, and may make only pure calls.
     forked: bool = True
     other: Trace = field(default_factory=dict)

@@ -67,12 +67,13 @@ def test_a_map_is_sized_by_its_cause(namespace, path, call, megabytes, cause):
     assert sorted(path.iterdir()) == files and not namespace["lexicon"]
 
 
-def test_a_leak_is_sized_in_a_kernel_whose_heap_is_full_of_holes(namespace):
+def test_a_leak_is_sized_in_a_kernel_whose_heap_is_full_of_holes(kernel, path):
+    kernel.must(f"import numpy as np\npath = {str(path)!r}{SETUP}")
     # Each object that the trial puts into a hole copies a page of the kernel's.
-    older = [bytes(400) for _ in range(500_000)]
-    del older[::8]
-    result = forecast("mapped = corpus.map(remember, batched=True)", namespace, seconds=12)
-    assert_peak(result, 215, within=0.25)
+    kernel.must("older = [bytes(400) for _ in range(500_000)]\ndel older[::8]")
+    cell = "mapped = corpus.map(remember, batched=True)"
+    card = kernel.must(f"%%memguard --dry-run --rehearse 15\n{cell}").card
+    assert kernel.report()["forecast"]["peak"] / MB == pytest.approx(215, rel=0.25), card
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ _NEIGHBOURS = 32
 _PIECE_BYTES = 6_000_000
 _MOST_KEPT = 40_000_000
 # Of the child's memory. An object that goes into a hole in the kernel's heap copies a whole page.
-_MOST_TAKEN = 0.5
+# So does one that is made after the trial, for which a run on fewer rows leaves more room.
+_MOST_TAKEN, _MOST_TAKEN_AGAIN = 0.5, 0.2
 # Free lists and caches move what is in use by this much.
 _NOISE = 40_000
 _FEWEST_MARKS = 3
@@ -194,7 +195,8 @@ class _Trial:
         first, last = self._marks[0], self._marks[-1]
         if len(self._marks) < _FEWEST_MARKS:
             return False
-        if last.in_use - self._marks[1].in_use > _MOST_KEPT or containment.has_taken(_MOST_TAKEN):
+        most = _MOST_TAKEN_AGAIN if self._stage.direction.after_memory else _MOST_TAKEN
+        if last.in_use - self._marks[1].in_use > _MOST_KEPT or containment.has_taken(most):
             return True
         if self._spent() > _QUIET_PART and last.lengths == first.lengths and last.items > 64:
             return not self._is_growing(self._bytes_curve(None)) or self._spent() > 1

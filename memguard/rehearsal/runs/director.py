@@ -42,6 +42,7 @@ def direct(attempt: Callable[[Direction], Attempt], first: Direction) -> Finding
         factor = direction.factor / (16 if timed_out else 4)
         whole = direction.lookups_whole and timed_out
         direction = replace(direction, factor=factor, seconds=left, lookups_whole=whole)
+        direction.after_memory |= not timed_out
         attempts.append(attempt(direction))
         left -= attempts[-1].seconds
     last = attempts[-1]
