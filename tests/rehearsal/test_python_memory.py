@@ -32,6 +32,8 @@ CELLS = [
     ("total = 0\nfor i in range(10**9):\n    total += i", 0),
     ("total = sum(i * 0.5 for i in range(10**9))", 0),
     ("def f():\n    for i in range(10**5):\n        yield np.ones(1000)\na = list(f())", 812),
+    ("a = []\nfor n in (i for i in range(10**5)):\n    a.append(bytes(8000) + b'x')", 805),
+    ("a = [bytes(8000) + b'x' for n in map(str, (i for i in range(10**5)))]", 805),
     ("a, i = [], 0\nwhile i < 10:\n    a.append(np.ones(10**7))\n    i += 1", 800),
     ("a = np.ones(0)\nfor i in range(500):\n    a = np.append(a, np.ones(100_000))", 800),
 ]  # fmt: skip
@@ -39,7 +41,7 @@ CELLS = [
 
 @pytest.mark.parametrize(("code", "megabytes"), CELLS)
 def test_a_long_loop_is_extended_from_its_first_rounds(code, megabytes):
-    assert_peak(forecast(code), megabytes, within=0.15)
+    assert_peak(forecast(code, seconds=12), megabytes, within=0.15)
 
 
 @pytest.fixture(scope="module")

@@ -39,6 +39,7 @@ class Building:
     span: tuple[float, float] | None = None
     # Another loop takes the items, and extends what they add.
     is_loop: bool = False
+    has_enough: bool = False
 
     @property
     def ratio(self) -> float:

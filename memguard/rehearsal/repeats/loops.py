@@ -129,9 +129,13 @@ class Loop:
                     next_mark *= 2
                 if rounds >= fewest and rounds != count:
                     heavy = tracemalloc.get_traced_memory()[0] > ceiling
-                    if rounds >= most or heavy or Clock.now() > deadline:
-                        finished = False
-                        break
+                    hurried = self._feeds and self._feeds.has_enough
+                    if rounds >= most or heavy or hurried or Clock.now() > deadline:
+                        if source.has_enough or not isinstance(iterable, types.GeneratorType):
+                            finished = False
+                            break
+                        # The generator's own loop ends instead, and says how long it would be.
+                        source.has_enough = True
             if finished and total is None:
                 total = rounds * source.ratio
             elif total is None and (share := share_read(files, file_positions(stage.open_files))):
