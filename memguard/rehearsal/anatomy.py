@@ -48,6 +48,11 @@ def is_numeric(table: Any) -> bool:
     return all(isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in dtypes)
 
 
+def mixes_flags_and_numbers(table: Any) -> bool:
+    blocks = table._mgr.blocks if isinstance(table, pd.DataFrame) else ()
+    return len({block.dtype.kind == "b" for block in blocks}) > 1
+
+
 def long_axis(value: Any) -> int:
     """The axis to sample: the rows, unless an array has few of them and another axis is long."""
     shape = shape_of(value) or (0,)

@@ -111,3 +111,11 @@ def test_the_product_of_a_graph_stays_sparse(product):
     assert forecast(f"paths = {product}", namespace).peak / 1e6 < 4 * traced_peak(
         product, namespace
     )
+
+
+def test_scaling_a_frame_with_dummies_boxes_its_numbers():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((300_000, 16))).add_prefix("x")
+    namespace = notebook(SETUP, table=table.join(pd.get_dummies(table.index % 4, prefix="k")))
+    code = "scaled = StandardScaler().fit_transform(table)"
+    assert_peak(forecast(code, namespace), traced_peak(code, dict(namespace)), within=0.2)

@@ -22,6 +22,7 @@ from memguard.rehearsal.anatomy import (
     is_numeric,
     is_sparse,
     is_table,
+    mixes_flags_and_numbers,
     shape_of,
     tables_in,
 )
@@ -245,6 +246,9 @@ def _may_make_objects(call: Call) -> bool:
     if call.library != "sklearn":
         return True
     tables = [operand for operand in call.args if operand is not None]
+    if "transform" in call.name and any(map(mixes_flags_and_numbers, tables)):
+        # To see whether its copy shares memory, it turns such a frame into an array of objects.
+        return True
     return not tables or not all(is_table(table) and is_numeric(table) for table in tables)
 
 
