@@ -143,6 +143,7 @@ class Run:
                 stop = watch.end(self._session, error)
             except Exception as failure:
                 self._notes.append(_apology("The guard failed as it finished", failure))
+                stop = self._session.bare_stop() if self._session.is_stop(error) else None
             self._notes += self._session.notes
             self.budget = self._session.budget
         if stop is not None:

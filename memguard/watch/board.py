@@ -83,11 +83,14 @@ class FileLock:
         self._descriptor = descriptor
 
     def acquire(self, blocking: bool = True) -> bool:
-        if self._descriptor is not None:
+        while self._descriptor is not None:
             try:
                 os.lockf(self._descriptor, os.F_LOCK if blocking else os.F_TLOCK, 0)
+            except InterruptedError:  # Unlike most of `os`, it doesn't try again after a signal.
+                continue
             except (BlockingIOError, PermissionError):
                 return False
+            break
         return True
 
     def release(self) -> None:

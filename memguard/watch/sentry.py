@@ -96,10 +96,13 @@ class Sentry:
             if board.epoch != epoch:
                 return 0.0
             board.ceiling = ceiling or board.ceiling
+            self._highest = max(self._highest, (used, now))
+            board.unsent_peak = self._highest[0]
             distance = self._act(self._meter, used)
+            urgent = (distance <= 0 or bool(board.breached)) and self._raise_alarm(now)
         finally:
             self._lock.release()
-        self._report(now, used, alarm=distance <= 0 or bool(board.breached))
+        self._report(now, urgent=urgent)
         return min(_LONGEST_NAP, max(_SHORTEST_NAP, (distance - self._meter.unseen) / _FILL_RATE))
 
     def _act(self, meter: ProcMeter | PortableMeter, used: int) -> float:
@@ -143,14 +146,16 @@ class Sentry:
         board.worker_sizes[: len(largest)] = [sizes[pid] for pid in largest]
         board.worker_count = len(largest)
 
-    def _report(self, now: float, used: int, *, alarm: bool) -> None:
-        self._highest = max(self._highest, (used, now))
-        self._board.unsent_peak = self._highest[0]
-        urgent = alarm and now >= self._alarmed + _ALARM_SECONDS
-        if urgent:
-            self._alarmed = now
-            if self._board.signal and self._pid != os.getpid():
-                send([self._pid], self._board.signal)
+    def _raise_alarm(self, now: float) -> bool:
+        """Unless it just did. Under the lock, so that none follows the kernel's word to stop."""
+        if now < self._alarmed + _ALARM_SECONDS:
+            return False
+        self._alarmed = now
+        if self._board.signal and self._pid != os.getpid():
+            send([self._pid], self._board.signal)
+        return True
+
+    def _report(self, now: float, *, urgent: bool) -> None:
         room = self._board.limit - self._board.baseline if self._board.enforce else 0
         level = abs(self._highest[0] - self._last_sent) < max(_LEVEL, room // 10)
         if urgent or now >= self._sampled + (_LEVEL_SAMPLE_SECONDS if level else _SAMPLE_SECONDS):

@@ -8,7 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
@@ -134,11 +134,16 @@ class Session:
         self.end_processes()
         workers.bury(self._ended)
         leftovers.release(errors)
-        line, code = self._place or (None, "")
-        partial = leftovers.partial_results(self.cell.variables(), self._variables)
-        return Stop(
-            line, code, self._requested, partial, max(len(self._ended), self.killed_by_watcher)
+        return replace(
+            self.bare_stop(),
+            partial_results=leftovers.partial_results(self.cell.variables(), self._variables),
+            ended_processes=max(len(self._ended), self.killed_by_watcher),
         )
+
+    def bare_stop(self) -> Stop:
+        """What is known of the stop without clearing up."""
+        line, code = self._place or (None, "")
+        return Stop(line, code, self._requested)
 
     def wait_for_helpers(self) -> None:
         deadline = time.monotonic() + _HELPER_PATIENCE

@@ -43,6 +43,10 @@ NO_DATA_LIMIT = (
 WATCHER_DIED = "The watcher process ended, so a thread watched the rest and nothing was refused."
 
 
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 class Supervisor:
     def __init__(self, *, wait: bool = True) -> None:
         self.sessions: tuple[Session, ...] = ()
@@ -181,8 +185,7 @@ class Supervisor:
             board.epoch = self._epoch if self.sessions else 0
 
     def _enforce(self, session: Session, *, first: bool) -> None:
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if on_main_thread and self._facilities.signals and not self._board.signal:
+        if _on_main_thread() and self._facilities.signals and not self._board.signal:
             self._install_handler()
         if first:
             self._patches.wrap(threading.Thread, "start", self._starting)
@@ -215,13 +218,16 @@ class Supervisor:
 
     def _stop_enforcing(self) -> None:
         self._patches.undo()
-        if self._previous_handler is not None:
-            with suppress(ValueError):  # Only the main thread may. The handler is idle till then.
-                if signal.getsignal(SIGNAL) == self._on_signal:
-                    signal.signal(SIGNAL, self._previous_handler)
-                self._previous_handler = None
-                if not self._link.forgotten:
-                    self._board.signal = 0
+        # Only the main thread may put the handler back. It is idle till then.
+        if self._previous_handler is None or not _on_main_thread():
+            return
+        if not self._link.forgotten:
+            # First, since Python prints an error for a signal that meets a change of handler.
+            with self.clamp.locked():
+                self._board.signal = 0
+        if signal.getsignal(SIGNAL) == self._on_signal:
+            signal.signal(SIGNAL, self._previous_handler)
+        self._previous_handler = None
 
     def _take_peaks(self) -> None:
         self.collect()

@@ -1,0 +1,61 @@
+"""The watcher's signal may come at any moment of the guard's own work."""
+
+
+def test_a_signal_does_not_end_the_wait_for_the_boards_lock(script):
+    script("""
+        from memguard.watch.board import FileLock
+
+        page, heard = open("page", "w"), []
+        signal.signal(signal.SIGURG, lambda *_: heard.append(None))
+        is_locked, say_locked = os.pipe()
+        if not (holder := os.fork()):
+            FileLock(page.fileno()).acquire()
+            os.write(say_locked, b".")
+            for _ in range(30):
+                time.sleep(0.01)
+                os.kill(os.getppid(), signal.SIGURG)
+            page.write("done")
+            page.flush()
+            os._exit(0)
+        os.read(is_locked, 1)
+        assert FileLock(page.fileno()).acquire()
+        assert heard and os.path.getsize("page") == 4
+        os.waitpid(holder, 0)
+    """)
+
+
+def test_no_alarm_comes_once_the_users_handler_is_back(script):
+    script("""
+        heard, kept, set_handler = [], [], signal.signal
+
+        def set_handler_slowly(number, handler):
+            previous = set_handler(number, handler)
+            time.sleep(0.1)
+            return previous
+
+        signal.signal(signal.SIGURG, lambda *_: heard.append(None))
+        signal.signal = set_handler_slowly
+        with stops(), guard("+300MB"):
+            kept.append(b"1" * (240 * MB))
+            time.sleep(60)
+        assert heard == []
+    """)
+
+
+def test_a_stop_is_a_memory_limit_error_even_if_clearing_up_fails(script):
+    script("""
+        from memguard.watch import leftovers
+
+        def fail(errors):
+            raise OSError("no clearing up today")
+
+        leftovers.release = fail
+        with stops(), guard("+100MB") as run:
+            hoard()
+        assert "no clearing up today" in str(run.report)
+        assert run.report._stop.code == "hoard()"
+
+        with guard("+100MB") as run:
+            pass
+        assert run.report.outcome == "finished"
+    """)
