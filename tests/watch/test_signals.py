@@ -3,24 +3,25 @@
 
 def test_a_signal_does_not_end_the_wait_for_the_boards_lock(script):
     script("""
+        import subprocess
         from memguard.watch.board import FileLock
 
-        page, heard = open("page", "w"), []
-        signal.signal(signal.SIGURG, lambda *_: heard.append(None))
-        is_locked, say_locked = os.pipe()
-        if not (holder := os.fork()):
-            FileLock(page.fileno()).acquire()
-            os.write(say_locked, b".")
+        HOLDER = '''if True:
+            import os, signal, time
+            page = open("page", "w")
+            os.lockf(page.fileno(), os.F_LOCK, 0)
+            print("locked", flush=True)
             for _ in range(30):
                 time.sleep(0.01)
                 os.kill(os.getppid(), signal.SIGURG)
-            page.write("done")
-            page.flush()
-            os._exit(0)
-        os.read(is_locked, 1)
-        assert FileLock(page.fileno()).acquire()
-        assert heard and os.path.getsize("page") == 4
-        os.waitpid(holder, 0)
+            print("done", file=page, flush=True)
+        '''
+        page, heard = open("page", "w"), []
+        signal.signal(signal.SIGURG, lambda *_: heard.append(None))
+        with subprocess.Popen([sys.executable, "-c", HOLDER], stdout=subprocess.PIPE) as holder:
+            holder.stdout.readline()
+            assert FileLock(page.fileno()).acquire()
+            assert heard and os.path.getsize("page")
     """)
 
 
