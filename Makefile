@@ -36,6 +36,7 @@ test-old:
 
 # `make bench SECTIONS="guard readers"` runs only those.
 bench: $(VENV)/bench.installed
+	$(MAKE) install VENV=.venv-old EXTRAS=bench-old
 	$(BIN)/python benchmarks/run.py $(SECTIONS)
 
 clean:
