@@ -1,9 +1,9 @@
 """Keras on CSV shards: memory above its own baseline, fed by memguard.batches or loaded whole.
 
-    python benchmarks/training.py [--files 23] [--rows 50000] [--whole] [--data FOLDER]
+    python benchmarks/training.py [--files 23] [--rows 100000] [--whole] [--data FOLDER]
 
-The default is 1.15 million rows x 120 columns: 0.9 GB of CSV, and 0.6 GB of temporary disk. --whole
-also loads them the usual way, which needs about 3 GB of memory. The baseline is a kernel that has
+The default is 2.3 million rows x 120 columns: 1.8 GB of CSV, and 1.2 GB of temporary disk. --whole
+also loads them the usual way, which needs about 6 GB of memory. The baseline is a kernel that has
 compiled the model and trained it on one batch. Forecasts of training are scored by
 `benchmarks/forecasts.py training_`.
 """
@@ -78,7 +78,7 @@ def measure(folder: Path, way: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--files", type=int, default=23)
-    parser.add_argument("--rows", type=int, default=50_000, help="in each file")
+    parser.add_argument("--rows", type=int, default=100_000, help="in each file")
     parser.add_argument("--whole", action="store_true", help="also load all the files at once")
     parser.add_argument("--data", type=Path, help="keep the files here between runs")
     options = parser.parse_args()

@@ -4,7 +4,7 @@
 
 Each cell runs under `%%memguard` in a kernel of its own, and the warning is read off its gauge. The
 leaks run until the guard stops them, which is the true time. The cells mostly sleep, so all run
-at once. It takes about 90 seconds and needs `datasets`.
+at once. It takes about three minutes and needs `datasets`.
 """
 
 from __future__ import annotations
@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 from kernel import Kernel
 from tables import header, row
 
-# A leak of 3 MB a second is stopped after about a minute.
-LEAK_ROOM, ROOM = "240MB", "432MB"
-HEADER = "%%memguard --limit +{} --force --rehearse 0\n"
+# A leak of 3 MB a second is stopped after about two minutes.
+HEADER = "%%memguard --limit +432MB --force --rehearse 0\n"
 WARNING = re.compile(r"Warning\.</b> [^<]* in ([\d.]+) (second|minute|hour)s?\.")
 APART = 2
 UNITS = {"second": 1, "minute": 60, "hour": 3600}
@@ -105,8 +104,7 @@ def observe(cell: str, all_set_up: threading.Barrier) -> Outcome:
         # In turn, since cells that all fill memory at once would slow each other.
         time.sleep(all_set_up.wait() * APART)
         began = time.monotonic()
-        room = LEAK_ROOM if cell in LEAKS.values() else ROOM
-        error = kernel.execute(HEADER.format(room) + cell, read_gauge)
+        error = kernel.execute(HEADER + cell, read_gauge)
         if error and not error.startswith("MemoryLimitError"):
             raise RuntimeError(f"{error}\n{cell}")
         return Outcome(time.monotonic() - began, bool(error), min(warnings, default=None))
