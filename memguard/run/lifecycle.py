@@ -74,13 +74,15 @@ class Run:
         """Forecast the cell and say whether to run it. Raises ``MemoryLimitError`` to refuse it.
 
         False means a dry run, whose ``report`` is set. If ``applied`` is set, run that instead.
-        ``remarks`` gives notes for a refusal.
+        ``remarks`` gives notes for a refusal, and for a dry run that foresees one.
         """
         self._cell = watch.Cell(code, first_line, lambda: namespace)
         if self.options.unreported:
             return True
         self.forecast = forecast = self._forecast(code, namespace, first_line)
         if self.options.dry_run:
+            if remarks and forecast and forecast.verdict == "exceeds":
+                self._notes += remarks(forecast)
             self._conclude("forecast-only")
             return False
         if forecast is None:

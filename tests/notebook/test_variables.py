@@ -70,14 +70,16 @@ def test_vars_keeps_nothing_alive(kernel):
     assert kernel.value("gone")
 
 
-def test_a_refusal_says_when_free_alone_would_do(kernel):
+@pytest.mark.parametrize("flag", ["", "--dry-run"])
+def test_a_refusal_says_when_free_alone_would_do(kernel, flag):
     limit = kernel.value("__import__('memguard').budget().used") + 500_000_000
-    cell = f"%%memguard --limit {limit} --rehearse 30\nx = np.ones({{}})"
+    cell = f"%%memguard --limit {limit} --rehearse 30 {flag}\nx = np.ones({{}})"
     kernel.must("np.ones(40_000_000)")
     assert "%memguard free" not in kernel.run(cell.format(60_000_000)).card
     assert "`%memguard free` would make it fit" in kernel.run(cell.format(35_000_000)).card
     kernel.must("%memguard free")
     kernel.must(cell.format(35_000_000))
+    assert kernel.report()["forecast"]["verdict"] == "fits"
 
 
 @pytest.mark.parametrize("always_on", [False, True])
