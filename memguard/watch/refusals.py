@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import dis
 import errno
+import itertools
 import re
 import sys
 import sysconfig
@@ -33,6 +34,7 @@ _BYTES = re.compile(r"(?:of size|allocate) (\d+)(?: bytes| failed)")
 
 _FREE_LIST = 16
 _MARK = 1 << 20
+_TRIES = 3
 
 
 class Stopped(BaseException):
@@ -133,9 +135,7 @@ class Tripwire:
         known = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
         if not known or sysconfig.get_config_var("Py_GIL_DISABLED") or hasattr(sys, "getobjects"):
             return
-        spares = [MemoryError() for _ in range(_FREE_LIST)]
-        counts = [ctypes.c_ssize_t.from_address(address) for address in map(id, spares)]
-        del spares
+        counts = [ctypes.c_ssize_t.from_address(address) for address in _addresses_of_spares()]
         for count in counts:
             count.value = _MARK
         self._counts = counts
@@ -145,3 +145,17 @@ class Tripwire:
 
     def tripped(self) -> bool:
         return any(count.value != _MARK for count in self._counts)
+
+
+def _addresses_of_spares() -> list[int]:
+    """Fill the list of spare MemoryErrors, by taking them all and giving them back."""
+    for _ in range(_TRIES):
+        spares = [MemoryError() for _ in range(_FREE_LIST)]
+        addresses = list(map(id, spares))
+        while spares:
+            spares.pop()
+        # An old error that was collected meanwhile has a place in the list, and then the last of
+        # these is freed memory. The top one is looked at in C, where nothing can come between.
+        if next(map(id, itertools.starmap(MemoryError, [()]))) == addresses[0]:
+            return addresses
+    return []
