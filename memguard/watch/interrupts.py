@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
+import operator
 import sys
 import threading
 import time
@@ -72,13 +74,13 @@ class Target:
             _raise_again_in_handler(frame)
         raise Stopped
 
-    def raise_there(self, *, dire: bool) -> FrameType | None:
-        """Stop the thread from another one. Returns the frame it was at, if it did."""
+    def raise_there(self, *, dire: bool) -> None:
+        """Stop the thread from another one, if that is safe just now."""
         frame = sys._current_frames().get(self.thread)
         if frame is None or not self.may_raise(frame, _handled_in(self.thread), dire=dire):
-            return None
-        _raise_in_thread(self.thread)
-        return frame
+            return
+        if not _raise_at(self.thread, frame):
+            self._attempts -= 1
 
     def cancel_task(self) -> None:
         """Wake the run's task if it is waiting while something else takes the memory."""
@@ -108,7 +110,7 @@ class Target:
                 working = True
                 busy = frames.in_the_guard(frame) or _is_finalizing(stack)
                 if not busy and not self._is_unwinding(_handled_in(ident)):
-                    _raise_in_thread(ident)
+                    _raise_at(ident, frame)
             _drop_queued_work(stack if ident in started else [])
         return working
 
@@ -195,8 +197,13 @@ def _handled_in(thread: int) -> BaseException | None:
     return error
 
 
-def _raise_in_thread(thread: int) -> None:
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Stopped))
+def _raise_at(thread: int, frame: FrameType) -> bool:
+    """Stop a thread only if it is still at ``frame``. Past its task, a pool's thread would die."""
+    # As iterators, the look and the call both happen in C, and the thread can't run between them.
+    now = map(operator.methodcaller("get", thread), itertools.starmap(sys._current_frames, [()]))
+    arguments = ctypes.c_ulong(thread), ctypes.py_object(Stopped)
+    calls = itertools.compress([arguments], map(operator.is_, now, [frame]))
+    return any(itertools.starmap(ctypes.pythonapi.PyThreadState_SetAsyncExc, calls))
 
 
 def _raise_again_in_handler(frame: FrameType) -> None:

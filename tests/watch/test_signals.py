@@ -60,3 +60,30 @@ def test_a_stop_is_a_memory_limit_error_even_if_clearing_up_fails(script):
             pass
         assert run.report.outcome == "finished"
     """)
+
+
+def test_a_pools_thread_that_has_just_finished_gets_no_stop(script):
+    script("""
+        from concurrent.futures import ThreadPoolExecutor
+        from memguard.watch import interrupts
+
+        began, may_end = threading.Event(), threading.Event()
+
+        def task():
+            began.set()
+            may_end.wait()
+
+        def finish_meanwhile(thread):
+            may_end.set()
+            first.result()
+            time.sleep(0.1)
+
+        pool = ThreadPoolExecutor(1)
+        target = interrupts.Target(None)
+        first = pool.submit(task)
+        began.wait()
+        # The last thing that is asked before the stop is sent.
+        interrupts._handled_in = finish_meanwhile
+        assert target.stop_helpers() and first.done()
+        assert pool.submit(abs, -1).result(10) == 1
+    """)
