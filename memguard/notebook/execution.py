@@ -77,11 +77,14 @@ def run_inside_magic(shell: Any, cell: Cell, state: State) -> Any:
     if chosen is not cell:
         nodes, name = _parse(shell, chosen)
     last = nodes.pop() if nodes and isinstance(nodes[-1], ast.Expr) else None
-    body = shell.compile(ast.Module(nodes, []), name, "exec")
+    statements = [shell.compile(ast.Module([node], []), name, "exec") for node in nodes]
     value = last and shell.compile(ast.Expression(last.value), name, "eval")  # type: ignore[attr-defined]
     try:
         guarded.start(name)
-        exec(body, shell.user_global_ns, shell.user_ns)
+        for statement in statements:
+            guarded.before_code(statement)
+            exec(statement, shell.user_global_ns, shell.user_ns)
+        guarded.before_code(value)
         value = value and eval(value, shell.user_global_ns, shell.user_ns)
         stop = guarded.finish(None)
     except BaseException as error:
@@ -122,7 +125,11 @@ class _Execution:
         except BaseException as error:  # a refusal or an interrupt
             return self._fail(error)
 
-        with patched(self._shell, "showtraceback", self._hold_back_stops), _in_guarded_cell():
+        with (
+            patched(self._shell, "showtraceback", self._hold_back_stops),
+            patched(self._shell, "run_code", self._run_statement),
+            _in_guarded_cell(),
+        ):
             try:
                 if not inert:
                     self._guarded.start(name)
@@ -136,6 +143,10 @@ class _Execution:
     def _error(self) -> BaseException | None:
         before = self._result.error_before_exec
         return self._result.error_in_exec if before is None else before  # type: ignore[no-any-return]
+
+    def _run_statement(self, run: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
+        self._guarded.before_code(code)
+        return run(code, *args, **kwargs)
 
     def _hold_back_stops(self, show: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Show an error as IPython would, unless it is what a library made of a stop."""

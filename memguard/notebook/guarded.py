@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import CodeType
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -63,6 +64,10 @@ class GuardedCell:
                 self._screen.open(card, run.live)
             self._state.journal.begin(self._entry(), run)
         run.start(lambda frame: frame.f_code.co_filename == filename)
+
+    def before_code(self, code: CodeType | None) -> None:
+        """Call before each top-level statement, and with None before any other work."""
+        self._run.before_code(code, self._shell.user_ns)
 
     def is_stop(self, error: BaseException | None) -> bool:
         return self._run.is_stop(error)

@@ -7,26 +7,35 @@ from contextlib import contextmanager
 from typing import Any
 
 
+class _Wrapper:
+    def __init__(self, owner: object, name: str, replacement: Callable[..., Any]) -> None:
+        self.original, self.was_own = getattr(owner, name), name in vars(owner)
+        self.replacement: Callable[..., Any] | None = replacement
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        if self.replacement is None:
+            return self.original(*args, **kwargs)
+        return self.replacement(self.original, *args, **kwargs)
+
+
 @contextmanager
 def patched(owner: object, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
     """Send calls of a method to ``replacement(original, ...)``.
 
-    Another extension may wrap the same method meanwhile. Its wrapper then stays, and ours, which
+    Someone else may wrap the same method meanwhile. Their wrapper then stays, and ours, which
     it calls, only passes calls on.
     """
-    original, was_own = getattr(owner, name), name in vars(owner)
-    target: Callable[..., Any] | None = replacement
-
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
-        return target(original, *args, **kwargs) if target else original(*args, **kwargs)
-
-    setattr(owner, name, stand_in)
+    wrapper = _Wrapper(owner, name, replacement)
+    setattr(owner, name, wrapper.call)
     try:
         yield
     finally:
-        target = None
-        if vars(owner).get(name) is stand_in:
-            if was_own:
-                setattr(owner, name, original)
+        wrapper.replacement = None
+        # Also those of our own that ended while this one stood in front of them.
+        while isinstance(top := getattr(vars(owner).get(name), "__self__", None), _Wrapper):
+            if top.replacement is not None:
+                break
+            if top.was_own:
+                setattr(owner, name, top.original)
             else:
                 delattr(owner, name)

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from memguard import host, settings, watch
@@ -121,6 +121,12 @@ class Run:
             )
         except Exception as error:
             self._notes.append(_apology("The guard could not start, so this ran without it", error))
+
+    def before_code(self, code: CodeType | None, namespace: Mapping[str, Any]) -> None:
+        """Tell the guard what runs next, such as one statement of a cell, and with which variables.
+
+        None stands for code that it can't see, such as the drawing of a figure.
+        """
 
     def live(self) -> watch.Live:
         """The run so far. Any thread may ask."""
