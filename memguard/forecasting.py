@@ -191,7 +191,6 @@ def _summarise(cell: Cell, findings: Findings, budget: Budget, first_line: int) 
         budget=budget,
         notes=tuple(findings.notes),
         _code=cell.text,
-        _untouched=findings.untouched,
     )
 
 

@@ -46,6 +46,8 @@ class Budget(_Record):
     used: int
     free: int
     source: str
+    # Where the limit is the user's own, the one at which the system kills the kernel.
+    _real_limit: int | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,8 +93,6 @@ class Forecast(_Record):
     notes: tuple[str, ...] = ()
     # The cell's text without the magic, which the views compare fixes with.
     _code: str = ""
-    # Address space that the cell reserves and is not expected to touch.
-    _untouched: int = 0
     _sought_fixes: bool = True
 
 

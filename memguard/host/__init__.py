@@ -34,7 +34,8 @@ def budget_given(now: int, limit: str | int | None) -> Budget:
     tightest = min(found, key=lambda ceiling: min(ceiling.total, now + ceiling.free))
     most, source = min(tightest.total, now + tightest.free), tightest.source
     if size and (asked := size.resolve(detected=most, used=now)) <= most:
-        most, source = asked, _setting_name() if limit is None else "the limit you gave"
+        source = _setting_name() if limit is None else "the limit you gave"
+        return Budget(asked, now, max(0, asked - now), source, _real_limit=most)
     return Budget(most, now, max(0, most - now), source)
 
 

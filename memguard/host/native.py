@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import mmap
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,17 +52,6 @@ def arrow_pools() -> list[Any]:
     return [pool for pool in pools if pool.max_memory()]
 
 
-@functools.cache
-def new_handler_setter() -> Any:
-    """C++'s ``std::set_new_handler``, or None if its library isn't loaded."""
-    try:
-        setter = ctypes.CDLL("libstdc++.so.6", os.RTLD_NOLOAD)["_ZSt15set_new_handlerPFvvE"]
-    except (OSError, AttributeError):
-        return None
-    setter.restype, setter.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
-    return setter
-
-
 def malloc_spare() -> int:
     """Address space that malloc has mapped and could hand out again."""
     info = function("mallinfo2", _MallocInfo)
@@ -98,14 +86,10 @@ class Reservation:
         self._free = function("free", None, ctypes.c_void_p)
         self.address = function("malloc", ctypes.c_void_p, ctypes.c_size_t)(size)
         if not self.address:
-            raise _NoSpace
+            raise MemoryError
 
     def __del__(self) -> None:
         self._free(self.address)
-
-
-class _NoSpace(MemoryError):
-    """Not a plain MemoryError, which the guard would take for the cell's."""
 
 
 def discard(address: int, size: int) -> None:

@@ -185,6 +185,10 @@ def system_anon() -> int:
     return _kilobytes(text, b"AnonPages:") + _kilobytes(text, b"Shmem:")
 
 
+def free_swap() -> int:
+    return _kilobytes(read("/proc/meminfo"), b"SwapFree:")
+
+
 def own_bytes(address: int, count: int) -> bytes:
     """This process's memory at ``address``, or nothing where a pointer would crash."""
     try:

@@ -78,7 +78,7 @@ def run_inside_magic(shell: Any, cell: Cell, state: State) -> Any:
         nodes, name = _parse(shell, chosen)
     last = nodes.pop() if nodes and isinstance(nodes[-1], ast.Expr) else None
     statements = [shell.compile(ast.Module([node], []), name, "exec") for node in nodes]
-    value = last and shell.compile(ast.Expression(last.value), name, "eval")  # type: ignore[attr-defined]
+    value: Any = last and shell.compile(ast.Expression(last.value), name, "eval")  # type: ignore[attr-defined]
     try:
         guarded.start(name)
         for statement in statements:

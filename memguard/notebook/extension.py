@@ -9,7 +9,7 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
-from memguard import settings
+from memguard import settings, watch
 from memguard.errors import OptionError
 from memguard.notebook import why
 from memguard.notebook.execution import cell_runner
@@ -40,6 +40,8 @@ def load_ipython_extension(shell: Any) -> None:
         undo.enter_context(patched(shell, "run_ast_nodes", cell_runner(shell, magics.state)))
         _choose_arrow_pool(shell, undo)
         why.install(shell, undo)
+        shell.events.register("post_execute", watch.remember_polars_handler)
+        undo.callback(shell.events.unregister, "post_execute", watch.remember_polars_handler)
         _undo_by_shell[shell] = undo.pop_all()
 
 
@@ -47,8 +49,7 @@ def unload_ipython_extension(shell: Any) -> None:
     """Called by ``%unload_ext memguard``."""
     if shell in _undo_by_shell:
         _undo_by_shell.pop(shell).close()
-        if watch := sys.modules.get("memguard.watch"):
-            watch.retire()
+        watch.retire()
 
 
 def dashboard() -> Any:

@@ -20,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Frames that enter a context manager on behalf of their caller.
 _GO_BETWEENS = ("contextlib", __name__)
+_CALL = compile("function(*args, **kwargs)", __file__, "eval")
 
 
 def guard(
@@ -79,13 +80,15 @@ class Guard:
         self.__exit__(*exception)
 
     def _enter(self, run: Run, frame: FrameType, *, directly: bool) -> Run:
-        if directly and (block := source.with_block(frame)):
+        block = source.with_block(frame) if directly else None
+        if block:
             run.prepare(block.code, _namespace(frame), block.first_line)
         # A block that yields, as in a pytest fixture, guards whatever runs until it is resumed.
         yields = frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
         in_block = directly and not yields and "__enter__" not in frame.f_code.co_names
         self._entered.append((frame, run))
         run.start((lambda other: other is frame) if in_block else None, lambda: _locals(frame))
+        run.before_code(block.compiled() if block and in_block else None, _namespace(frame))
         return run
 
     def __call__(self, function: Function) -> Function:
@@ -113,11 +116,13 @@ class Guard:
         run = Run(self._options)
         # Under another decorator the body may get other arguments, or not run at all.
         plain = inspect.isfunction(function) and not hasattr(function, "__wrapped__")
-        if plain and (block := source.function_body(function.__code__, function.__globals__)):
+        block = source.function_body(function.__code__, function.__globals__) if plain else None
+        if block:
             with suppress(TypeError):  # The call itself will report the wrong arguments.
                 run.prepare(block.code, _call_namespace(function, args, kwargs), block.first_line)
         code = getattr(inspect.unwrap(function), "__code__", None)
         run.start(lambda frame: frame.f_code is code or frame is caller, dict)
+        run.before_code(_CALL, {"function": function, "args": args, "kwargs": kwargs})
         try:
             yield
         except BaseException as error:

@@ -110,7 +110,6 @@ class Run:
             self._cell,
             variables=variables or self._cell.variables,
             owns_frame=is_cell_frame or self._cell.owns_frame,
-            untouched=self.forecast._untouched if self.forecast else 0,
         )
         try:
             self._session = watch.begin(
@@ -127,6 +126,11 @@ class Run:
 
         None stands for code that it can't see, such as the drawing of a figure.
         """
+        if self._session is not None:
+            try:
+                watch.before_code(self._session, code, namespace)
+            except Exception as error:
+                self._notes.append(_apology("The guard could refuse no allocation", error))
 
     def live(self) -> watch.Live:
         """The run so far. Any thread may ask."""

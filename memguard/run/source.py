@@ -8,6 +8,7 @@ import io
 import linecache
 import sys
 import tokenize
+import warnings
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -17,6 +18,10 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 class Block(NamedTuple):
     code: str
     first_line: int
+
+    def compiled(self) -> CodeType | None:
+        """Code that mentions what the block does. It is only for looking at."""
+        return _compile(self.code)
 
 
 def with_block(frame: FrameType) -> Block | None:
@@ -45,6 +50,21 @@ def _find(text: str, line: int, function: str | None) -> Block | None:
         elif isinstance(node, _Function) and (node.name, _first_line(node)) == (function, line):
             return _dedent(node.body, text)
     return None
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(text: str) -> CodeType | None:
+    try:
+        block = ast.parse(text)
+        # In here `return` and `break` are allowed, and every name may be an older variable.
+        names = {"_", *(node.id for node in ast.walk(block) if isinstance(node, ast.Name))}
+        tree: Any = ast.parse(f"def block():\n global {', '.join(names)}\n for _ in (): pass")
+        tree.body[0].body[1].body = block.body
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return compile(tree, "<block>", "exec")
+    except (SyntaxError, ValueError):
+        return None
 
 
 def _parse(text: str) -> tuple[str, ast.Module]:

@@ -1,7 +1,8 @@
 """Measuring a run, and stopping it before it reaches the limit.
 
 ``lines`` says where a run is stopped. ``sentry`` measures, in the ``watcher`` process if there can
-be one. ``supervisor`` is the kernel's side, with a ``session`` for each run. ``trend`` and
+be one. ``supervisor`` is the kernel's side, with a ``session`` for each run. ``interrupts`` raises
+a stop, and ``allocations`` refuses memory to the code on the ``allowlist``. ``trend`` and
 ``outlook`` say where a run is heading. ``diary`` and ``diarist`` keep the record of a death.
 """
 
@@ -12,8 +13,10 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from types import CodeType
+from typing import Any
 
 from memguard import host
 from memguard.records import Budget, Stop
@@ -21,6 +24,7 @@ from memguard.watch.archive import Archive
 from memguard.watch.diary import Diary
 from memguard.watch.lines import reserve
 from memguard.watch.link import Link
+from memguard.watch.polars_interrupt import remember_handler as remember_polars_handler
 from memguard.watch.record import Live
 from memguard.watch.session import Cell, Session
 from memguard.watch.supervisor import Supervisor
@@ -29,9 +33,11 @@ __all__ = [
     "Cell",
     "Live",
     "Session",
+    "before_code",
     "begin",
     "end",
     "open_diary",
+    "remember_polars_handler",
     "reserve",
     "retire",
     "unguarded",
@@ -82,6 +88,12 @@ def _usable_supervisor() -> Supervisor:
     return _supervisor
 
 
+def before_code(session: Session, code: CodeType | None, variables: Mapping[str, Any]) -> None:
+    """Prepare for the code that the run's thread runs next. None is for code that can't be seen."""
+    if _supervisor is not None and session.enforce and session in _supervisor.sessions:
+        _supervisor.before_code(session, code, variables)
+
+
 def end(session: Session, error: BaseException | None) -> Stop | None:
     """Stop watching. If the run was stopped, clear up after it and say where."""
     if _supervisor is None or session not in _supervisor.sessions:
@@ -107,17 +119,9 @@ def within_enclosing_guards(budget: Budget) -> Budget:
     return budget
 
 
-@contextmanager
-def unguarded() -> Iterator[None]:
-    """Lift an enclosing run's address-space limit, for work of memguard's own."""
-    clamp = _supervisor.clamp if _supervisor and _supervisor.sessions else None
-    if clamp:
-        clamp.lift()
-    try:
-        yield
-    finally:
-        if clamp and _supervisor:
-            clamp.lower()
+def unguarded() -> AbstractContextManager[None]:
+    """Meanwhile an enclosing run refuses no allocation, for work of memguard's own."""
+    return _supervisor.limit.lifted() if _supervisor and _supervisor.sessions else nullcontext()
 
 
 def retire() -> None:

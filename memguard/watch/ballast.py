@@ -17,9 +17,9 @@ from typing import Any
 
 from memguard import settings
 from memguard.host import native, proc
-from memguard.watch.clamp import Clamp
+from memguard.watch.data_limit import DataLimit
 
-ARENA = 2**30
+_ARENA = 2**30
 # Blocks are taken from the largest size down, so that few are needed. What is smaller is left.
 _SIZES = (2**29, 2**27, 30 * 2**20, 2**23, 2**22)
 _MOST_BLOCKS = 5000
@@ -27,12 +27,7 @@ _MOST_BLOCKS = 5000
 
 def arrow_spare() -> int:
     """An upper bound of what Arrow's allocators have mapped and aren't using."""
-    return sum(ARENA + p.max_memory() - p.bytes_allocated() for p in native.arrow_pools())
-
-
-def arrow_maps_arenas() -> bool:
-    default = getattr(sys.modules.get("pyarrow.lib"), "default_memory_pool", None)
-    return bool(default and default().backend_name != "system") or bool(native.arrow_pools())
+    return sum(_ARENA + p.max_memory() - p.bytes_allocated() for p in native.arrow_pools())
 
 
 def _arrow_is_busy() -> bool:
@@ -44,8 +39,8 @@ def _arrow_is_busy() -> bool:
 
 
 class Ballast:
-    def __init__(self, clamp: Clamp) -> None:
-        self._clamp = clamp
+    def __init__(self, limit: DataLimit) -> None:
+        self._limit = limit
         self._blocks: list[Any] = []
         self._arrows_default: Any = None
         # Trimming malloc costs the run a fault for each page that it would have reused.
@@ -75,7 +70,7 @@ class Ballast:
 
     def _fill(self, sources: list[Callable[[int], Any]]) -> None:
         for source, size in itertools.product(sources, _SIZES):
-            with self._clamp.no_new_mappings(but_for=_SIZES[-1] * 3 // 4), suppress(MemoryError):
+            with self._limit.no_new_mappings(but_for=_SIZES[-1] * 3 // 4), suppress(MemoryError):
                 while len(self._blocks) < _MOST_BLOCKS:
                     self._blocks.append(block := source(size))
                     # The block may lie on pages that the allocator had kept.

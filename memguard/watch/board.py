@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import mmap
 import os
 import struct
@@ -16,6 +17,15 @@ MOST_WORKERS = 256
 SAMPLE = struct.Struct("dq")
 
 
+class Refusable(enum.IntEnum):
+    """At which limit the running code may be refused memory."""
+
+    # Not until the system is about to kill the kernel.
+    NO = 0
+    AT_REAL_LIMIT = 1
+    AT_ANY_LIMIT = 2
+
+
 class Board(ctypes.Structure):
     """Whoever changes the orders or the address-space limit holds the board's lock."""
 
@@ -24,33 +34,32 @@ class Board(ctypes.Structure):
     # The epoch in which the outermost of the present runs began.
     outermost: int
     enforce: int
+    # The tightest limit of any kind, and the tightest that isn't only the user's own.
     limit: int
+    real_limit: int
     baseline: int
-    untouched: int
     signal: int
     spared_count: int
-    # The address space at the moment the cell was told to stop. It needs a little more to do so.
-    unwinding: int
 
-    # The sliding limit. `own_soft` and `own_hard` are the RLIMIT_DATA to go back to.
+    # The address-space limit. `own_soft` and `own_hard` are the RLIMIT_DATA to go back to.
     may_clamp: int
+    refusable: int
     own_soft: int
     own_hard: int
     lifted: int
     clamped: int
     soft: int
-    stack: int
-    last_data: int
-    last_used: int
-    last_threads: int
-    unstarted_threads: int
-    pending: int
-    # Reservations that are not held against the run, and a level that the limit must not go below.
-    spare: int
+    mapped: int
+    # Address space that was mapped and unused before the running statement.
+    older_reservations: int
+    # Room for the stacks of a library's threads, and a level that the limit must not go below.
+    stacks: int
     granted: int
 
     # The watcher's findings. `ceiling` is what RAM and the cgroups allow at present.
     ceiling: int
+    # Whether passing it would make the system swap, and not kill.
+    has_swap: int
     used: int
     children: int
     unsent_peak: int

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from types import FrameType
+
+from memguard.watch import classes
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _MEMGUARD = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _GUARD = tuple(_MEMGUARD + part + os.sep for part in ("watch", "run"))
 # The guard's functions that only pass a call on. A stop may unwind through them.
-_PASSING = ("call", "call_async", "exempted", "__new__")
+_PASSING = ("call", "call_async")
 
 
 def stack(frame: FrameType | None) -> list[FrameType]:
@@ -36,6 +39,12 @@ def is_users_file(path: str) -> bool:
         "site-packages" in path or "dist-packages" in path or path.endswith((".pyx", ".pxi"))
     )
     return not installed and not path.startswith((_STANDARD_LIBRARY, _MEMGUARD, "<frozen"))
+
+
+def is_users_module(name: object) -> bool:
+    module = sys.modules.get(name) if type(name) is str else None
+    path = classes.members(module).get("__file__") if module else None
+    return name == "__main__" or (type(path) is str and path[-3:] == ".py" and is_users_file(path))
 
 
 def hide_from(error: BaseException) -> None:

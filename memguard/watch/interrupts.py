@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import itertools
 import operator
 import sys
@@ -14,12 +15,20 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from memguard.watch import frames, refusals, workers
+from memguard.host import native_stack
+from memguard.watch import frames, native_callers, refusals, tracing, workers
 from memguard.watch.refusals import Stopped
 
 _RETRY_SECONDS = 0.02
 _STUCK_SECONDS = 1.0
 _THREAD_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
+
+
+class Urgency(enum.IntEnum):
+    AT_STOP_LINE = 0
+    PAST_WALL = 1
+    # The system is about to kill the kernel, so that no stop can make things worse.
+    LAST_CHANCE = 2
 
 
 class Target:
@@ -31,6 +40,10 @@ class Target:
         self.task = _current_task()
         # A run that starts inside an `except` block has not caused that error.
         self.earlier_error = sys.exc_info()[1]
+        # Nor will a stop pass through the native calls that are already under way.
+        self.older_calls = frozenset(native_stack.addresses() or ())
+        # Whether a KeyboardInterrupt may be what a library made of the stop.
+        self.was_interrupted = False
         self.helpers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._busy_threads = {
             ident for ident, frame in sys._current_frames().items() if _runs_main_module(frame)
@@ -44,12 +57,14 @@ class Target:
         ident = threading.get_ident()
         return ident == self.thread or any(helper.ident == ident for helper in list(self.helpers))
 
-    def may_raise(self, frame: FrameType, handling: BaseException | None, *, dire: bool) -> bool:
+    def may_raise(self, frame: FrameType, handling: BaseException | None, urgency: Urgency) -> bool:
         """Whether a stop can be raised in this target's thread, which is at ``frame``."""
         if time.monotonic() < self._last_attempt + _RETRY_SECONDS or frames.in_the_guard(frame):
             return False
         stack = frames.stack(frame)
-        if not self._is_in_run(stack):
+        is_here = threading.get_ident() == self.thread
+        callers = native_callers.on_this_thread(self.older_calls) if is_here else None
+        if not self._is_in_run(stack) or not _is_survivable(stack, callers, urgency):
             return False
         # A second exception would cut short a library's cleaning up while its threads still work.
         unwinding = self._is_unwinding(handling)
@@ -62,22 +77,25 @@ class Target:
             self._waiting_since = self._waiting_since or time.monotonic()
             stuck = time.monotonic() > self._waiting_since + _STUCK_SECONDS
             if not (stuck and workers.unblock_pools(stack)) and not (
-                dire and frames.is_users(frame)
+                urgency and frames.is_users(frame)
             ):
                 return False
         self._attempts += 1
+        self.was_interrupted = True
         self._last_attempt, self._waiting_since = time.monotonic(), 0.0
         return True
 
     def raise_here(self, frame: FrameType) -> None:
-        if self._attempts > 2 and sys.gettrace() is None:
-            _raise_again_in_handler(frame)
+        if self._attempts > 2:
+            # This gets past a bare `except:` in a loop. Python ends the tracing once it has raised.
+            tracing.stop()
+            tracing.Tracer(_raise_stop).start()
         raise Stopped
 
-    def raise_there(self, *, dire: bool) -> None:
+    def raise_there(self, urgency: Urgency) -> None:
         """Stop the thread from another one, if that is safe just now."""
         frame = sys._current_frames().get(self.thread)
-        if frame is None or not self.may_raise(frame, _handled_in(self.thread), dire=dire):
+        if frame is None or not self.may_raise(frame, _handled_in(self.thread), urgency):
             return
         if not _raise_at(self.thread, frame):
             self._attempts -= 1
@@ -96,7 +114,7 @@ class Target:
     def is_suspended(self) -> bool:
         return self.task is not None and not getattr(self.task.get_coro(), "cr_running", True)
 
-    def stop_helpers(self) -> bool:
+    def stop_helpers(self, urgency: Urgency) -> bool:
         """Stop the threads that work for the run. Returns whether any still does."""
         started = {helper.ident for helper in list(self.helpers)}
         working = False
@@ -109,8 +127,10 @@ class Target:
             if any(map(frames.is_users, stack)):
                 working = True
                 busy = frames.in_the_guard(frame) or _is_finalizing(stack)
-                if not busy and not self._is_unwinding(_handled_in(ident)):
-                    _raise_at(ident, frame)
+                busy = busy or not _is_survivable(stack, None, urgency)
+                busy = busy or self._is_unwinding(_handled_in(ident))
+                if not busy and _raise_at(ident, frame):
+                    workers.fail_thread_pool(ident)
             _drop_queued_work(stack if ident in started else [])
         return working
 
@@ -138,6 +158,15 @@ class Target:
     def _is_unwinding(self, handling: BaseException | None) -> bool:
         errors = refusals.chain(handling, self.earlier_error)
         return any(isinstance(error, Stopped) or refusals.is_refusal(error) for error in errors)
+
+
+def _is_survivable(stack: list[FrameType], callers: set[str] | None, urgency: Urgency) -> bool:
+    """Whether a stop may pass these native ``callers``, which are None if they can't be seen."""
+    callers = native_callers.suspected(stack) if callers is None else callers
+    if not callers or urgency is Urgency.LAST_CHANCE:
+        return True
+    # A library that takes a function of the user's has to expect errors from it.
+    return bool(urgency) and frames.is_users(stack[0]) and native_callers.FFI not in callers
 
 
 def _current_task() -> Any:
@@ -206,18 +235,5 @@ def _raise_at(thread: int, frame: FrameType) -> bool:
     return any(itertools.starmap(ctypes.pythonapi.PyThreadState_SetAsyncExc, calls))
 
 
-def _raise_again_in_handler(frame: FrameType) -> None:
-    """Get past a bare ``except:`` in a loop. Python ends the tracing once this has raised."""
-
-    def on_line(frame: FrameType, event: str, argument: object) -> Any:
-        if event == "line":
-            raise Stopped
-        return on_line
-
-    for outer in filter(frames.is_users, frames.stack(frame)):
-        outer.f_trace = on_line
-    sys.settrace(ignore_calls)
-
-
-def ignore_calls(frame: FrameType, event: str, argument: object) -> None:
-    """Switches tracing on, for the frames that were given a function of their own."""
+def _raise_stop(frame: FrameType) -> None:
+    raise Stopped

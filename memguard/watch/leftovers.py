@@ -12,7 +12,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from memguard.host import native
-from memguard.watch import frames
+from memguard.watch import classes, frames
 
 # Only these exactly, since the length of a subclass is anyone's code.
 _CONTAINERS = frozenset(
@@ -22,8 +22,6 @@ _WORTH_LISTING = 10**6
 _MOST_LISTED = 8
 _MANY_VARIABLES = 200
 _WORD = re.compile(r"\w+")
-# Asking a class for these in the ordinary way would run its metaclass's code.
-_bases_of, _members_of = (vars(type)[name].__get__ for name in ("__mro__", "__dict__"))
 
 
 class Snapshot:
@@ -89,7 +87,7 @@ def _reached_by(code: str, variables: Mapping[str, Any]) -> dict[str, Any]:
 def _bodies(value: object) -> list[CodeType]:
     """The code of a function, or of a class's or an object's methods, that the user wrote."""
     kind: Any = value if issubclass(type(value), type) else type(value)
-    own = [one for one in map(_members_of, _bases_of(kind)) if one.get("__module__") == "__main__"]
+    own = [classes.members(k) for k in classes.bases(kind) if classes.module(k) == "__main__"]
     members = [value, *(member for members in own for member in members.values())]
     functions = [member for member in members if type(member) is FunctionType]
     functions += [vars(f)["__wrapped__"] for f in functions if "__wrapped__" in vars(f)]

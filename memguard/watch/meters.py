@@ -20,6 +20,7 @@ if sys.platform != "win32":
 # How fast other processes are expected to take memory, in bytes a second.
 _NEIGHBOURS_RATE = 10e9
 _GROWING = 32 * 10**6
+_SOME_SWAP = 200 * 10**6
 
 
 def started_since(
@@ -65,7 +66,7 @@ class ProcMeter:
         self._ceiling, self._ceiling_due = 0, 0.0
         self._parents: dict[int, int] = {}
         self._ended: set[int] = set()
-        self.unseen = 0
+        self.unseen, self.has_swap = 0, False
         self._held: dict[int, tuple[int, int]] = {}
 
     def read(self, stop: int) -> int:
@@ -102,7 +103,7 @@ class ProcMeter:
             free = min((ceiling.free for ceiling in found), default=0)
             # The two sides of the sum must be of one moment.
             if found and abs(self._tree.read() - before) < _GROWING // 2:
-                self._ceiling = before + free
+                self._ceiling, self.has_swap = before + free, proc.free_swap() > _SOME_SWAP
                 self._ceiling_due = time.monotonic() + min(1.0, max(0.04, free / _NEIGHBOURS_RATE))
         return self._ceiling or None
 
@@ -142,9 +143,9 @@ class ProcMeter:
         return [pid for pid in own if pid in self._tree.members]
 
     def _free_from_inherited_limit(self, pid: int) -> None:
-        """The kernel lifts its limit around a spawn, but can't see native code make one."""
+        """A process that a listed library starts inherits the kernel's limit."""
         board = self._board
-        if board.may_clamp and pid != self._root and pid not in board.spared[: board.spared_count]:
+        if board.clamped and pid != self._root and pid not in board.spared[: board.spared_count]:
             with suppress(OSError, ValueError):
                 soft, hard = resource.prlimit(pid, resource.RLIMIT_DATA)
                 if soft > 0 and hard == board.own_hard and abs(soft - board.soft) < soft // 2:
@@ -154,7 +155,7 @@ class ProcMeter:
 class PortableMeter:
     """Reads this process's tree through psutil. The kernel ends the run's processes itself."""
 
-    unseen = 0
+    unseen, has_swap = 0, False
 
     def __init__(self) -> None:
         self._sizes: dict[int, int] = {}

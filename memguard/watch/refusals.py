@@ -1,20 +1,14 @@
-"""Telling that an allocation was refused, whatever a library made of it and whoever caught it."""
+"""Telling that an allocation was refused, whatever a library made of it."""
 
 from __future__ import annotations
 
-import ctypes
 import dis
 import errno
-import itertools
 import re
-import sys
-import sysconfig
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from memguard.errors import MemoryLimitError
 from memguard.watch import frames
-from memguard.watch.patches import Patches
 
 _WORDS = re.compile(
     r"out of memory|bad_alloc|bad allocation|(can't|cannot|could not|unable to|failed to) allocate"
@@ -31,10 +25,6 @@ _FROM_A_SERVER = re.compile(
     r"|(Request|PySpark)Exception"
 )
 _BYTES = re.compile(r"(?:of size|allocate) (\d+)(?: bytes| failed)")
-
-_FREE_LIST = 16
-_MARK = 1 << 20
-_TRIES = 3
 
 
 class Stopped(BaseException):
@@ -102,60 +92,3 @@ def requested(error: BaseException) -> int | None:
 def _text(error: BaseException) -> str:
     """Without calling ``__str__``, which is anyone's code."""
     return " ".join(part[:400] for part in error.args if isinstance(part, str))
-
-
-def report_subclasses(patches: Patches, notify: Callable[[BaseException], None]) -> None:
-    """Call ``notify`` whenever NumPy or Arrow makes its kind of MemoryError."""
-
-    def wrapper(original: Callable[..., None]) -> Callable[..., None]:
-        def initialise(error: BaseException, *args: Any, **kwargs: Any) -> None:
-            original(error, *args, **kwargs)
-            notify(error)
-
-        return initialise
-
-    for kind in MemoryError.__subclasses__():
-        if kind.__module__.partition(".")[0] in ("numpy", "pyarrow"):
-            patches.wrap(kind, "__init__", wrapper)
-
-
-class Tripwire:
-    """Notices that a plain MemoryError was made, at no cost to the code that runs.
-
-    Nothing reports a refused allocation, and tracing exceptions slows every line. But CPython
-    takes its MemoryErrors from a list of spares, and overwrites the reference count of the one it
-    takes. A spare's count is otherwise unused, so a mark can be left in it.
-    """
-
-    def __init__(self) -> None:
-        self._counts: list[ctypes.c_ssize_t] = []
-
-    def set(self) -> None:
-        self._counts = []
-        known = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
-        if not known or sysconfig.get_config_var("Py_GIL_DISABLED") or hasattr(sys, "getobjects"):
-            return
-        counts = [ctypes.c_ssize_t.from_address(address) for address in _addresses_of_spares()]
-        for count in counts:
-            count.value = _MARK
-        self._counts = counts
-
-    def clear(self) -> None:
-        self._counts = []
-
-    def tripped(self) -> bool:
-        return any(count.value != _MARK for count in self._counts)
-
-
-def _addresses_of_spares() -> list[int]:
-    """Fill the list of spare MemoryErrors, by taking them all and giving them back."""
-    for _ in range(_TRIES):
-        spares = [MemoryError() for _ in range(_FREE_LIST)]
-        addresses = list(map(id, spares))
-        while spares:
-            spares.pop()
-        # An old error that was collected meanwhile has a place in the list, and then the last of
-        # these is freed memory. The top one is looked at in C, where nothing can come between.
-        if next(map(id, itertools.starmap(MemoryError, [()]))) == addresses[0]:
-            return addresses
-    return []

@@ -1,80 +1,106 @@
-"""Stopping a statement that would fill an array which was reserved before the run.
+"""How much memory a line would take by writing to arrays that are only reserved so far.
 
 No limit applies to pages that are already mapped, and NumPy can't be interrupted in one call. So
-where a cell writes all of such an array, that line is checked just before it runs.
+such a line is sized just before it runs.
 """
 
 from __future__ import annotations
 
 import ast
-import re
+import mmap
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 from memguard.host import native
+from memguard.watch import line_source
 
-_MAY_WRITE = re.compile(r"\] *=|[-+*/|&^%]=|\bout *=|\.fill\(|copyto\(")
+_FILLING_FUNCTIONS = ("copyto",)
+_FILLING_METHODS = ("fill", "sort")
+# A smaller write is left to the watcher.
+_LARGE = 4 * 2**20
 
 
-def risky_writes(
-    code: str, variables: Mapping[str, Any], free: Callable[[], int]
-) -> dict[int, ast.expr]:
-    """The writes that are too large for what is ``free``, by line of ``code``."""
-    if "numpy" not in sys.modules or not _MAY_WRITE.search(code):
-        return {}
-    room, kind = free(), getattr(sys.modules["numpy"], "ndarray", None)
-    arrays = [value for value in list(variables.values()) if type(value) is kind]
-    if sum(array.nbytes for array in arrays) <= room:
-        return {}
+def exceed(arrays: Iterable[Any], room: int) -> bool:
+    """Whether more than ``room`` of these arrays has yet to be written."""
+    large = [array for array in arrays if array.nbytes >= _LARGE]
+    return sum(array.nbytes for array in large) > room and sum(map(_growth, large)) > room
+
+
+def growth(frame: FrameType) -> int:
+    """The memory that the plain writes on the frame's line would take."""
+    targets = {ast.dump(target): target for target in _writes(line_source.nodes(frame))}
+    variables = line_source.variables(frame) if targets else {}
+    views = (_view(target, variables) for target in targets.values())
+    return sum(_growth(view) for view in views if view is not None)
+
+
+def _writes(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
+    for node in nodes:
+        match node:
+            case ast.Assign(targets):
+                yield from (target for target in targets if isinstance(target, ast.Subscript))
+            case ast.AugAssign(target) | ast.keyword("out", target):
+                yield target
+            case ast.Call(ast.Attribute(target, name)) if name in _FILLING_METHODS:
+                yield target
+            case ast.Call(ast.Attribute(_, name), [target, *_]) if name in _FILLING_FUNCTIONS:
+                yield target
+
+
+def _view(node: ast.expr, variables: Mapping[str, Any]) -> Any:
+    """The array that a name, an attribute or a slice of either stands for, or None."""
+    found = _value(node.value if isinstance(node, ast.Subscript) else node, variables)
+    if type(found) is not sys.modules["numpy"].ndarray:
+        return None
     try:
-        tree = ast.parse(re.sub(r"(?m)^(\s*)[%!].*", r"\1pass", code))
-    except (SyntaxError, ValueError):
-        return {}
-    sizes = {write: growth(write[1], variables) for write in _writes(tree)}
-    if sum(sizes.values()) <= room:
-        return {}
-    return {line: target for (line, target), size in sizes.items() if size}
-
-
-def growth(target: ast.expr, variables: Mapping[str, Any]) -> int:
-    """The memory that writing all of ``target`` would take: a name, or literal slices of one."""
-    name = target.value if isinstance(target, ast.Subscript) else target
-    numpy = sys.modules["numpy"]
-    array: Any = variables.get(name.id) if isinstance(name, ast.Name) else None
-    owner = array
-    while type(owner) is numpy.ndarray and owner.base is not None:
-        owner = owner.base
-    if type(owner) is not numpy.ndarray:  # It may be a mapped file.
-        return 0
-    try:
-        view = array[_index(target.slice)] if isinstance(target, ast.Subscript) else array
+        view = found[_index(node.slice, variables)] if isinstance(node, ast.Subscript) else found
     except (ValueError, TypeError, IndexError):
+        return None
+    return view if type(view) is type(found) else None
+
+
+def _value(node: ast.expr, variables: Mapping[str, Any]) -> Any:
+    match node:
+        case ast.Name(name):
+            return variables.get(name)
+        case ast.Attribute(owner, name):
+            try:
+                return object.__getattribute__(_value(owner, variables), "__dict__").get(name)
+            except AttributeError:
+                return None
+    return None
+
+
+def _index(node: ast.expr, variables: Mapping[str, Any]) -> Any:
+    match node:
+        case ast.Tuple(parts):
+            return tuple(_index(part, variables) for part in parts)
+        case ast.Slice(lower, upper, step):
+            return slice(*(part and _index(part, variables) for part in (lower, upper, step)))
+        case ast.Constant(value) if value is ...:
+            return value
+    if (number := line_source.integer(node, variables)) is None:
+        raise ValueError("Only a slice can be sized without copying the array.")
+    return number
+
+
+def _growth(view: Any) -> int:
+    """The memory that writing all of ``view`` would take."""
+    owner = view
+    while type(owner) is type(view) and owner.base is not None:
+        owner = owner.base
+    if type(owner) is not type(view) or not view.size:  # It may be a mapped file.
         return 0
-    whole = type(view) is numpy.ndarray and (view.flags.c_contiguous or view.flags.f_contiguous)
-    return native.untouched(view.ctypes.data, view.nbytes) if whole else 0
-
-
-def _writes(tree: ast.AST) -> Iterator[tuple[int, ast.expr]]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Assign):
-            yield from ((node.lineno, t) for t in node.targets if isinstance(t, ast.Subscript))
-        elif isinstance(node, ast.AugAssign):
-            yield node.lineno, node.target
-        elif isinstance(node, ast.Call):
-            yield from ((node.lineno, word.value) for word in node.keywords if word.arg == "out")
-            if isinstance(node.func, ast.Attribute) and node.func.attr == "fill":
-                yield node.lineno, node.func.value
-            elif isinstance(node.func, ast.Attribute) and node.func.attr == "copyto" and node.args:
-                yield node.lineno, node.args[0]
-
-
-def _index(node: ast.expr) -> Any:
-    if isinstance(node, ast.Tuple):
-        return tuple(map(_index, node.elts))
-    if isinstance(node, ast.Slice):
-        return slice(*(part and _index(part) for part in (node.lower, node.upper, node.step)))
-    value = ast.literal_eval(node)
-    if value is not ... and not isinstance(value, int):
-        raise ValueError("A list of positions would copy the array.")
-    return value
+    axes = sorted((abs(stride), n) for stride, n in zip(view.strides, view.shape, strict=True))
+    # Each stretch of the array takes its own pages, or shares them with its neighbours.
+    span = touched = view.itemsize
+    for stride, length in axes:
+        span += stride * (length - 1)
+        touched = min(span, max(touched, mmap.PAGESIZE) * length)
+    if touched < _LARGE:
+        return 0
+    backwards = sum(s * (n - 1) for s, n in zip(view.strides, view.shape, strict=True) if s < 0)
+    untouched = native.untouched(view.__array_interface__["data"][0] + backwards, span)
+    return max(0, untouched - (span - touched))

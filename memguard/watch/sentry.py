@@ -27,19 +27,26 @@ _HEAD_START = 0.005
 
 
 def slide(board: Board, pid: int) -> None:
-    """Move the address-space limit of ``pid``. The caller holds the board's lock."""
+    """Set, move or remove the address-space limit of ``pid``. The caller holds the board's lock."""
     if not board.may_clamp or board.lifted:
         return
-    was_clamped, board.clamped = board.clamped, 1
-    # The kernel raises `lifted` without the lock and then looks at `clamped`; here it is the other
-    # way round. So one of the two always sees the other.
     own = proc.status(pid)
-    if own is None or board.lifted:
-        board.clamped = was_clamped
-        return
-    lines.account(board, own, guarded=bool(was_clamped))
-    board.soft = lines.data_limit(board, own, guarded=bool(was_clamped))
+    soft = lines.data_limit(board, own) if own else None
+    if own is None or soft is None:
+        return unclamp(board, pid)
+    if not board.clamped:
+        board.own_soft, board.own_hard = resource.prlimit(pid, resource.RLIMIT_DATA)
+    board.soft = soft if board.own_soft < 0 else min(soft, board.own_soft)
+    board.clamped, board.mapped = 1, own.data
     resource.prlimit(pid, resource.RLIMIT_DATA, (board.soft, board.own_hard))
+    # Unlisted code might hide a refusal, so its run ends whether or not there was one.
+    board.breached |= not board.refusable
+
+
+def unclamp(board: Board, pid: int) -> None:
+    if board.clamped:
+        resource.prlimit(pid, resource.RLIMIT_DATA, (board.own_soft, board.own_hard))
+        board.clamped = 0
 
 
 def sooner(*naps: float | None) -> float | None:
@@ -95,7 +102,8 @@ class Sentry:
         try:
             if board.epoch != epoch:
                 return 0.0
-            board.ceiling = ceiling or board.ceiling
+            if ceiling:
+                board.ceiling, board.has_swap = ceiling, self._meter.has_swap
             self._highest = max(self._highest, (used, now))
             board.unsent_peak = self._highest[0]
             distance = self._act(self._meter, used)
@@ -121,10 +129,10 @@ class Sentry:
         if used >= at.stop:
             killed = meter.restrain_children()
             board.killed += killed
-            # So close to the wall, something has been refused, even if memory falls again.
-            board.breached |= killed > 0 or used >= (
-                at.wall - lines.MB if board.clamped else at.limit
-            )
+            # So close to that level, something has been refused, even if memory falls again.
+            level = lines.refusal_level(board, used) if board.clamped else None
+            was_refused = level is not None and used >= level - lines.MB
+            board.breached |= killed > 0 or was_refused or used >= at.limit
         return at.stop - used
 
     def _relieve(self, own: proc.Status, used: int) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import linecache
-import re
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -15,12 +13,11 @@ from typing import Any
 from memguard import host
 from memguard.errors import MemoryLimitError
 from memguard.records import Budget, Stop
-from memguard.watch import frames, leftovers, lines, refusals, reserved, workers
-from memguard.watch.interrupts import Target, ignore_calls
+from memguard.watch import frames, leftovers, lines, refusals, workers
+from memguard.watch.interrupts import Target, Urgency
 from memguard.watch.record import Record
 
 _HELPER_PATIENCE = 2.0
-_RAISES_MEMORY_ERROR = re.compile(r"\braise +MemoryError\b|\bMemoryError\(")
 
 CAUGHT = (
     "The code caught the error of a refused allocation and went on, so its results may be wrong."
@@ -36,8 +33,6 @@ class Cell:
     first_line: int = 1
     variables: Callable[[], Mapping[str, Any]] = dict
     owns_frame: Callable[[FrameType], bool] | None = None
-    # Address space that the forecast expects to be reserved and left alone.
-    untouched: int = 0
 
 
 class Session:
@@ -45,6 +40,7 @@ class Session:
         self, budget: Budget, cell: Cell, baseline: int, *, enforce: bool, outermost: bool
     ) -> None:
         self.budget, self.cell, self.enforce = budget, cell, enforce
+        self.real_limit = budget._real_limit or budget.limit
         self.target = Target(cell.owns_frame)
         self.older = set(workers.descendants())
         self.record = Record(baseline, outermost=outermost)
@@ -52,20 +48,19 @@ class Session:
         self.notes: list[str] = []
         self.stopping = False
         self.refused_at: float | None = None
-        # Whether a refusal became an exception that the cell could catch.
-        self.raised_refusal = False
-        self.makes_memory_errors = bool(_RAISES_MEMORY_ERROR.search(cell.code))
+        self._may_have_caught = False
         self.killed_by_watcher = 0
         self._requested: int | None = None
         self._place: tuple[int, str] | None = None
         self._ended: set[int] = set()
         self._variables = leftovers.Snapshot(cell.variables() if enforce else {}, cell.code)
-        self._tracer: Any = None
 
-    def note_refusal(self, error: BaseException | None, frame: FrameType | None) -> None:
+    def note_refusal(
+        self, size: int | None, frame: FrameType | None, *, raised: bool = True
+    ) -> None:
+        """``raised`` says that it became an exception which the cell could catch."""
         if self.refused_at is None:
-            self.refused_at = time.monotonic()
-            self._requested = refusals.requested(error) if error else None
+            self.refused_at, self._requested, self._may_have_caught = time.monotonic(), size, raised
             self.note_place(frame)
 
     def refit(self, ceiling: int) -> None:
@@ -78,56 +73,31 @@ class Session:
             self._note_line((f, f.f_lineno) for f in _awaiting(self.target.task))
         self._note_line((f, f.f_lineno) for f in frames.stack(frame))
 
+    def note_uncaught(self, error: BaseException) -> None:
+        """A refusal has ended one of the run's threads."""
+        self.note_refusal(refusals.requested(error), None)
+        self._may_have_caught = False
+        self.note_traceback(error)
+
     def note_traceback(self, error: BaseException) -> None:
         self._note_line(reversed(list(traceback.walk_tb(error.__traceback__))))
 
     def end_processes(self) -> None:
         self._ended |= workers.end_all(self.older)
 
-    def check_reserved_arrays(self, free: Callable[[], int]) -> None:
-        """Trace the cell, if it is set to fill more of an older array than there is room for."""
-        cell, owns = self.cell, self.cell.owns_frame
-        if owns is None or sys.gettrace() is not None:
-            return
-        writes = reserved.risky_writes(cell.code, cell.variables(), free)
-
-        def on_event(frame: FrameType, event: str, argument: object) -> Any:
-            if not writes or not owns(frame):
-                return None
-            target = (
-                writes.pop(frame.f_lineno - cell.first_line + 1, None) if event == "line" else None
-            )
-            if (
-                target
-                and (size := reserved.growth(target, frame.f_globals | frame.f_locals)) > free()
-            ):
-                self.stopping, self._requested = True, size
-                self.note_place(frame)
-                raise refusals.Stopped
-            return on_event
-
-        if writes:
-            for frame in filter(owns, frames.stack(sys._getframe())):
-                frame.f_trace = on_event
-            self._tracer = on_event
-            sys.settrace(on_event)
-
     def is_stop(self, error: BaseException | None) -> bool:
         """Whether a run that ends with ``error`` was stopped, or swallowed a refusal."""
         errors = list(refusals.chain(error, self.target.earlier_error))
         if not self.enforce or (isinstance(error, MemoryLimitError) and not self.stopping):
             return False
-        if self.stopping or any(map(refusals.is_refusal, errors)):
-            return True
-        own_doing = any(type(e) is MemoryError and refusals.raised_by_user(e) for e in errors)
-        return self.refused_at is not None and not own_doing
+        return self.stopping or bool(self.refused_at) or any(map(refusals.is_refusal, errors))
 
     def clear_up(self, error: BaseException | None) -> Stop:
         errors = list(refusals.chain(error, self.target.earlier_error))
         for link in reversed(errors):
             self._requested = self._requested or refusals.requested(link)
             self.note_traceback(link)
-        if self.raised_refusal and not any(map(refusals.is_refusal, errors)):
+        if self._may_have_caught and not any(map(refusals.is_refusal, errors)):
             self.notes.append(CAUGHT)
         if note := refusals.hearsay(errors):
             self.notes.append(note)
@@ -145,25 +115,19 @@ class Session:
         line, code = self._place or (None, "")
         return Stop(line, code, self._requested)
 
-    def wait_for_helpers(self) -> None:
+    def wait_for_helpers(self, urgency: Urgency) -> None:
         deadline = time.monotonic() + _HELPER_PATIENCE
-        while self.target.stop_helpers():
+        while self.target.stop_helpers(urgency):
             if time.monotonic() > deadline:
                 self.notes.append("A thread that this started is busy or waiting, and was left.")
                 return
             time.sleep(0.005)
 
-    def stop_tracing(self) -> None:
-        if sys.gettrace() is not None and sys.gettrace() in (self._tracer, ignore_calls):
-            sys.settrace(None)
-            for frame in frames.stack(sys._getframe()):
-                frame.f_trace = None
-
     def close(self, *, stopped: bool) -> None:
         self.record.close(host.used())
         self.notes += self.record.lookout.notes(self.record.live().seconds, stopped=stopped)
         self.target.close(stopped=stopped)
-        self.cell, self._variables, self._tracer = Cell(), leftovers.Snapshot({}), None
+        self.cell, self._variables = Cell(), leftovers.Snapshot({})
 
     def _note_line(self, places: Iterable[tuple[FrameType, int]]) -> None:
         """Keep the first place that is offered in the cell. ``places`` is innermost first."""

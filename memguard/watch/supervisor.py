@@ -10,26 +10,29 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
+from memguard import host
 from memguard.host import facilities, native, proc
 from memguard.records import Stop
 from memguard.sizes import format_size
 from memguard.watch import board as boards
-from memguard.watch import frames, lines, refusals
-from memguard.watch.armour import Armour
-from memguard.watch.clamp import Clamp
+from memguard.watch import frames, lines, refusals, signals, tracing
+from memguard.watch.allocations import Allocations
+from memguard.watch.data_limit import DataLimit
+from memguard.watch.interrupts import Urgency
 from memguard.watch.link import Link, ProcessLink, ThreadLink, WatcherGone
 from memguard.watch.patches import Patches
+from memguard.watch.polars_interrupt import PolarsInterrupt
 from memguard.watch.session import Session
 
 # Ignored by default, so that one which arrives late does no harm. SIGINT stays the user's own.
 SIGNAL = getattr(signal, "SIGURG", 0)
 
-_TICK_WHILE_STOPPING = 0.01
+_TICK_WHILE_STOPPING, _TICK_WITH_NUMPY = 0.01, 0.025
 # A refusal that hasn't ended the run by then was swallowed.
 _SWALLOWED_SECONDS = 0.05
 _NO_LIMIT = 2**60
@@ -38,13 +41,9 @@ NO_WATCHER = (
     "No watcher process can run here: a call that holds the GIL is not seen until it returns."
 )
 NO_DATA_LIMIT = (
-    "This system can't refuse an allocation: one large enough can still end the process."
+    "This system can't refuse an allocation other than NumPy's: a large one can end the process."
 )
-WATCHER_DIED = "The watcher process ended, so a thread watched the rest and nothing was refused."
-
-
-def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+WATCHER_DIED = "The watcher process ended, so a thread watched the rest, and refused only arrays."
 
 
 class Supervisor:
@@ -52,7 +51,8 @@ class Supervisor:
         self.sessions: tuple[Session, ...] = ()
         self._lock = threading.RLock()
         self._patches = Patches()
-        self._previous_handler: Any = None
+        self._polars = PolarsInterrupt()
+        self._restore_handler: Callable[[], None] | None = None
         self._epoch = 0
         self._trimmed = 0.0
         self._facilities = facilities.available()
@@ -92,24 +92,35 @@ class Supervisor:
                 raise
         self._link.wake()
 
+    def before_code(
+        self, session: Session, code: CodeType | None, variables: Mapping[str, Any]
+    ) -> None:
+        """Prepare for what the run does next. Raises its stop, if one is due before a statement."""
+        self.limit.ensure_headroom()
+        if self._board.breached:
+            self._mark_stopping()
+        if code and (session.stopping or session.refused_at):
+            raise refusals.Stopped
+        with self._lock:
+            self._polars.prepare()
+            self._allocations.before_code(code, variables)
+
     def finish(self, session: Session, error: BaseException | None) -> Stop | None:
         stopped = False
         try:
-            self.clamp.find_elbow_room()
-            session.stop_tracing()
-            if session.enforce:
-                self._notice_refusal()
-                if self._board.breached:
-                    self._mark_stopping()
+            self.limit.ensure_headroom()
+            tracing.stop()
+            if session.enforce and (self._board.breached or self._is_past_limit()):
+                self._mark_stopping()
             # The user's own interrupt stays what it is.
             interrupted = (
-                isinstance(error, KeyboardInterrupt) and not self._armour.polars.interrupted
+                isinstance(error, KeyboardInterrupt) and not session.target.was_interrupted
             )
             if stopped := session.is_stop(error) and not interrupted:
                 session.killed_by_watcher = self._board.killed
                 self._note_shrunken_limit(session)
                 session.stopping = True
-                session.wait_for_helpers()
+                session.wait_for_helpers(self._urgency())
         finally:
             with self._lock:
                 self._remove(session)
@@ -136,28 +147,31 @@ class Supervisor:
 
     def abandon(self) -> None:
         """In a fork: undo everything, and leave the parent's watcher alone."""
-        if self._facilities.data_limit:
-            self.clamp.restore_in_fork()
+        self.limit.restore_in_fork()
         self._link.forget()
-        self._armour.take_off(in_fork=True)
+        self._allocations.end(in_fork=True)
         self._stop_enforcing()
-        for session in self.sessions:
-            session.stop_tracing()
+        tracing.stop()
         self.sessions = ()
 
     def _connect(self, link: Link) -> None:
-        self._link, self._board, self.clamp = link, link.board, Clamp(link)
-        self._armour = Armour(link.board, self.clamp, self._on_refusal)
+        self._link, self._board, self.limit = link, link.board, DataLimit(link)
+        on_load = functools.partial(self._polars.prepare, is_loading=True)
+        self._allocations = Allocations(
+            link.board, self.limit, self._room, self._enforcing, on_load
+        )
         self._lost = self._closed = False
 
     def _carry_on_alone(self) -> None:
-        self._armour.take_off()
+        self._allocations.end()
         self._link.close()
         self._connect(ThreadLink(portable=False))
         self._lost = True
         for session in self.sessions:
             session.notes.append(WATCHER_DIED)
         self._give_orders(fresh=True)
+        if self._enforcing():
+            self._allocations.start(may_limit=False)
         self._link.wake()
 
     def _enforcing(self) -> list[Session]:
@@ -165,18 +179,18 @@ class Supervisor:
 
     def _give_orders(self, *, fresh: bool = False) -> None:
         board, enforcing = self._board, self._enforcing()
-        with self.clamp.locked():
+        with self.limit.locked():
             self._epoch += 1
             if fresh:
                 board.outermost, board.ceiling = self._epoch, _NO_LIMIT
-                board.most_file = board.unsent_peak = board.spare = board.worker_count = 0
+                board.most_file = board.unsent_peak = board.worker_count = 0
             if not any(session.stopping for session in enforcing):
-                board.breached = board.killed = board.unwinding = 0
+                board.breached = board.killed = 0
             board.enforce = bool(enforcing)
             if enforcing:
                 tightest = min(reversed(enforcing), key=lambda session: session.lines.stop)
                 board.limit, board.baseline = tightest.budget.limit, tightest.record.baseline
-                board.untouched = max(session.cell.untouched for session in enforcing)
+                board.real_limit = min(session.real_limit for session in enforcing)
                 spared = [self._link.pid, *enforcing[-1].older][: boards.MOST_SPARED]
                 board.spared[: len(spared)], board.spared_count = spared, len(spared)
             if fresh and self.sessions:
@@ -185,49 +199,47 @@ class Supervisor:
             board.epoch = self._epoch if self.sessions else 0
 
     def _enforce(self, session: Session, *, first: bool) -> None:
-        if _on_main_thread() and self._facilities.signals and not self._board.signal:
+        if signals.on_main_thread() and self._facilities.signals and not self._board.signal:
             self._install_handler()
         if first:
             self._patches.wrap(threading.Thread, "start", self._starting)
             self._patches.wrap(threading, "excepthook", self._excepthook)
         if not self._link.pid:
             session.notes.append(NO_WATCHER)
-        if self._link.pid and self._facilities.data_limit:
-            self._armour.put_on(self._room)
-        else:
+        may_limit = bool(self._link.pid) and self._facilities.data_limit
+        if not may_limit:
             session.notes.append(NO_DATA_LIMIT)
-        session.check_reserved_arrays(self._room)
+        self._allocations.start(may_limit=may_limit)
 
     def _install_handler(self) -> None:
-        previous = signal.getsignal(SIGNAL)
-        if previous is not None:  # None is native code's handler, which couldn't be put back.
-            signal.signal(SIGNAL, self._on_signal)
-            self._previous_handler, self._board.signal = previous, SIGNAL
+        # None is for a handler from before Python started, which it refuses to put back.
+        if signal.getsignal(SIGNAL) is not None:
+            self._restore_handler = signals.replace(SIGNAL, self._on_signal)
+            self._board.signal = SIGNAL
 
     def _remove(self, session: Session) -> None:
         if session.enforce and self._enforcing() == [session]:
-            self._armour.take_off()
+            self._allocations.end()
             self._stop_enforcing()
         self._take_peaks()
         self.sessions = tuple(other for other in self.sessions if other is not session)
         self._give_orders()
-        if session.enforce and self._enforcing() and self._board.may_clamp:
-            self.clamp.engage()
-            self._armour.tripwire.set()
+        if session.enforce and self._enforcing():
+            self._allocations.before_code(None, {})
         self._link.wake()
 
     def _stop_enforcing(self) -> None:
         self._patches.undo()
+        self._polars.close()
         # Only the main thread may put the handler back. It is idle till then.
-        if self._previous_handler is None or not _on_main_thread():
+        if self._restore_handler is None or not signals.on_main_thread():
             return
         if not self._link.forgotten:
             # First, since Python prints an error for a signal that meets a change of handler.
-            with self.clamp.locked():
+            with self.limit.locked():
                 self._board.signal = 0
-        if signal.getsignal(SIGNAL) == self._on_signal:
-            signal.signal(SIGNAL, self._previous_handler)
-        self._previous_handler = None
+        self._restore_handler()
+        self._restore_handler = None
 
     def _take_peaks(self) -> None:
         self.collect()
@@ -238,17 +250,27 @@ class Supervisor:
 
     def _used(self) -> int:
         own = proc.status(os.getpid()) if self._facilities.proc else None
-        return own.used + self._board.children if own else self._board.used
+        return own.used + self._board.children if own else host.used()
 
     def _room(self) -> int:
         return lines.current_lines(self._board).wall - self._used()
+
+    def _urgency(self) -> Urgency:
+        board, used = self._board, self._used()
+        if used >= lines.lines(board.ceiling, board.baseline).wall and not board.has_swap:
+            return Urgency.LAST_CHANCE
+        return Urgency(used >= lines.current_lines(board).wall)
+
+    def _is_past_limit(self) -> bool:
+        """A last call may have returned before the watcher looked."""
+        return self._facilities.proc and self._used() >= lines.current_lines(self._board).limit
 
     def _is_over(self) -> bool:
         stop = lines.current_lines(self._board).stop
         if self._board.breached or self._used() < stop:
             return bool(self._board.breached)
         # What the allocators keep for reuse is no reason to stop.
-        if time.monotonic() > self._trimmed + 0.25 and not self._armour.polars.running:
+        if time.monotonic() > self._trimmed + 0.25:
             native.release_unused()
             self._trimmed = time.monotonic()
         return self._used() >= stop
@@ -262,25 +284,12 @@ class Supervisor:
         for session in {innermost[s.target.thread, s.target.task] for s in at_limit}:
             session.stopping = True
 
-    def _on_refusal(self, error: BaseException | None) -> None:
-        # With no error to tell whose it is, it may be one of a library's native threads.
-        fallback = None if error else next(reversed(self._enforcing()), None)
-        if session := self._session_of_this_thread() or fallback:
-            session.raised_refusal |= error is not None
-            session.note_refusal(error, sys._getframe())
-
-    def _notice_refusal(self) -> None:
-        enforcing = self._enforcing()
-        if enforcing and self._armour.tripwire.tripped() and not enforcing[-1].makes_memory_errors:
-            enforcing[-1].raised_refusal = True
-            enforcing[-1].note_refusal(None, None)
-
     def _session_of_this_thread(self) -> Session | None:
         enforcing = self._enforcing()[::-1]
         return next((s for s in enforcing if s.target.includes_current_thread()), None)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        self.clamp.find_elbow_room()
+        self.limit.ensure_headroom()
         if frame is None or not self._enforcing() or frames.in_the_guard(frame):
             return
         if self._is_over():
@@ -291,29 +300,29 @@ class Supervisor:
                 continue
             session.note_place(frame)
             session.target.cancel_task()
-            if session.target.may_raise(frame, sys.exc_info()[1], dire=self._room() <= 0):
+            if session.target.may_raise(frame, sys.exc_info()[1], self._urgency()):
                 self._make_way(session)
                 session.target.raise_here(frame)
         with suppress(Exception):  # It would surface in the user's code.
             if self._wants_ballast():
-                self._armour.take_ballast()
+                self._allocations.take_ballast()
 
     def _wants_ballast(self) -> bool:
         alone = not any(s.stopping or s.target.helpers for s in self.sessions)
-        return alone and self._armour.needs_ballast()
+        return alone and self._allocations.needs_ballast()
 
     def _make_way(self, session: Session) -> None:
-        if self._board.may_clamp and not self._board.unwinding:
-            self._board.unwinding = self._board.last_data
-            self.clamp.slide()
+        if not self._board.granted:
+            self.limit.grant(lines.GRACE)
         session.end_processes()
 
     def _mind(self) -> None:
         """The kernel's own thread. It sleeps until the sentry has something to say."""
         while not self._closed:
             try:
-                stopping = any(session.stopping for session in self.sessions)
-                self._link.wait(_TICK_WHILE_STOPPING if stopping else None)
+                stopping = any(session.stopping or session.refused_at for session in self.sessions)
+                usual = _TICK_WITH_NUMPY if self._allocations.watches_numpy else None
+                self._link.wait(_TICK_WHILE_STOPPING if stopping else usual)
                 with self._lock:
                     if not self._closed:
                         self.collect()
@@ -324,7 +333,7 @@ class Supervisor:
 
     def _look_ahead(self) -> None:
         board, count = self._board, self._board.worker_count
-        if self.sessions and not self.clamp.is_exhausted():
+        if self.sessions and not self.limit.is_exhausted():
             workers = tuple(zip(board.worker_pids[:count], board.worker_sizes[:count], strict=True))
             for session in self.sessions:
                 session.record.workers = workers
@@ -332,21 +341,22 @@ class Supervisor:
 
     def _tick(self) -> None:
         enforcing, main = self._enforcing(), threading.main_thread().ident
-        if not enforcing or self.clamp.is_exhausted():
+        if not enforcing or self.limit.is_exhausted():
             return
         signalled = [s for s in enforcing if self._board.signal and s.target.thread == main]
         alarm = self._board.used >= lines.current_lines(self._board).stop or self._board.breached
         # The main thread decides once its C call is over, when a spike may have passed.
-        if alarm and (signalled != enforcing or self._armour.polars.running) and self._is_over():
+        if alarm and (signalled != enforcing or self._polars.is_running()) and self._is_over():
             self._mark_stopping()
-        self._notice_refusal()
-        self._armour.cover_new_imports()
+        self._allocations.tick()
         for session in enforcing:
             if session.refused_at and time.monotonic() > session.refused_at + _SWALLOWED_SECONDS:
-                session.stopping |= not session.makes_memory_errors
+                session.stopping = True
             if session.stopping:
-                self._armour.polars.interrupt()
-                session.target.stop_helpers()
+                if session.target.thread == main and self._polars.is_running():
+                    session.target.was_interrupted = True
+                    self._polars.send()
+                session.target.stop_helpers(self._urgency())
                 if session not in signalled:
                     self._stop_from_afar(session)
         wanted = alarm or self._wants_ballast() or any(s.stopping for s in signalled)
@@ -357,15 +367,13 @@ class Supervisor:
         session.note_place(sys._current_frames().get(session.target.thread))
         session.target.cancel_task()
         self._make_way(session)
-        session.target.raise_there(dire=self._room() <= 0)
+        session.target.raise_there(self._urgency())
 
     def _starting(self, start: Callable[[threading.Thread], None]) -> Callable[..., None]:
         @functools.wraps(start)
         def call(thread: threading.Thread) -> None:
             if session := self._session_of_this_thread():
                 session.target.helpers.add(thread)
-            # Stacks are reserved faster than the watcher can allow for them.
-            self.clamp.slide()
             start(thread)
 
         return call
@@ -374,9 +382,7 @@ class Supervisor:
         def on_error(details: Any) -> None:
             error, session = details.exc_value, self._session_of_this_thread()
             if session and error and refusals.is_refusal(error):
-                session.raised_refusal = False  # Nobody caught it.
-                session.note_refusal(error, None)
-                session.note_traceback(error)
+                session.note_uncaught(error)
             elif not isinstance(error, refusals.Stopped):
                 previous(details)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import queue
 import signal
 import sys
 import time
@@ -34,7 +35,7 @@ def descendants() -> dict[int, int]:
 def end_all(older: Collection[int]) -> set[int]:
     """Kill this process's descendants other than ``older`` and theirs. Returns those it found."""
     for parts in _pools():
-        if not any(worker.pid in older for worker in parts["pool"]):
+        if _has_processes(parts) and not any(worker.pid in older for worker in parts["pool"]):
             _dismantle(parts)
     if not facilities.available().proc:
         from memguard.host import portable
@@ -65,18 +66,50 @@ def unblock_pools(stack: Iterable[FrameType]) -> bool:
     return bool(stuck)
 
 
+def fail_thread_pool(thread: int) -> None:
+    """End the jobs of the ``ThreadPool`` of a thread that was stopped, and so won't report back."""
+    for parts in _pools():
+        if not _has_processes(parts) and any(worker.ident == thread for worker in parts["pool"]):
+            for tasks in (parts["taskqueue"], parts["inqueue"]):
+                with suppress(queue.Empty):
+                    while tasks.get_nowait() is not None:
+                        continue
+                    tasks.put(None)  # An order to end.
+            _fail_jobs(parts["cache"])
+
+
 def _pools() -> Iterable[dict[str, Any]]:
-    """The parts of each process pool. Its own way to end hangs if a worker died in mid-message."""
+    """The parts of each pool."""
     for package in _PACKAGES:
         registry = getattr(sys.modules.get(f"{package}.util"), "_finalizer_registry", {})
         for finalizer in list(registry.values()):
             if getattr(finalizer._callback, "__name__", "") == "_terminate_pool":
                 parts = dict(zip(_POOL_PARTS, finalizer._args, strict=False))
-                if hasattr(parts["inqueue"], "_reader"):
-                    yield parts | {"finalizer": finalizer}
+                yield parts | {"finalizer": finalizer}
+
+
+def _has_processes(parts: dict[str, Any]) -> bool:
+    return hasattr(parts["inqueue"], "_reader")
+
+
+def _fail_jobs(cache: dict[int, Any]) -> None:
+    """Wake whoever waits for a result. Off the main thread and on Windows, no stop can."""
+    for key, job in list(cache.items()):
+        error = MemoryError("The pool's workers were stopped for lack of memory.")
+        with suppress(KeyError, AttributeError):
+            if hasattr(job, "_event"):
+                job._success, job._value = False, error
+                job._event.set()
+            else:  # An iterator, from `imap`.
+                with job._cond:
+                    job._items.append((False, error))
+                    job._length = job._index
+                    job._cond.notify_all()
+            del cache[key]
 
 
 def _dismantle(parts: dict[str, Any]) -> None:
+    """End a process pool. Its own way to end hangs if a worker died in mid-message."""
     with suppress(KeyError, AttributeError, OSError):
         if "finalizer" in parts:
             parts["finalizer"].cancel()
@@ -95,4 +128,4 @@ def _dismantle(parts: dict[str, Any]) -> None:
         parts["task_handler"].join(_PATIENCE)
         parts["outqueue"]._writer.close()
         parts["result_handler"].join(_PATIENCE)
-        parts["cache"].clear()
+    _fail_jobs(parts.get("cache", {}))

@@ -1,0 +1,217 @@
+"""Refusing allocations: by an address-space limit for listed statements, and in NumPy for all."""
+
+from __future__ import annotations
+
+import _imp
+import functools
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import CodeType, FrameType
+from typing import Any
+
+from memguard.watch import (
+    ballast,
+    frames,
+    line_source,
+    native_callers,
+    numpy_allocator,
+    refusals,
+    reserved,
+    statements,
+    tracing,
+)
+from memguard.watch.board import Board, Refusable
+from memguard.watch.data_limit import DataLimit
+from memguard.watch.numpy_requests import Requests
+from memguard.watch.patches import Patches
+from memguard.watch.session import Session
+
+_LEAST_BALLAST_ROOM = 100 * 10**6
+# The packages whose threads are in every kernel, and allocate next to nothing.
+_KERNEL = {
+    "IPython",
+    "debugpy",
+    "ipykernel",
+    "jupyter_client",
+    "memguard",
+    "tornado",
+    "tqdm",
+    "zmq",
+}
+
+
+class Allocations:
+    """On from the first enforcing run's start to the last one's end."""
+
+    def __init__(
+        self,
+        board: Board,
+        limit: DataLimit,
+        room: Callable[[], int],
+        sessions: Callable[[], list[Session]],
+        on_load: Callable[[], None],
+    ) -> None:
+        """``room`` is what is left below the wall, and ``sessions`` are the enforcing runs.
+
+        ``on_load`` is called whenever a native module has loaded.
+        """
+        self._on_load = on_load
+        self._board, self._limit, self.room, self._sessions = board, limit, room, sessions
+        self._patches = Patches()
+        self._ballast = ballast.Ballast(limit)
+        self._ballast_room: int | None = None
+        self._is_on = self._may_limit = False
+        self._numpy: numpy_allocator.Allocator | None = None
+        self._requests: Requests | None = None
+
+    @property
+    def watches_numpy(self) -> bool:
+        return self._numpy is not None
+
+    def start(self, *, may_limit: bool) -> None:
+        """For each run. Nothing is known of its code yet."""
+        if not self._is_on:
+            self._is_on, self._may_limit = True, may_limit
+            for name in ("create_dynamic", "exec_dynamic"):
+                self._patches.wrap(_imp, name, self._loading)
+        self.allow(Refusable.NO)
+
+    def end(self, *, in_fork: bool = False) -> None:
+        if self._numpy:
+            self._numpy.remove()
+        if self._may_limit and not in_fork:
+            self._limit.remove()
+            self._ballast.drop()
+        self._patches.undo()
+        self._is_on, self._numpy, self._requests, self._ballast_room = False, None, None, None
+
+    def before_code(self, code: CodeType | None, variables: Mapping[str, Any]) -> None:
+        """Prepare for the code that this thread runs next."""
+        self._limit.ensure_headroom()
+        tracing.stop()
+        found = statements.Statement()
+        # The variables may be half built, or changed by another thread.
+        with suppress(Exception):
+            found = statements.examine(code, variables) if code else found
+        refusable = found.refusable if self._may_limit and _runs_alone() else Refusable.NO
+        may_fill = bool(found.arrays) and reserved.exceed(found.arrays, self.room())
+        may_hide = refusable and found.catches
+        tracer = tracing.Tracer(
+            self._before_line if may_fill else None,
+            self._on_error if may_hide else None,
+            functools.partial(self.allow, Refusable.NO) if may_hide else None,
+        )
+        # A refusal that could be caught unseen would change the cell's result silently.
+        self.allow(Refusable.NO if may_hide and sys.gettrace() else refusable)
+        if may_fill or may_hide:
+            tracer.start()
+
+    def allow(self, refusable: Refusable) -> None:
+        if not self._is_on:
+            return
+        self._watch_numpy()
+        if self._may_limit:
+            self._limit.apply(refusable)
+            if self._ballast_room is None and self._needs_limit_soon():
+                self.take_ballast()
+
+    def tick(self) -> None:
+        if self._numpy and self._requests:
+            self._numpy.credit()
+            self._requests.follow_limit()
+
+    def needs_ballast(self) -> bool:
+        """Whether the room has shrunk to where Arrow's spare space could carry the run past it."""
+        if not self._needs_limit_soon():
+            return False
+        room = self.room()
+        shrunk = _LEAST_BALLAST_ROOM < room < (self._ballast_room or 0) * 2 // 3
+        return shrunk and ballast.arrow_spare() > room // 2
+
+    def take_ballast(self) -> None:
+        """For the run's own thread: while it probes, other large allocations would fail."""
+        self._ballast_room = self.room()
+        self._ballast.take(self._ballast_room)
+
+    def refuse(self, size: int, frame: FrameType, *, again: bool) -> bool:
+        session = self._session()
+        if session is None or (not again and (session.stopping or session.refused_at)):
+            return False
+        callers = native_callers.on_this_thread(session.target.older_calls, beyond="numpy")
+        if native_callers.suspected([frame]) if callers is None else callers:
+            return False
+        session.note_refusal(size, frame)
+        return True
+
+    def check_writes(self, frame: FrameType) -> None:
+        if tracer := tracing.current():
+            tracer.on_line = self._before_line
+        elif frames.is_users(frame):
+            tracing.Tracer(self._before_line).start()
+
+    def _needs_limit_soon(self) -> bool:
+        """Whether the address-space limit is on, and backs up the tightest limit."""
+        board = self._board
+        is_real = board.real_limit <= board.limit
+        return board.refusable == Refusable.AT_ANY_LIMIT or bool(board.refusable and is_real)
+
+    def _session(self) -> Session | None:
+        """The run of this thread, or for a library's own thread the latest."""
+        sessions = self._sessions()[::-1]
+        own = (session for session in sessions if session.target.includes_current_thread())
+        return next(own, sessions[0] if sessions else None)
+
+    def _watch_numpy(self) -> None:
+        if self._is_on and (allocator := numpy_allocator.find()):
+            self._requests = self._requests or Requests(allocator, self._board, self._limit, self)
+            self._requests.follow_limit()
+            self._numpy = allocator
+            allocator.install(self._requests)
+
+    def _loading(self, load: Callable[..., Any]) -> Callable[..., Any]:
+        """Native code reserves its arenas as it loads, and may hang if it can't."""
+
+        def call(*args: Any) -> Any:
+            try:
+                with self._limit.lifted():
+                    return load(*args)
+            except BaseException as error:
+                frames.hide_from(error)
+                raise
+            finally:
+                if self._numpy is None:
+                    self._watch_numpy()
+                self._on_load()
+
+        return call
+
+    def _before_line(self, frame: FrameType) -> None:
+        session = self._session()
+        if session and (size := reserved.growth(frame)) and size > self.room():
+            session.note_refusal(size, frame, raised=False)
+            session.stopping = True
+            raise refusals.Stopped
+
+    def _on_error(self, error: BaseException, frame: FrameType) -> None:
+        self._limit.ensure_headroom()
+        passed = [f for f, _ in traceback.walk_tb(error.__traceback__) if frames.is_users(f)]
+        session = self._session()
+        if session and passed[-1:] == [frame] and refusals.is_refusal(error):
+            size = refusals.requested(error)
+            asked = size or line_source.largest_size(frame)
+            if not (asked and self._limit.system_refuses(asked)):
+                session.note_refusal(size, frame)
+
+
+def _runs_alone() -> bool:
+    """Whether no other thread runs code of its own, to which the limit would apply as well."""
+    for thread, innermost in sys._current_frames().items():
+        if thread != threading.get_ident():
+            for frame in frames.stack(innermost):
+                package = frames.module(frame).partition(".")[0]
+                if package not in _KERNEL and package not in sys.stdlib_module_names:
+                    return False
+    return True

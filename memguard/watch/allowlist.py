@@ -1,0 +1,119 @@
+"""The code that may be refused memory or stopped in mid-call. All other code is only interrupted.
+
+A library is added here only with cells in ``benchmarks/matrix`` that show it to fail cleanly and
+to fill what it reserves.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from dataclasses import dataclass
+
+from memguard.watch.board import Refusable
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+@dataclass(frozen=True)
+class Library:
+    """A package whose statements may run under the address-space limit."""
+
+    refusable: Refusable
+    # If given, a statement may use no other attribute of the package or of its ``classes``.
+    only: frozenset[str] | None = None
+    classes: tuple[str, ...] = ()
+    never: frozenset[str] = frozenset()
+
+
+_NUMPY = Library(
+    Refusable.AT_ANY_LIMIT,
+    only=_names(
+        """T abs all any append arange argmax argmin argsort array asarray ascontiguousarray astype
+        clip column_stack concatenate copy cumsum diff dtype fill flatten float32 float64 fromiter
+        full full_like hstack indices inf int8 int16 int32 int64 item linspace max mean meshgrid
+        min nan nbytes ndim newaxis nonzero ones ones_like outer pi prod random ravel repeat reshape
+        resize round shape size sort split stack std sum take tile tobytes tolist transpose uint8
+        var vstack where"""
+    ),
+    classes=("ndarray",),
+    # BLAS ends the process when it is refused a buffer.
+    never=_names("@ matmul matvec multivariate_normal vecdot vecmat"),
+)
+# Only what builds no hash table: those crash when refused, and may stay half empty.
+_PANDAS = Library(
+    Refusable.AT_REAL_LIMIT,
+    only=_names(
+        """DataFrame Series add assign astype columns concat copy dt explode head iloc index items
+        read_csv read_feather read_parquet repeat shape str take to_dict to_list to_numpy tolist
+        values"""
+    ),
+    classes=("DataFrame", "Series"),
+)
+# A larger index would be hashed by the first `series[label]`.
+MOST_LABELS = 100_000
+
+_PYTHON = _names(
+    """abc array bisect cmath collections copy csv dataclasses datetime decimal enum fractions
+    functools glob heapq io itertools json math operator pathlib posixpath random re statistics
+    string textwrap time tqdm typing"""
+)
+
+LIBRARIES = {
+    **dict.fromkeys(_PYTHON, Library(Refusable.AT_ANY_LIMIT)),
+    "os": Library(Refusable.AT_ANY_LIMIT, only=_names("getcwd listdir path sep walk")),
+    "builtins": Library(Refusable.AT_ANY_LIMIT),
+    "numpy": _NUMPY,
+    "pandas": _PANDAS,
+    "pyarrow": Library(
+        Refusable.AT_REAL_LIMIT,
+        never=_names("acero allocate_buffer csv group_by join join_asof read_csv read_json"),
+    ),
+    "torch": Library(
+        Refusable.AT_REAL_LIMIT,
+        never=_names(
+            """Tensor FloatTensor UntypedStorage compile distributed empty empty_like empty_strided
+            from_file hub load new_empty resize_"""
+        ),
+    ),
+    **dict.fromkeys(
+        _names("cv2 duckdb jax jaxlib lxml shapely sqlite3 xgboost"),
+        Library(Refusable.AT_REAL_LIMIT),
+    ),
+}
+# These reserve address space at any time once they drive a GPU.
+GPU_USERS = _names("cv2 jax jaxlib torch xgboost")
+# Built-in functions that run code which can't be seen, or that reserve without filling.
+OTHER_BUILTINS = _names("__import__ breakpoint bytes eval exec globals locals vars")
+# Methods that reserve as much as they are told, and keywords and methods that reserve ahead.
+SIZED_READS = _names("read read1 readline")
+RESERVING = _names("buffering encode")
+
+# Native code that passes on a Python exception, from a callback or from NumPy's allocator.
+PASSES_ON_ERRORS = _names("cv2 duckdb h5py lxml numpy pandas pyarrow scipy sklearn spacy torch")
+# Modules that go on to fill the arrays that they get from `np.empty` or `np.zeros`.
+FILL_THEIR_ARRAYS = (
+    *("h5py.", "memguard.", "numpy.", "pandas.", "pyarrow.", "sklearn."),
+    *("scipy.sparse._", "scipy.spatial."),
+)
+
+
+def allows(package: str, names: set[str]) -> bool:
+    """Whether a statement that uses this listed package may mention these names."""
+    library = LIBRARIES[package]
+    if not library.never.isdisjoint(names):
+        return False
+    if library.only is None:
+        return True
+    return package in sys.modules and _other_attributes(package).isdisjoint(names)
+
+
+@functools.cache
+def _other_attributes(package: str) -> frozenset[str]:
+    library, module = LIBRARIES[package], sys.modules[package]
+    owners = [module, *(getattr(module, name) for name in library.classes)]
+    ufuncs = {name for name, value in vars(module).items() if type(value).__name__ == "ufunc"}
+    found = {name for owner in owners for name in dir(owner)}
+    return frozenset(found - ufuncs - (library.only or set()))

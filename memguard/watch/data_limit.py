@@ -1,0 +1,139 @@
+"""The kernel's side of its address-space limit, RLIMIT_DATA: setting, lifting and restoring it."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from memguard.host import proc
+from memguard.watch.board import Refusable
+from memguard.watch.link import Link
+from memguard.watch.sentry import slide, unclamp
+
+if sys.platform != "win32":
+    from resource import RLIMIT_DATA, RLIMIT_STACK, getrlimit, setrlimit
+
+_DEFAULT_STACK = 8 * 2**20
+# With less than this left, Python can't count on a new arena for its small objects.
+_ARENA = 3 * 2**19
+
+
+class DataLimit:
+    def __init__(self, link: Link) -> None:
+        self._link, self._board = link, link.board
+        self._threads = threading.RLock()
+        self._depth = self._lifts = 0
+        self._gave_headroom = False
+        self._lift_at_once: Callable[[], object] = int
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._threads:
+            self._depth += 1
+            try:
+                if self._depth == 1:
+                    self._link.lock.acquire()
+                yield
+            finally:
+                self._depth -= 1
+                if not self._depth:
+                    self._link.lock.release()
+
+    def apply(self, refusable: Refusable) -> None:
+        """Set the limit for the code that runs next. The watcher moves it from then on."""
+        board = self._board
+        self.ensure_headroom()
+        with self.locked():
+            if not board.may_clamp:
+                stack = getrlimit(RLIMIT_STACK)[0]
+                cores = len(os.sched_getaffinity(0))
+                board.stacks = 2 * cores * (stack if stack > 0 else _DEFAULT_STACK)
+            unclamp(board, 0)
+            self._lift_at_once = functools.partial(setrlimit, RLIMIT_DATA, getrlimit(RLIMIT_DATA))
+            board.may_clamp, board.refusable, board.granted = 1, refusable, 0
+            self._gave_headroom = False
+            if refusable:
+                self._resume()
+
+    def remove(self) -> None:
+        with self.locked():
+            unclamp(self._board, 0)
+            self._board.may_clamp = self._board.refusable = 0
+
+    def is_exhausted(self) -> bool:
+        """Whether Python may be unable to make even small objects."""
+        try:
+            return self._board.clamped != 0 and self._board.mapped > self._board.soft - _ARENA
+        except MemoryError:  # Not even a number.
+            return True
+
+    def ensure_headroom(self) -> None:
+        """Once in a statement, make sure that the guard's own code can work."""
+        if not self._gave_headroom and self.is_exhausted():
+            # Not as one statement: unpacking a pair makes an iterator.
+            self._gave_headroom = True
+            self._board.lifted = 1
+            self._lift_at_once()
+            self.grant(3 * _ARENA)
+
+    def grant(self, size: int) -> None:
+        """Keep the limit at least ``size`` above what is mapped now."""
+        with self.locked():
+            if own := proc.status(os.getpid()):
+                self._board.granted = max(self._board.granted, own.data + size)
+            self._board.lifted = self._lifts
+            slide(self._board, os.getpid())
+
+    def restore_in_fork(self) -> None:
+        """The board is the parent's, and may have changed since the fork."""
+        if self._board.may_clamp or self._board.soft == getrlimit(RLIMIT_DATA)[0]:
+            self._lift_at_once()
+        self._lift_at_once = int
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Meanwhile there is no limit, and what is only reserved isn't held against the run."""
+        if self._link.forgotten:
+            yield
+            return
+        with self.locked():
+            self._board.lifted = self._lifts = self._lifts + 1
+            unclamp(self._board, 0)
+        try:
+            yield
+        finally:
+            # A fork leaves the block too.
+            if not self._link.forgotten:
+                with self.locked():
+                    self._board.lifted = self._lifts = self._lifts - 1
+                    self._resume()
+
+    def system_refuses(self, size: int) -> bool:
+        """Whether an allocation of this size fails without the guard too."""
+        with self.lifted():
+            try:
+                mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE).close()
+            except (OSError, OverflowError):
+                return True
+        return False
+
+    @contextmanager
+    def no_new_mappings(self, but_for: int) -> Iterator[None]:
+        with self.locked():
+            own, before = proc.status(os.getpid()), getrlimit(RLIMIT_DATA)
+            assert own is not None
+            soft = own.data + but_for if before[0] < 0 else min(own.data + but_for, before[0])
+            setrlimit(RLIMIT_DATA, (soft, before[1]))
+            try:
+                yield
+            finally:
+                setrlimit(RLIMIT_DATA, before)
+
+    def _resume(self) -> None:
+        self._board.older_reservations = sys.maxsize
+        slide(self._board, os.getpid())

@@ -1,0 +1,163 @@
+"""Standing in front of NumPy's allocator, so that a large array can be refused whoever asks.
+
+The two functions are swapped in NumPy's default handler (NEP 49), which all threads share. Arrays
+still come from NumPy's own allocator, and nothing of memguard's runs when they are freed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Protocol
+
+# Not ctypes: when its callback raises, as on Ctrl-C, the caller gets a stray pointer.
+from _cffi_backend import FFI
+
+from memguard.watch import classes
+
+_MODULES = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
+# PyDataMem_DefaultHandler's place in the C API, and that of the functions in the handler.
+_DEFAULT_HANDLER, _FUNCTIONS = 306, 128
+_MALLOC, _CALLOC = 1, 2
+
+# A call through Python takes a microsecond, as long as a small array's whole life. So it sees
+# only this many at a stretch and in a second, which keeps its cost near 1%.
+_MOST_CALLS, _LEAST_CALLS, _CALLS_A_SECOND = 2000, 400, 10_000
+_CALLS_BETWEEN_DEPTH_CHECKS = 8
+
+Allocate = Callable[[], int]
+
+
+class Policy(Protocol):
+    def is_worth_a_look(self, size: int) -> bool: ...
+
+    def allocate(self, size: int, allocate: Allocate, *, zeroed: bool) -> int:
+        """The address from ``allocate``, or 0 to refuse."""
+
+
+class Allocator:
+    def __init__(self, functions: Any) -> None:
+        """``functions`` are the handler's five pointers: its context, and then its functions."""
+        number = ctypes.c_size_t
+        self._functions, self._own = functions, functions[_MALLOC : _CALLOC + 1]
+        self._malloc = ctypes.PYFUNCTYPE(number, number, number)(self._own[0])
+        self._calloc = ctypes.PYFUNCTYPE(number, number, number, number)(self._own[1])
+        self._free = ctypes.PYFUNCTYPE(None, number, number, number)(functions[4])
+        ffi = FFI()
+        self._callbacks = [
+            ffi.callback(f"size_t({arguments})", function, onerror=self._on_error)
+            for function, arguments in (
+                (self._on_malloc, "size_t, size_t"),
+                (self._on_calloc, "size_t, size_t, size_t"),
+            )
+        ]
+        self._ours = [int(ffi.cast("size_t", callback)) for callback in self._callbacks]
+        self._policy: Policy | None = None
+        self._calls, self._credited = 0.0, 0.0
+
+    def install(self, policy: Policy) -> None:
+        """Also call this for each statement, which then gets some calls of its own."""
+        if self._policy is None:
+            self._calls = _MOST_CALLS
+        self._policy, self._calls = policy, max(self._calls, _LEAST_CALLS)
+        self._credited = time.monotonic()
+        self._stand_in()
+
+    def remove(self) -> None:
+        self._policy = None
+        self._step_aside()
+
+    def credit(self) -> None:
+        """Allow for the time that has passed. Call this every few hundredths of a second."""
+        now = time.monotonic()
+        earned, self._credited = (now - self._credited) * _CALLS_A_SECOND, now
+        if self._policy is not None:
+            self._calls = int(min(_MOST_CALLS, max(self._calls, 0) + earned))
+            self._stand_in()
+
+    def free(self, address: int, size: int) -> None:
+        self._free(self._functions[0], address, size)
+
+    def _stand_in(self) -> None:
+        if self._functions[_MALLOC : _CALLOC + 1] == self._own:
+            self._functions[_MALLOC : _CALLOC + 1] = self._ours
+
+    def _step_aside(self) -> None:
+        if self._functions[_MALLOC : _CALLOC + 1] == self._ours:
+            self._functions[_MALLOC : _CALLOC + 1] = self._own
+
+    def _on_malloc(self, context: int, size: int) -> Any:
+        if policy := self._count(size):
+            allocate = functools.partial(self._malloc, context, size)
+            return policy.allocate(size, allocate, zeroed=False)
+        return self._malloc(context, size)
+
+    def _on_calloc(self, context: int, count: int, size: int) -> Any:
+        if policy := self._count(count * size):
+            allocate = functools.partial(self._calloc, context, count, size)
+            return policy.allocate(count * size, allocate, zeroed=True)
+        return self._calloc(context, count, size)
+
+    def _count(self, size: int) -> Policy | None:
+        """Count a call, and give the policy if it wants to see it."""
+        self._calls = calls = self._calls - 1
+        if calls <= 0 or (not calls % _CALLS_BETWEEN_DEPTH_CHECKS and _is_deep()):
+            self._step_aside()
+        policy = self._policy
+        return policy if policy and policy.is_worth_a_look(size) else None
+
+    def _on_error(self, kind: Any, error: BaseException, trace: TracebackType | None) -> Any:
+        """Finish an allocation in which a signal handler raised, and raise that once it is over."""
+        self._step_aside()
+        if trace is None or isinstance(error, MemoryError):
+            return 0
+        given = trace.tb_frame.f_locals
+        if "count" in given:
+            address = self._calloc(given["context"], given["count"], given["size"])
+        else:
+            address = self._malloc(given["context"], given["size"])
+        if not isinstance(error, RecursionError):
+            error.__traceback__ = None
+            again = type(kind.__name__, (kind,), {"__new__": lambda cls: error})
+            thread = ctypes.c_ulong(threading.get_ident())
+            # After an ordinary call Python would raise it here. After unpacking it doesn't.
+            [_] = map(
+                ctypes.pythonapi.PyThreadState_SetAsyncExc, [thread], [ctypes.py_object(again)]
+            )
+        return address
+
+
+def find() -> Allocator | None:
+    """The process's one allocator, once NumPy is loaded."""
+    tables = (classes.members(sys.modules.get(name)).get("_ARRAY_API") for name in _MODULES)
+    table = next(filter(None, tables), None)
+    return _allocator(table) if table else None
+
+
+@functools.cache
+def _allocator(table: object) -> Allocator | None:
+    api = (ctypes.c_size_t * (_DEFAULT_HANDLER + 1)).from_address(_contents(table, None))
+    handler = ctypes.py_object.from_address(api[_DEFAULT_HANDLER]).value
+    address = _contents(handler, b"mem_handler") + _FUNCTIONS
+    try:
+        return Allocator((ctypes.c_size_t * 5).from_address(address))
+    except MemoryError:  # cffi's word for a system that forbids callbacks, as SELinux may.
+        return None
+
+
+def _contents(capsule: object, name: bytes | None) -> int:
+    kind = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
+    return int(kind(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name))
+
+
+def _is_deep() -> bool:
+    """Near the recursion limit a callback can't run, and the array would be refused instead."""
+    try:
+        return bool(sys._getframe(sys.getrecursionlimit() // 3))
+    except ValueError:
+        return False

@@ -1,0 +1,113 @@
+"""Deciding which of NumPy's allocations to refuse: those that will be filled and don't fit."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import deque
+from types import FrameType
+from typing import NamedTuple, Protocol
+
+from memguard.host import native
+from memguard.watch import allowlist, bytecode, frames, lines
+from memguard.watch.board import Board
+from memguard.watch.data_limit import DataLimit
+from memguard.watch.numpy_allocator import Allocate, Allocator
+
+# From this size malloc maps each block afresh, and so reuses no page.
+_LARGE = 32 * 2**20
+_SMALL = 2**20
+# A block that is still empty by then isn't about to be filled.
+_FILLING_SECONDS = 1.0
+_EMPTY = {"empty", "empty_like", "ndarray"}
+# Text and objects get zeroed memory, which these then fill.
+_CONVERSIONS = {"array", "asarray", "astype"}
+
+
+class Runs(Protocol):
+    """What the decision needs from the runs that are guarded."""
+
+    def room(self) -> int: ...
+
+    def refuse(self, size: int, frame: FrameType, *, again: bool) -> bool:
+        """Record a refusal, unless it isn't safe. ``again`` allows one in a run that is ending."""
+
+    def check_writes(self, frame: FrameType) -> None: ...
+
+
+class _Block(NamedTuple):
+    address: int
+    size: int
+    moment: float
+    will_fill: bool
+
+
+class Requests:
+    def __init__(self, allocator: Allocator, board: Board, limit: DataLimit, runs: Runs) -> None:
+        self._allocator, self._board, self._limit, self._runs = allocator, board, limit, runs
+        self._unchecked = self._wall = 0
+        self._blocks: deque[_Block] = deque(maxlen=8)
+        self.follow_limit()
+
+    def follow_limit(self) -> None:
+        self._wall = lines.current_lines(self._board).wall
+
+    def is_worth_a_look(self, size: int) -> bool:
+        """The watcher's reading is cheap and a little old, so it only picks what to look at."""
+        self._unchecked += size
+        return size >= _LARGE or self._unchecked * 4 > self._wall - self._board.used
+
+    def allocate(self, size: int, allocate: Allocate, *, zeroed: bool) -> int:
+        self._unchecked, address = 0, allocate()
+        if not address:
+            with self._limit.lifted():
+                address = allocate()
+        # Above this function is the allocator's callback, and then whoever called NumPy.
+        caller = sys._getframe(1).f_back
+        if not address or caller is None or self._board.lifted:
+            return address  # Without an address it is the system that refuses.
+
+        end = address + size
+        others = [b for b in self._blocks if b.address >= end or b.address + b.size <= address]
+        room = self._runs.room()
+        if size >= _LARGE:
+            self._blocks = deque(others, self._blocks.maxlen)
+        if size + sum(block.size for block in others) <= room and size * 16 < room:
+            return address
+        will_fill = _will_fill(caller, zeroed=zeroed)
+        if will_fill and not self._fits(address, size, others):
+            if self._runs.refuse(size, caller, again=size >= _SMALL):
+                self._allocator.free(address, size)
+                return 0
+        elif not will_fill and size + _untouched(others) > room:
+            self._runs.check_writes(caller)
+        if size >= _LARGE:
+            self._blocks.append(_Block(address, size, time.monotonic(), will_fill))
+        return address
+
+    def _fits(self, address: int, size: int, others: list[_Block]) -> bool:
+        since = time.monotonic() - _FILLING_SECONDS
+        filling = [block for block in others if block.will_fill and block.moment > since]
+        if size + sum(block.size for block in filling) <= self._runs.room():
+            return True
+        if size >= _SMALL:
+            native.release_unused()
+        fresh = size if size >= _LARGE else native.untouched(address, size)
+        return fresh + _untouched(filling) <= self._runs.room()
+
+
+def _untouched(blocks: list[_Block]) -> int:
+    """Nothing is counted for a block that has been freed, since it is no longer mapped."""
+    return sum(native.untouched(block.address, block.size) for block in blocks)
+
+
+def _will_fill(caller: FrameType, *, zeroed: bool) -> bool:
+    """Whether an array is a result, and not only space for its caller to use some of."""
+    if frames.module(caller).startswith(allowlist.FILL_THEIR_ARRAYS):
+        return True
+    names, is_operand = bytecode.running_call(caller)
+    if is_operand:  # NumPy does such arithmetic in place.
+        return True
+    if zeroed:
+        return "zeros" not in names and not names.isdisjoint(_CONVERSIONS)
+    return names.isdisjoint(_EMPTY)

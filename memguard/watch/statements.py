@@ -1,0 +1,187 @@
+"""Telling, just before a statement runs, whether all the code that it can reach is listed.
+
+What listed code makes of listed values is listed too. So it is enough to follow the names that the
+statement mentions, through the user's own functions, classes and containers. No user code is run.
+"""
+
+from __future__ import annotations
+
+import builtins
+import gc
+import itertools
+import os
+import sys
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Mapping
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from memguard.watch import allowlist, bytecode, classes, frames
+from memguard.watch.board import Refusable
+
+_SCALARS = frozenset(
+    map(id, (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice))
+)
+_MOST_VALUES = 400
+# A longer container is judged by this many items at its start, and a list by its last one too.
+_MOST_ITEMS, _SAMPLE = 32, 4
+# The C halves of listed modules, where they have other names.
+_ALIASES = {"posix": "os", "genericpath": "posixpath", "sre": "re"}
+
+
+class Statement(NamedTuple):
+    refusable: Refusable = Refusable.NO
+    # Whether it could catch the error of a refused allocation.
+    catches: bool = False
+    # The NumPy arrays that it reaches.
+    arrays: tuple[Any, ...] = ()
+
+
+def examine(code: CodeType, variables: Mapping[str, Any]) -> Statement:
+    walk = _Walk()
+    walk.code(code, variables)
+    walk.finish()
+    return Statement(walk.refusable(), walk.catches, tuple(walk.arrays))
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.catches = False
+        self.arrays: list[Any] = []
+        self._listed = True
+        self._packages: set[str] = set()
+        self._names: set[str] = set()
+        self._own_modules: list[ModuleType] = []
+        self._queue: deque[Any] = deque()
+        # The values are kept, so that no two of them have one id.
+        self._seen: dict[int, Any] = {}
+
+    def code(self, code: CodeType, variables: Mapping[str, Any]) -> None:
+        found = bytecode.mentions(code)
+        self.catches |= found.catches
+        self._names |= found.names
+        self._listed &= not found.awaits and found.with_arguments.isdisjoint(allowlist.SIZED_READS)
+        for name in found.variables:
+            if name in variables:
+                self._add([variables[name]])
+            elif name in allowlist.OTHER_BUILTINS:
+                self._listed = False
+            elif type(value := vars(builtins).get(name)) is not type:
+                self._add([value])
+        for module in found.imports:
+            if module in sys.modules:
+                self._add([sys.modules[module]])
+            else:
+                self._use(module)
+
+    def finish(self) -> None:
+        while self._queue and len(self._seen) <= _MOST_VALUES:
+            self._visit(self._queue.popleft())
+            if not self._queue:
+                for members in map(classes.members, self._own_modules):
+                    self._add(members[name] for name in self._names if name in members)
+        self._listed &= not self._queue
+
+    def refusable(self) -> Refusable:
+        names, packages = self._names, self._packages
+        if not self._listed or not names.isdisjoint(allowlist.RESERVING):
+            return Refusable.NO
+        if not all(allowlist.allows(package, names) for package in packages):
+            return Refusable.NO
+        if packages & allowlist.GPU_USERS and os.path.exists("/dev/nvidiactl"):
+            return Refusable.NO
+        found = (allowlist.LIBRARIES[package].refusable for package in packages)
+        return min(found, default=Refusable.AT_ANY_LIMIT)
+
+    def _add(self, values: Iterable[Any]) -> None:
+        for value in values:
+            if id(type(value)) not in _SCALARS and id(value) not in self._seen:
+                self._seen[id(value)] = value
+                self._queue.append(value)
+
+    def _use(self, module: object) -> str:
+        """Note that code of this module may run. Returns its package."""
+        package, *parts = str(module).split(".")
+        package = package.lstrip("_")
+        package = _ALIASES.get(package, package)
+        if package in allowlist.LIBRARIES:
+            self._packages.add(package)
+            self._names.update(parts[:1])
+        else:
+            self._listed = False
+        return package
+
+    def _visit(self, value: Any) -> None:
+        kind = type(value)
+        if kind is FunctionType and frames.is_users_file(value.__code__.co_filename):
+            self.code(value.__code__, value.__globals__)
+            self._add([value.__closure__, value.__defaults__, value.__kwdefaults__])
+        elif kind is FunctionType:
+            self._use(value.__globals__.get("__name__"))
+            self._names.add(value.__name__)
+            self._add([vars(value).get("__wrapped__")])
+        elif kind is BuiltinFunctionType:
+            self._names.add(value.__name__)
+            if type(value.__self__) is not ModuleType and value.__self__ is not None:
+                self._add([value.__self__])
+                self._listed &= value.__name__ not in allowlist.SIZED_READS
+            else:
+                is_builtin = self._use(value.__module__) == "builtins"
+                self._listed &= not (is_builtin and value.__name__ in allowlist.OTHER_BUILTINS)
+        elif issubclass(kind, ModuleType):
+            if frames.is_users_module(name := classes.members(value).get("__name__")):
+                self._own_modules.append(value)
+            else:
+                self._use(name)
+        elif issubclass(kind, type):
+            self._class(value)
+        elif kind is not CodeType:
+            self._add([kind])
+            self._add(self._contents(value))
+
+    def _class(self, kind: type) -> None:
+        module = classes.module(kind)
+        if frames.is_users_module(module):
+            members = classes.members(kind)
+            self._add(classes.bases(kind))
+            # What `dataclass` and the like note on a class is not code that runs.
+            self._add(v for k, v in members.items() if k[:2] != "__" or type(v) is FunctionType)
+        elif self._use(module) == "builtins":
+            # PyO3 and C extensions leave their classes in this module unless they name another.
+            self._listed &= classes.is_pythons_own(kind)
+        elif module is not None:
+            self._names.add(classes.name(kind) if kind is not _array_type() else "array")
+
+    def _contents(self, value: Any) -> Iterable[Any]:
+        """What an object holds, where that could be other code than its class's own."""
+        kind, array = type(value), _array_type()
+        for container in (list, tuple, set, frozenset, deque, OrderedDict, dict):
+            if issubclass(kind, container):
+                return _items(value, container)
+        if kind is array:
+            self.arrays.append(value)
+            return value.flat[:_SAMPLE] if value.dtype.kind == "O" else ()
+        package = str(classes.module(kind)).partition(".")[0].lstrip("_")
+        if package == "pandas" and kind.__name__ in ("DataFrame", "Series"):
+            is_range = type(value.index).__name__ == "RangeIndex"
+            self._listed &= is_range or len(value.index) <= allowlist.MOST_LABELS
+        elif package == "numpy" and callable(value):
+            self._names.add(getattr(value, "__name__", ""))
+        elif package in sys.stdlib_module_names or frames.is_users_module(classes.module(kind)):
+            return gc.get_referents(value)
+        return ()
+
+
+def _items(value: Any, container: Any) -> list[Any]:
+    size = container.__len__(value)
+    count = size if size <= _MOST_ITEMS else _SAMPLE
+    found = list(itertools.islice(container.__iter__(value), count))
+    if issubclass(container, dict):
+        found += itertools.islice(dict.values(value), count)
+    elif container is list and size:
+        found.append(list.__getitem__(value, -1))
+    return found
+
+
+def _array_type() -> Any:
+    return getattr(sys.modules.get("numpy"), "ndarray", None)

@@ -1,0 +1,67 @@
+"""Tracing the start of a statement, for two things that can't be seen in any other way.
+
+One is a line that would fill a large reservation, and the other a refused allocation whose error
+is about to be caught. Tracing slows all Python code, so it soon ends.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from memguard.watch import frames
+
+# Each line of the user's and each call takes about a microsecond more.
+_MOST_EVENTS = 3000
+
+
+class Tracer:
+    """Calls ``on_line`` and ``on_error`` in the user's frames, and ``on_end`` when it gives up."""
+
+    def __init__(
+        self,
+        on_line: Callable[[FrameType], None] | None,
+        on_error: Callable[[BaseException, FrameType], None] | None = None,
+        on_end: Callable[[], None] | None = None,
+    ) -> None:
+        self.on_line, self._on_error, self._on_end = on_line, on_error, on_end
+        self._events = _MOST_EVENTS
+
+    def start(self) -> bool:
+        """Trace this thread, unless a debugger or a coverage tool does."""
+        if sys.gettrace() is not None:
+            return False
+        for frame in filter(frames.is_users, frames.stack(sys._getframe())):
+            frame.f_trace = self
+        sys.settrace(self)
+        return True
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
+        if sys.gettrace() is not self:
+            return None
+        self._events -= 1
+        if self._events < 0 and not frames.in_the_guard(frame):
+            stop()
+            if self._on_end:
+                self._on_end()
+            return None
+        if event == "line" and self.on_line:
+            self.on_line(frame)
+        elif event == "exception" and self._on_error:
+            self._on_error(argument[1].with_traceback(argument[2]), frame)
+        return self if frames.is_users(frame) else None
+
+
+def current() -> Tracer | None:
+    tracer = sys.gettrace()
+    return tracer if isinstance(tracer, Tracer) else None
+
+
+def stop() -> None:
+    """End the guard's tracing of this thread."""
+    if current():
+        sys.settrace(None)
+        for frame in frames.stack(sys._getframe()):
+            frame.f_trace = None
