@@ -7,7 +7,7 @@ EXTRAS ?= dev
 # Passed on to pytest or JupyterLab, such as `--no-skips` or `--allow-root`.
 OPTIONS ?=
 
-.PHONY: demo demos lab install test lint suite test-old bench clean
+.PHONY: demo demos lab install test lint suite test-old matrix bench clean
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python demo_notebooks/run_demo.py
@@ -33,6 +33,10 @@ suite: install
 
 test-old:
 	$(MAKE) suite VENV=.venv-old EXTRAS=old
+
+# The slice of benchmarks/matrix.py that CI runs.
+matrix: $(VENV)/matrix.installed
+	$(BIN)/python benchmarks/matrix.py --quick
 
 # `make bench SECTIONS="guard readers"` runs only those.
 bench: $(VENV)/bench.installed

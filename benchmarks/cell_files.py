@@ -1,7 +1,8 @@
 """The `.cell` files that the benchmarks run.
 
 A file has three sections: `data` writes its files, `setup` is the notebook so far, and `cell` is
-what is measured. Under a line `# workers: yes`, its memory counts child processes too.
+what is measured. Above them are header lines, `# name: value`. Under `# workers: yes`, its memory
+counts child processes too.
 """
 
 from __future__ import annotations
@@ -19,7 +20,14 @@ class CellFile(NamedTuple):
     data: str
     setup: str
     code: str
-    has_workers: bool
+    header: dict[str, str]
+
+    @property
+    def has_workers(self) -> bool:
+        return self.says("workers")
+
+    def says(self, name: str) -> bool:
+        return self.header.get(name) == "yes"
 
     def write_data(self, folder: Path) -> None:
         if self.data.strip():
@@ -39,7 +47,8 @@ def cell_files(folder: str, pattern: str) -> list[CellFile]:
     for path in sorted((Path(__file__).parent / folder).glob("*.cell")):
         header, data, setup, code = re.split(r"(?m)^# %% \w+\n", path.read_text())
         if re.search(pattern, path.stem):
-            found.append(CellFile(path.stem, data, setup, code, "# workers: yes" in header))
+            lines = dict(re.findall(r"(?m)^# (\w+): *(.*?) *$", header))
+            found.append(CellFile(path.stem, data, setup, code, lines))
     if not found:
         raise SystemExit(f"No name in benchmarks/{folder} matches {pattern!r}.")
     return found

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import queue
+import re
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,24 @@ def _kilobyte_fields(path: str, *names: str) -> int:
         lines = Path(path).read_text().splitlines()
         return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(names))
     return 0
+
+
+class _HighWater:
+    """A process's highest use from now on, by the system's own mark, which misses no spike."""
+
+    def __init__(self, pid: int) -> None:
+        self._status, self._most_file = Path(f"/proc/{pid}/status"), 0
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+    def read(self) -> int:
+        """Read it often: the mark counts files' pages too, and is lost when the process ends."""
+        with suppress(OSError):
+            if found := re.search(
+                r"(?s)VmHWM:\s*(\d+).*RssFile:\s*(\d+)", self._status.read_text()
+            ):
+                self._most_file = max(self._most_file, int(found[2]))
+                return (int(found[1]) - self._most_file) * 1024
+        return 0
 
 
 class Kernel:
@@ -112,18 +131,24 @@ class Kernel:
         code: str,
         *,
         with_children: bool = False,
+        with_spikes: bool = False,
         room: float = math.inf,
         seconds: float = math.inf,
     ) -> Watched:
-        """Run a cell, and kill the kernel once it outgrows ``room`` or outlasts ``seconds``."""
+        """Run a cell, and kill the kernel once it outgrows ``room`` or outlasts ``seconds``.
+
+        ``with_spikes`` counts what the kernel itself used between two readings too.
+        """
+        mark = _HighWater(self._process.pid) if with_spikes else None
         start, peak, killed = self.used(with_children=with_children), 0, None
         deadline = time.monotonic() + seconds
         with ThreadPoolExecutor(1) as pool:
             cell, running = pool.submit(self.execute, code, lambda _: None), True
             while running and not killed:
-                time.sleep(0.02 if with_children else 0.001)
+                time.sleep(0.02 if with_children or with_spikes else 0.001)
                 running = not cell.done()
-                peak = max(peak, self.used(with_children=with_children) - start)
+                used = max(self.used(with_children=with_children), mark.read() if mark else 0)
+                peak = max(peak, used - start)
                 if peak > room or time.monotonic() > deadline:
                     killed = f"{KILLED}: over the limit" if peak > room else f"{HUNG}: no end"
                     for process in self._family():

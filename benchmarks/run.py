@@ -33,6 +33,7 @@ SECTIONS = {
     "readers": ["readers.py"],
     "forecasts": ["forecasts.py", "--plot", str(RESULTS / "forecasts.png")],
     "runaways": ["runaways.py"],
+    "matrix": ["matrix.py", "--jobs", "2"],
     "trend": ["trend.py"],
     "variables": ["variables.py"],
     "shrink": ["shrink.py"],
