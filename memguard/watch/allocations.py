@@ -16,6 +16,8 @@ from memguard.watch import (
     ballast,
     frames,
     line_source,
+    lines,
+    listed_calls,
     native_callers,
     numpy_allocator,
     refusals,
@@ -25,10 +27,12 @@ from memguard.watch import (
 )
 from memguard.watch.board import Board, Refusable
 from memguard.watch.data_limit import DataLimit
+from memguard.watch.listed_calls import ListedCall
 from memguard.watch.numpy_requests import Requests
 from memguard.watch.patches import Patches
 from memguard.watch.session import Session
 
+_SMALL = 2**20
 _LEAST_BALLAST_ROOM = 100 * 10**6
 # The packages whose threads are in every kernel, and allocate next to nothing.
 _KERNEL = {
@@ -114,6 +118,8 @@ class Allocations:
             return
         self._watch_numpy()
         if self._may_limit:
+            for owner, name, listed in listed_calls.loaded():
+                self._patches.wrap(owner, name, functools.partial(self._limiting, listed))
             self._limit.apply(refusable)
             if self._ballast_room is None and self._needs_limit_soon():
                 self.take_ballast()
@@ -136,12 +142,14 @@ class Allocations:
         self._ballast_room = self.room()
         self._ballast.take(self._ballast_room)
 
-    def refuse(self, size: int, frame: FrameType, *, again: bool) -> bool:
+    def refuse(self, size: int, frame: FrameType, *, surely_safe: bool) -> bool:
         session = self._session()
-        if session is None or (not again and (session.stopping or session.refused_at)):
+        # A run that is ending needs small arrays to clean up.
+        if session is None or (size < _SMALL and (session.stopping or session.refused_at)):
             return False
         callers = native_callers.on_this_thread(session.target.older_calls, beyond="numpy")
-        if native_callers.suspected([frame]) if callers is None else callers:
+        is_unlisted = native_callers.suspected([frame]) if callers is None else callers
+        if is_unlisted and not (surely_safe or lines.would_kill(self._board, size)):
             return False
         session.note_refusal(size, frame)
         return True
@@ -188,6 +196,42 @@ class Allocations:
 
         return call
 
+    def _limiting(self, listed: ListedCall, function: Callable[..., Any]) -> Callable[..., Any]:
+        """``function``, under the address-space limit whenever it could come near that."""
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            before = self._raise_for(listed, args, kwargs)
+            try:
+                return function(*args, **kwargs)
+            except BaseException as error:
+                if before is not None:
+                    self._limit.ensure_headroom()
+                    self._note_error(error, sys._getframe(1))
+                frames.hide_from(error)
+                raise
+            finally:
+                if before is not None:
+                    self.allow(before)
+
+        return call
+
+    def _raise_for(self, listed: ListedCall, args: Any, kwargs: Any) -> Refusable | None:
+        """Set the limit for a listed call, if it needs that. Returns what to go back to."""
+        board = self._board
+        if not self._is_on or board.refusable >= listed.refusable or board.lifted:
+            return None
+        try:
+            size = listed.most_bytes(*args, **kwargs)
+        except Exception:  # The call itself will say what is wrong with its arguments.
+            return None
+        limit = board.limit if listed.refusable == Refusable.AT_ANY_LIMIT else board.real_limit
+        if size * 2 <= min(limit, board.ceiling) - board.used or not size or not _runs_alone():
+            return None
+        before = Refusable(board.refusable)
+        self.allow(listed.refusable)
+        return before
+
     def _before_line(self, frame: FrameType) -> None:
         session = self._session()
         if session and (size := reserved.growth(frame)) and size > self.room():
@@ -198,8 +242,12 @@ class Allocations:
     def _on_error(self, error: BaseException, frame: FrameType) -> None:
         self._limit.ensure_headroom()
         passed = [f for f, _ in traceback.walk_tb(error.__traceback__) if frames.is_users(f)]
-        session = self._session()
-        if session and passed[-1:] == [frame] and refusals.is_refusal(error):
+        if passed[-1:] == [frame]:
+            self._note_error(error, frame)
+
+    def _note_error(self, error: BaseException, frame: FrameType) -> None:
+        """Record an error that came of the guard's limit, so that catching it is of no use."""
+        if (session := self._session()) and refusals.is_refusal(error):
             size = refusals.requested(error)
             asked = size or line_source.largest_size(frame)
             if not (asked and self._limit.system_refuses(asked)):

@@ -26,6 +26,8 @@ class Library:
     only: frozenset[str] | None = None
     classes: tuple[str, ...] = ()
     never: frozenset[str] = frozenset()
+    # What holds for a statement that mentions any other name.
+    otherwise: Library | None = None
 
 
 _NUMPY = Library(
@@ -39,8 +41,12 @@ _NUMPY = Library(
         var vstack where"""
     ),
     classes=("ndarray",),
-    # BLAS ends the process when it is refused a buffer.
+    # BLAS ends the process when it is refused its buffer of a few dozen MB.
     never=_names("@ matmul matvec multivariate_normal vecdot vecmat"),
+    otherwise=Library(
+        Refusable.AT_REAL_LIMIT,
+        never=_names("bincount empty empty_like linalg load memmap ndarray zeros"),
+    ),
 )
 # Only what builds no hash table: those crash when refused, and may stay half empty.
 _PANDAS = Library(
@@ -55,16 +61,16 @@ _PANDAS = Library(
 # A larger index would be hashed by the first `series[label]`.
 MOST_LABELS = 100_000
 
-_PYTHON = _names(
-    """abc array bisect cmath collections copy csv dataclasses datetime decimal enum fractions
-    functools glob heapq io itertools json math operator pathlib posixpath random re statistics
-    string textwrap time tqdm typing"""
+PYTHON = _names(
+    """abc array bisect builtins cmath collections copy csv dataclasses datetime decimal enum
+    fractions functools glob heapq io itertools json math operator pathlib posixpath random re
+    statistics string textwrap time typing"""
 )
 
 LIBRARIES = {
-    **dict.fromkeys(_PYTHON, Library(Refusable.AT_ANY_LIMIT)),
+    **dict.fromkeys(PYTHON, Library(Refusable.AT_ANY_LIMIT)),
+    "tqdm": Library(Refusable.AT_ANY_LIMIT),
     "os": Library(Refusable.AT_ANY_LIMIT, only=_names("getcwd listdir path sep walk")),
-    "builtins": Library(Refusable.AT_ANY_LIMIT),
     "numpy": _NUMPY,
     "pandas": _PANDAS,
     "pyarrow": Library(
@@ -92,7 +98,7 @@ SIZED_READS = _names("read read1 readline")
 RESERVING = _names("buffering encode")
 
 # Native code that passes on a Python exception, from a callback or from NumPy's allocator.
-PASSES_ON_ERRORS = _names("cv2 duckdb h5py lxml numpy pandas pyarrow scipy sklearn spacy torch")
+PASSES_ON_ERRORS = _names("duckdb h5py lxml numpy pandas pyarrow scipy sklearn spacy torch")
 # Modules that go on to fill the arrays that they get from `np.empty` or `np.zeros`.
 FILL_THEIR_ARRAYS = (
     *("h5py.", "memguard.", "numpy.", "pandas.", "pyarrow.", "sklearn."),
@@ -100,14 +106,17 @@ FILL_THEIR_ARRAYS = (
 )
 
 
-def allows(package: str, names: set[str]) -> bool:
-    """Whether a statement that uses this listed package may mention these names."""
-    library = LIBRARIES[package]
-    if not library.never.isdisjoint(names):
-        return False
-    if library.only is None:
-        return True
-    return package in sys.modules and _other_attributes(package).isdisjoint(names)
+def refusable(package: str, names: set[str]) -> Refusable:
+    """At which limit a statement may be refused that uses this listed package and these names."""
+    library: Library | None = LIBRARIES[package]
+    while library:
+        is_known = library.only is None or (
+            package in sys.modules and _other_attributes(package).isdisjoint(names)
+        )
+        if is_known and library.never.isdisjoint(names):
+            return library.refusable
+        library = library.otherwise
+    return Refusable.NO
 
 
 @functools.cache

@@ -41,6 +41,11 @@ def current_lines(board: Board) -> Lines:
     return lines(min(board.limit, board.ceiling), board.baseline)
 
 
+def would_kill(board: Board, growth: int) -> bool:
+    """Whether the system itself would end the kernel for growing by this much."""
+    return board.used + growth > board.ceiling and not board.has_swap
+
+
 def refusal_level(board: Board, used: int) -> int | None:
     """The used memory that an allocation must not pass, if any is to be refused just now."""
     if board.refusable == Refusable.AT_ANY_LIMIT:

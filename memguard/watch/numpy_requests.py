@@ -29,8 +29,8 @@ class Runs(Protocol):
 
     def room(self) -> int: ...
 
-    def refuse(self, size: int, frame: FrameType, *, again: bool) -> bool:
-        """Record a refusal, unless it isn't safe. ``again`` allows one in a run that is ending."""
+    def refuse(self, size: int, frame: FrameType, *, surely_safe: bool) -> bool:
+        """Record a refusal, unless the code that asks may not be refused."""
 
     def check_writes(self, frame: FrameType) -> None: ...
 
@@ -59,7 +59,7 @@ class Requests:
 
     def allocate(self, size: int, allocate: Allocate, *, zeroed: bool) -> int:
         self._unchecked, address = 0, allocate()
-        if not address:
+        if over_data_limit := not address:
             with self._limit.lifted():
                 address = allocate()
         # Above this function is the allocator's callback, and then whoever called NumPy.
@@ -74,9 +74,11 @@ class Requests:
             self._blocks = deque(others, self._blocks.maxlen)
         if size + sum(block.size for block in others) <= room and size * 16 < room:
             return address
-        will_fill = _will_fill(caller, zeroed=zeroed)
+        # The limit is on only for libraries that fill what they reserve, and take a refusal.
+        is_listed = over_data_limit and not frames.is_users(caller)
+        will_fill = is_listed or _will_fill(caller, zeroed=zeroed)
         if will_fill and not self._fits(address, size, others):
-            if self._runs.refuse(size, caller, again=size >= _SMALL):
+            if self._runs.refuse(size, caller, surely_safe=over_data_limit):
                 self._allocator.free(address, size)
                 return 0
         elif not will_fill and size + _untouched(others) > room:

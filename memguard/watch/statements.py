@@ -25,6 +25,8 @@ _SCALARS = frozenset(
 _MOST_VALUES = 400
 # A longer container is judged by this many items at its start, and a list by its last one too.
 _MOST_ITEMS, _SAMPLE = 32, 4
+# Where NumPy and pandas keep what they offer at the top. Any other part counts as a name.
+_INNER_PACKAGES = {"_core", "_libs", "core", "io", "lib"}
 # The C halves of listed modules, where they have other names.
 _ALIASES = {"posix": "os", "genericpath": "posixpath", "sre": "re"}
 
@@ -86,11 +88,9 @@ class _Walk:
         names, packages = self._names, self._packages
         if not self._listed or not names.isdisjoint(allowlist.RESERVING):
             return Refusable.NO
-        if not all(allowlist.allows(package, names) for package in packages):
-            return Refusable.NO
         if packages & allowlist.GPU_USERS and os.path.exists("/dev/nvidiactl"):
             return Refusable.NO
-        found = (allowlist.LIBRARIES[package].refusable for package in packages)
+        found = (allowlist.refusable(package, names) for package in packages)
         return min(found, default=Refusable.AT_ANY_LIMIT)
 
     def _add(self, values: Iterable[Any]) -> None:
@@ -106,7 +106,7 @@ class _Walk:
         package = _ALIASES.get(package, package)
         if package in allowlist.LIBRARIES:
             self._packages.add(package)
-            self._names.update(parts[:1])
+            self._names.update(set(parts[:1]) - _INNER_PACKAGES)
         else:
             self._listed = False
         return package
@@ -134,23 +134,23 @@ class _Walk:
             else:
                 self._use(name)
         elif issubclass(kind, type):
+            self._names.add(classes.name(value))
             self._class(value)
         elif kind is not CodeType:
-            self._add([kind])
+            self._class(kind)
             self._add(self._contents(value))
 
     def _class(self, kind: type) -> None:
         module = classes.module(kind)
         if frames.is_users_module(module):
             members = classes.members(kind)
-            self._add(classes.bases(kind))
+            for base in classes.bases(kind)[1:]:
+                self._class(base)
             # What `dataclass` and the like note on a class is not code that runs.
             self._add(v for k, v in members.items() if k[:2] != "__" or type(v) is FunctionType)
         elif self._use(module) == "builtins":
             # PyO3 and C extensions leave their classes in this module unless they name another.
             self._listed &= classes.is_pythons_own(kind)
-        elif module is not None:
-            self._names.add(classes.name(kind) if kind is not _array_type() else "array")
 
     def _contents(self, value: Any) -> Iterable[Any]:
         """What an object holds, where that could be other code than its class's own."""
@@ -167,7 +167,7 @@ class _Walk:
             self._listed &= is_range or len(value.index) <= allowlist.MOST_LABELS
         elif package == "numpy" and callable(value):
             self._names.add(getattr(value, "__name__", ""))
-        elif package in sys.stdlib_module_names or frames.is_users_module(classes.module(kind)):
+        elif package in allowlist.PYTHON or frames.is_users_module(classes.module(kind)):
             return gc.get_referents(value)
         return ()
 
