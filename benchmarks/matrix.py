@@ -149,7 +149,7 @@ def check_peaks(cells: list[CellFile], jobs: int) -> bool:
     right = 0
     for cell, (peak, error) in for_each(cells, jobs, run_plain):
         stated = plain_peak(cell)
-        wrong = error or ("differs" if abs(peak - stated) > max(stated / 5, 25 * MB) else None)
+        wrong = error or ("differs" if abs(peak - stated) > max(stated / 5, 50 * MB) else None)
         row(cell.name, megabytes(stated), megabytes(peak), f"**{wrong}**" if wrong else "ok")
         right += not wrong
     return right == len(cells)

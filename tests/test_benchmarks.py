@@ -108,6 +108,6 @@ def test_the_matrix_measures_a_peak_that_is_over_between_two_readings(tmp_path):
     spike = "len(b'x' * 60_000_000)"
     cells = {"right": ("# peak: 60 MB", spike), "wrong": ("# peak: 600 MB", spike)}
     status, table = run_matrix(tmp_path, cells, "--plain")
-    assert re.search(r"\| right \| 60 \| \d+ \| ok \|", table)
+    assert re.search(r"\| right \| 60 \| (59|6\d) \| ok \|", table)
     assert re.search(r"\| wrong \| 600 \| \d+ \| \*\*differs\*\* \|", table)
     assert status == 1
