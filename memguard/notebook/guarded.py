@@ -26,7 +26,7 @@ from memguard.views.model import Card, CellEntry
 class GuardedCell:
     """Call ``prepare``; if it gives a cell, ``start``, run that cell, and ``finish``.
 
-    A cell without the magic has a card only if it is tight, refused or stopped.
+    A cell without the magic keeps a card only if it is refused, stopped, fixed or over the limit.
     """
 
     def __init__(self, shell: Any, cell: Cell, state: State) -> None:
@@ -56,14 +56,19 @@ class GuardedCell:
 
     def start(self, filename: str) -> None:
         run = self._run
-        if run.forecast and run.forecast.verdict in ("tight", "exceeds"):
+        if run.applied:
             self._silent = False
+        # Most tight cells fit, so that warning is given only where it can be taken back.
+        warns = self._verdict == "exceeds" or (
+            self._verdict == "tight" and self._screen.can_take_back
+        )
         with self._only_a_note():
-            if not self._silent:
+            if warns or not self._silent:
                 card = cards.running(run.budget, run.forecast, run.applied, self._header)
                 self._screen.open(card, run.live)
             self._state.journal.begin(self._entry(), run)
-        run.start(lambda frame: frame.f_code.co_filename == filename)
+        on_warning = self._screen.warn if self._cell.flags is None else None
+        run.start(lambda frame: frame.f_code.co_filename == filename, on_warning=on_warning)
 
     def before_code(self, code: CodeType | None) -> None:
         """Call before each top-level statement, and with None before any other work."""
@@ -84,6 +89,10 @@ class GuardedCell:
             self._conclude(self._stop)
         return self._stop
 
+    @property
+    def _verdict(self) -> str | None:
+        return self._run.forecast.verdict if self._run.forecast else None
+
     def _remarks(self, forecast: Forecast) -> list[str]:
         from memguard.notebook.variables import remarks_on_refusal
 
@@ -98,7 +107,7 @@ class GuardedCell:
             self._number,
             gist(self._cell.code),
             forecast=forecast.peak if forecast else None,
-            at_least=bool(not run.applied and run.forecast and run.forecast.verdict == "unknown"),
+            at_least=not run.applied and self._verdict == "unknown",
             timeline=((0.0, run.budget.used),),
         )
 
@@ -127,8 +136,8 @@ class GuardedCell:
         if self._run.options.unreported:
             return None
         # Only a cell that is watched and not guarded can pass the limit.
-        over = report.peak > max(report.budget.free, cards.QUIET_BYTES)
-        if not self._silent or error or over or getattr(self._run.live(), "warned", False):
+        least = 0 if self._verdict in ("tight", "exceeds") else cards.QUIET_BYTES
+        if not self._silent or error or report.peak > max(report.budget.free, least):
             return cards.of(report, self._header)
         notes = self._state.not_yet_said(report.notes)
         return Card("memguard", " ".join(notes), quiet=True) if notes else None

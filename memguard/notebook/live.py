@@ -18,7 +18,7 @@ from memguard.run import Live
 from memguard.views import as_bundle, html
 from memguard.views import card as cards
 from memguard.views.model import Card
-from memguard.watch.outlook import shown_on_a_gauge
+from memguard.watch.outlook import log_warning, shown_on_a_gauge
 
 # A cell that ends sooner than this never gets a widget, nor does one whose card stays quiet.
 FIRST_FRAME_SECONDS = 0.4
@@ -32,6 +32,8 @@ WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 class StaticScreen:
     """For a terminal, or output that is being captured: nothing once shown can be changed."""
 
+    can_take_back = False
+
     def __init__(self, shell: Any) -> None:
         self._publisher = shell.display_pub
         self._warned = False
@@ -41,6 +43,10 @@ class StaticScreen:
         self._warned = bool(card.offers) or card.tone == "warning"
         if self._warned:
             self._publisher.publish(as_bundle(card))
+
+    def warn(self, text: str) -> None:
+        """Show the trend's warning for a cell that has no card. Any thread may call this."""
+        log_warning(text)
 
     def close(self, card: Card | None) -> None:
         """The cell is over, or won't run. Without a card, memguard has nothing to show for it."""
@@ -57,10 +63,15 @@ class LiveScreen(StaticScreen):
     widget left in a saved notebook reopens as "model not found".
     """
 
+    can_take_back = True
+
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._id = {"display_id": uuid.uuid4().hex}
         self._over = threading.Event()
+        self._shown = False
+        # A warning from another thread must not appear after the cell's end.
+        self._ending = threading.Lock()
         self._thread: threading.Thread | None = None
         self._widgets: list[Any] = []
 
@@ -68,7 +79,7 @@ class LiveScreen(StaticScreen):
         # Here and not in the thread, where an import would run under the guard.
         import ipywidgets  # noqa: F401
 
-        self._publisher.publish(as_bundle(card), transient=self._id)
+        self._replace(as_bundle(card))
         # The context tells ipykernel which cell the thread's messages belong to.
         arguments = (self._animate, card, read)
         run = contextvars.copy_context().run
@@ -76,11 +87,19 @@ class LiveScreen(StaticScreen):
         thread.start()
         self._thread = thread
 
+    def warn(self, text: str) -> None:
+        # Near the limit it may be refused its memory.
+        with self._ending, suppress(Exception):
+            if not self._over.is_set():
+                self._replace(as_bundle(cards.trend_warning(text)))
+
     def close(self, card: Card | None) -> None:
-        if self._thread is None:
+        with self._ending:
+            self._over.set()
+        if not self._shown:
             return super().close(card)
-        self._over.set()
-        self._thread.join()
+        if self._thread:
+            self._thread.join()
         if card and card.tone != "danger":
             self._replace(as_bundle(card))
         else:
@@ -91,9 +110,11 @@ class LiveScreen(StaticScreen):
             for part in (widget, widget.layout, getattr(widget, "style", None)):
                 if part is not None:
                     part.close()
+        self._widgets.clear()
 
     def _replace(self, bundle: dict[str, Any]) -> None:
-        self._publisher.publish(bundle, transient=self._id, update=True)
+        self._publisher.publish(bundle, transient=self._id, update=self._shown)
+        self._shown = True
 
     @shown_on_a_gauge()
     def _animate(self, card: Card, read: Callable[[], Live]) -> None:

@@ -100,11 +100,13 @@ class Run:
         self,
         is_cell_frame: Callable[[FrameType], bool] | None = None,
         variables: Callable[[], Mapping[str, Any]] | None = None,
+        on_warning: Callable[[str], None] | None = None,
     ) -> None:
         """Arm the guard, from the thread that will run the code.
 
         A stop is raised only under a frame that ``is_cell_frame`` picks, and names its line.
         ``variables`` gives the names to search for partial results, if not ``prepare``'s namespace.
+        ``on_warning`` gets trend warnings, in another thread, in place of the log and the report.
         """
         self._cell = cell = dataclasses.replace(
             self._cell,
@@ -118,6 +120,7 @@ class Run:
                 watch_only=self.options.watch_only,
                 budget_read_at=self._budget_read_at,
             )
+            self._session.record.expect(self._growth_that_fits(), on_warning)
         except Exception as error:
             self._notes.append(_apology("The guard could not start, so this ran without it", error))
 
@@ -169,6 +172,11 @@ class Run:
         else:
             self._conclude("finished" if error is None else "failed")
         return None
+
+    def _growth_that_fits(self) -> int | None:
+        if self.applied:
+            return self.applied.peak
+        return self.forecast.high if self.forecast and self.forecast.verdict == "fits" else None
 
     def _read_budget(self) -> None:
         self.budget = watch.within_enclosing_guards(host.budget(self.options.limit))

@@ -92,6 +92,11 @@ def measured(card: Card, timeline: tuple[tuple[float, int], ...], used: int, pea
     return replace(card, quiet=False, gauge=gauge)
 
 
+def trend_warning(text: str) -> Card:
+    """An outlook's text, for a running cell that has no gauge."""
+    return Card("Warning", f"memory is {text[0].lower()}{text[1:]}", "warning")
+
+
 def without_forecast(card: Card) -> Card:
     """A final card less what was shown before the run, for where that can't be replaced."""
     stopped_on = tuple(row for row in card.rows if row.responsible and card.tone == "danger")
@@ -183,14 +188,10 @@ def _ended(report: Report, card: Card, magic: str | None) -> Card:
 def _quiet_line(report: Report) -> str:
     """All that is said of a cell that took little. Empty for one that deserves a card."""
     forecast, budget = report.forecast, report.budget
-    # Under `%memguard on` nobody asked for the card, and it has no fixes to keep on screen.
-    unasked = forecast and forecast.verdict == "tight" and not forecast._sought_fixes
     uneventful = not _warns(forecast) and report.seconds < QUIET_SECONDS
-    if not (_is_small(report.peak, budget.free) and (unasked or uneventful)):
+    if not (_is_small(report.peak, budget.free) and uneventful):
         return ""
-    remark = ""
-    if forecast and report.outcome != "failed":
-        remark = "it had been forecast to be tight" if unasked else _unsized(forecast)
+    remark = _unsized(forecast) if forecast and report.outcome != "failed" else ""
     free = format_size(max(budget.free - report.kept, 0))
     figures = f"peak {format_growth(report.peak)} in {format_seconds(report.seconds)}, {free} free"
     return "; ".join(filter(None, [figures, remark]))

@@ -6,7 +6,7 @@ import _thread
 import contextvars
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
@@ -39,8 +39,8 @@ class Outlook(NamedTuple):
     seconds_to_limit: float | None = None
 
 
-def judge(trend: Trend, progress: Progress | None, line: int) -> Outlook:
-    """Where ``trend`` leads a run that may use up to ``line``."""
+def judge(trend: Trend, progress: Progress | None, line: int, *, foreseen: bool = False) -> Outlook:
+    """Where ``trend`` leads a run that may use up to ``line``. Foreseen growth is no alarm."""
     growing = f"Growing by {_format_rate(trend.rate)}{', and slowing' * (trend.slowing > 0)}"
     left, reach = trend.seconds_to(line), REACH * trend.span
     # Memory that grew before the bar began will go on growing after it.
@@ -52,7 +52,7 @@ def judge(trend: Trend, progress: Progress | None, line: int) -> Outlook:
         return Outlook(text, False, trend.rate)
     is_sure = 0 < left <= reach and trend.at_best().seconds_to(line) <= 3 * reach
     may_taper = trend.most_slowing > _TAPERING and trend.age < min(_LONGEST_TAPER, left / 2)
-    if not is_sure or may_taper or trend.age < EARLIEST_ALARM:
+    if foreseen or not is_sure or may_taper or trend.age < EARLIEST_ALARM:
         return Outlook(f"{growing}.", False, trend.rate)
     if progress:
         share = min(0.99, progress.done + progress.pace * left)
@@ -67,6 +67,10 @@ class Lookout:
 
     def __init__(self, *, outermost: bool) -> None:
         self.outlook: Outlook | None = None
+        # The level that a forecast which fits has allowed for, until the run passes it.
+        self.foreseen: int | None = None
+        # Takes warnings in the log's place. They then leave a note only if the run is stopped.
+        self.on_warning: Callable[[str], None] | None = None
         self._outermost = outermost
         self._bars = Bars()
         # It tells ipykernel which cell the warning belongs to.
@@ -76,10 +80,6 @@ class Lookout:
         self._first_alarm: float | None = None
         self._last_alarm: tuple[float, Outlook] | None = None
         self._logged = math.inf
-
-    @property
-    def warned(self) -> bool:
-        return self._last_alarm is not None
 
     def is_due(self, age: float) -> bool:
         return age >= self._due
@@ -92,7 +92,10 @@ class Lookout:
         if self._modules - modules >= _IMPORTING:
             self._imported = age
         trend = trends.find(points, since=self._imported)
-        outlook = trend and judge(trend, self._bars.progress(age, trend.span), line)
+        if self.foreseen is not None and any(used > self.foreseen for _, used in points):
+            self.foreseen = None
+        progress = trend and self._bars.progress(age, trend.span)
+        outlook = trend and judge(trend, progress, line, foreseen=self.foreseen is not None)
         if outlook and outlook.seconds_to_limit:
             self._first_alarm, self._last_alarm = self._first_alarm or age, (age, outlook)
             self._announce(outlook.text, outlook.seconds_to_limit)
@@ -102,7 +105,11 @@ class Lookout:
 
     def notes(self, age: float, *, stopped: bool) -> list[str]:
         """What is left of a warning once the run is over."""
-        if self._last_alarm is None or self._first_alarm is None:
+        if (
+            self._last_alarm is None
+            or self._first_alarm is None
+            or (self.on_warning and not stopped)
+        ):
             return []
         moment, last = self._last_alarm
         grew = f"Memory grew steadily, by {_format_rate(last.rate)}"
@@ -121,7 +128,9 @@ class Lookout:
             self._logged = left
             # Writing may block, and the caller is the thread that stops runs.
             with suppress(RuntimeError):
-                _thread.start_new_thread(self._context.copy().run, (_log, text))
+                _thread.start_new_thread(
+                    self._context.copy().run, (self.on_warning or log_warning, text)
+                )
 
 
 @contextmanager
@@ -150,7 +159,8 @@ def _format_rate(rate: float) -> str:
     return f"{format_size(rate * 3600)} an hour"
 
 
-def _log(text: str) -> None:
+def log_warning(text: str) -> None:
+    """Send an outlook's text to the logger ``memguard``."""
     import logging
 
     # tqdm clears its bars and draws them again, so that the warning has a line to itself.

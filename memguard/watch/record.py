@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from memguard.host import facilities, proc
@@ -21,8 +22,6 @@ class Live(NamedTuple):
     peak: int
     timeline: tuple[tuple[float, int], ...]
     outlook: Outlook | None = None
-    # Whether the outlook has been an alarm at any time.
-    warned: bool = False
     # Pairs of process id and bytes, largest first.
     workers: tuple[tuple[int, int], ...] = ()
 
@@ -63,6 +62,11 @@ class Record:
         if own and most_file < own.file + _NOTICEABLE:
             self.add_spike(own.high_water - max(most_file, own.file) + min(children, self.children))
 
+    def expect(self, growth: int | None, on_warning: Callable[[str], None] | None) -> None:
+        """Give no trend warning within ``growth``, and later ones to ``on_warning`` if given."""
+        self.lookout.foreseen = None if growth is None else self.baseline + growth
+        self.lookout.on_warning = on_warning
+
     def refit(self, line: int) -> None:
         """Bring the outlook up to date, if it is time, for a run that may use up to ``line``."""
         if self._seconds is None and self.lookout.is_due(time.monotonic() - self._began):
@@ -75,7 +79,5 @@ class Record:
     def live(self) -> Live:
         seconds = time.monotonic() - self._began if self._seconds is None else self._seconds
         points = ((0.0, self.baseline), *self._timeline.points, (seconds, self._used))
-        peak, lookout = self._highest - self.baseline, self.lookout
-        return Live(
-            seconds, self._used, peak, points, lookout.outlook, lookout.warned, self.workers
-        )
+        peak = self._highest - self.baseline
+        return Live(seconds, self._used, peak, points, self.lookout.outlook, self.workers)

@@ -18,7 +18,7 @@ def _script_forecasts():
         return Forecast(peak, peak * 9 // 10, peak * 11 // 10, peak, verdict, (step,), fixes,
                         budget, _code=code)
 
-    memguard.forecasting.forecast_cell = forecast_cell
+    memguard.forecasting.forecast_cell = memguard.forecasting.forecast_if_near = forecast_cell
 _script_forecasts()
 """
 

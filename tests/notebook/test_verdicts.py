@@ -134,3 +134,31 @@ def test_a_card_that_fails_costs_one_line_and_not_the_cell(kernel):
     result = kernel.must("%%memguard\n6 * 7")
     assert result.shown == "42"
     assert result.stderr.count("memguard could not show its card") == 1
+
+
+@pytest.fixture
+def always(script, module_kernel):
+    """``always(flags, verdict, *fixes)`` turns the mode on, with that forecast for every cell."""
+
+    def turn_on(flags, *forecast):
+        script(*forecast).must(f"%memguard on {LIMIT} {flags}")
+        return module_kernel
+
+    yield turn_on
+    module_kernel.must("%memguard off")
+
+
+@pytest.mark.parametrize(
+    ("flags", "verdict"),
+    [("", "tight"), ("--fix", "tight"), ("--force", "exceeds"), ("--watch-only", "exceeds")],
+)
+@pytest.mark.parametrize("code", ["len(b'x' * 150_000_000)", "[][0]"])
+def test_always_on_takes_its_warning_back_from_a_cell_that_fits(always, flags, verdict, code):
+    result = always(flags, verdict).run(code)
+    assert result.contents("display_data")[0]["data"]["text/plain"].startswith("Running")
+    assert (result.displays, result.stderr) == ([], "")
+
+
+def test_always_on_says_that_it_ran_a_fix(always):
+    result = always("--fix", "tight", EXACT).must("sum([])")
+    assert result.card.startswith("Finished with a fix")

@@ -160,13 +160,9 @@ def test_only_a_small_quick_cell_is_quiet():
         assert as_text(replace(small, **changes)).startswith("Finished")
 
 
-def test_a_false_alarm_that_nobody_asked_for_shrinks_to_a_line():
-    tight = replace(FITS, verdict="tight")
-    small = replace(ran(replace(tight, _sought_fixes=False)), peak=3 * MB, kept=0)
-    line = "memguard: peak 3 MB in 42.0 s, 28.9 GB free; it had been forecast to be tight"
-    assert as_text(small) == line
-    for kept_whole in (replace(small, forecast=tight), replace(small, peak=20 * GB)):
-        assert re.match(r"Finished: .* It had 28.9 GB free.\n", as_text(kept_whole))
+def test_the_card_of_a_tight_cell_says_what_was_free():
+    small = replace(ran(replace(FITS, verdict="tight")), peak=3 * MB, kept=0)
+    assert re.match(r"Finished: .* It had 28.9 GB free.\n", as_text(small))
 
 
 def test_a_cell_that_was_only_slow_lists_only_what_was_not_sized():

@@ -14,10 +14,11 @@ MB = 10**6
 BASE, ROOM = 200 * MB, 1200 * MB
 
 
-def replay(growth, seconds, *, noise=0.3, seed=0, room=ROOM):
+def replay(growth, seconds, *, noise=0.3, seed=0, room=ROOM, foreseen=None):
     """Each outlook with its time, for a run that has grown by ``growth(t)`` MB at ``t``."""
     chance, timeline = random.Random(seed), Timeline()
     lookout, step = outlook.Lookout(outermost=True), max(0.2, seconds / 3000)
+    lookout.foreseen = foreseen
     with outlook.shown_on_a_gauge():
         for n in range(1, int(seconds / step)):
             timeline.add(n * step, BASE + int((growth(n * step) + chance.gauss(0, noise)) * MB))
@@ -113,6 +114,12 @@ def test_a_slow_import_is_not_a_leak(monkeypatch):
 
 def test_only_the_first_of_a_sawtooths_long_teeth_can_be_taken_for_a_leak():
     assert max(at for at, _ in alarms(lambda t: 20 * (t % 25), 200)) < 30
+
+
+def test_growth_within_a_forecast_that_fits_raises_no_alarm():
+    assert alarms(lambda t: 10 * t, 60)[0][0] < 15
+    assert alarms(lambda t: 10 * min(t, 49), 90, foreseen=BASE + 500 * MB) == []
+    assert 50 <= alarms(lambda t: 10 * t, 60, foreseen=BASE + 500 * MB)[0][0] < 53
 
 
 def test_a_warning_is_withdrawn_when_the_growth_ends():

@@ -14,6 +14,9 @@ from memguard.watch import outlook, trend
 outlook.EARLIEST_ALARM = trend.SHORTEST_SPAN = 1.5
 held = []
 
+def is_warned(run):
+    return getattr(run.live().outlook, "alarm", False)
+
 def leak(steps, is_warned):
     for _ in steps:
         held.append(b"x" * 400_000)
@@ -30,7 +33,7 @@ def test_a_script_is_warned_once_and_its_report_keeps_the_warning(script):
 from tqdm import tqdm
 sys.stderr = sys.stdout
 with guard("+500MB") as run:
-    leak(tqdm(range(10_000), file=open(os.devnull, "w")), lambda: run.live().warned)
+    leak(tqdm(range(10_000), file=open(os.devnull, "w")), lambda: is_warned(run))
     time.sleep(0.7)
 print(*run.report.notes)
 """
@@ -66,6 +69,38 @@ WORKER = [sys.executable, "-c", "held = b'x' * 60_000_000; print(flush=True); in
     assert result.stderr == ""
 
 
+# Any cell is forecast to fit, in 60 MB at most.
+FORECAST_FITS = """
+import memguard, memguard.forecasting as forecasting
+forecasting.forecast_cell = forecasting.forecast_if_near = lambda code, names, budget, **_: (
+    memguard.Forecast(55 * 10**6, 50 * 10**6, 60 * 10**6, 0, "fits", (), (), budget)
+)
+"""
+
+
+def test_a_forecast_that_fits_puts_the_warning_off_and_always_on_takes_it_back(kernel):
+    kernel.must(LEAK + FORECAST_FITS + "%memguard on --limit +400MB")
+    # The warning comes from another thread.
+    kernel.must(
+        "import threading, memguard.notebook.live as live\n"
+        "shown, warn = threading.Event(), live.LiveScreen.warn\n"
+        "live.LiveScreen.warn = lambda *arguments: (warn(*arguments), shown.set())"
+    )
+    result = kernel.must("leak(range(10_000), shown.is_set)")
+    [warning] = result.contents("display_data")
+    assert warning["data"]["text/plain"].startswith("Warning: memory is growing by ")
+    assert (result.displays, result.stderr) == ([], "")
+    report = kernel.report()
+    assert report["peak"] > 60e6
+    assert report["notes"] == []
+
+    stopped = kernel.run(
+        "shown.clear()\nleak(range(10_000), shown.is_set)\nwhile True: held.append(b'x' * 10**6)"
+    )
+    assert stopped.card.startswith("Stopped") and "Memory grew steadily" in stopped.card
+    assert "Warning:" not in stopped.card
+
+
 def test_the_outermost_bar_of_this_run_gives_the_progress(tmp_path):
     with open(tmp_path / "bars", "w") as file, tqdm(total=10, file=file):
         time.sleep(0.02)
@@ -90,7 +125,7 @@ def test_a_warning_leaves_the_start_method_open_where_tqdm_has_no_bar(script):
         import multiprocessing, tqdm
         from memguard.watch import outlook
         sys.stderr = sys.stdout
-        outlook._log("Growing.")
+        outlook.log_warning("Growing.")
         assert multiprocessing.get_start_method(allow_none=True) is None
     """)
     assert said == "memguard: memory is growing.\n"
