@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from IPython.core.error import UsageError
 
-from memguard.errors import MemoryLimitError
+from memguard.notebook import drawing, running
+from memguard.notebook.failing import error_of, fail
 from memguard.notebook.guarded import GuardedCell
-from memguard.notebook.header import Cell, is_under_another_magic, marked_cell, python_of
+from memguard.notebook.header import (
+    has_the_magic,
+    is_under_another_magic,
+    marked_cell,
+    statements_of,
+)
+from memguard.notebook.parts import Part, is_only_a_switch, last_line, parts_of
 from memguard.notebook.patching import patched
 from memguard.notebook.state import State
-from memguard.views import error_message
+from memguard.notebook.under_magic import run_outer_cell
 
 RunNodes = Callable[..., Awaitable[bool]]
 
-# The threads in which a cell is under the guard. A cell that it runs, as `%%capture` does, is too.
-_guarding: list[int] = []
+# The cells that are running. A cell that one of them runs, as `%%capture` does, is a part of it.
+_executions: list[_Execution] = []
 
 
 def cell_runner(shell: Any, state: State) -> RunNodes:
     """What stands in front of the shell's ``run_ast_nodes``.
 
-    That method is the one place that spans exactly a cell's execution, awaits included, and can
+    That method is the one place that spans exactly a cell's statements, awaits included, and can
     still change its result before history, other extensions and the reply see it.
     """
 
@@ -37,173 +44,217 @@ def cell_runner(shell: Any, state: State) -> RunNodes:
         original: RunNodes, nodelist: list[ast.stmt], cell_name: str, *args: Any, **kwargs: Any
     ) -> Awaitable[bool]:
         result = kwargs.get("result")
-        cell = marked_cell(cell_name, result.info.raw_cell) if result else None
-        if cell is None and result and not result.info.silent:
-            inside = threading.get_ident() in _guarding
-            cell = None if inside else state.unmarked_cell(result.info.raw_cell)
-        if cell is None:
-            running = original(nodelist, cell_name, *args, **kwargs)
-            nested = result and is_under_another_magic(result.info.raw_cell)
-            return _keep_error_status(running, result, state) if nested else running
-
-        def run(nodes: list[ast.stmt], name: str) -> Awaitable[bool]:
-            return original(nodes, name, *args, **kwargs)
-
-        return _Execution(shell, result).run(cell, state, run, nodelist, cell_name)
+        raw_cell = result.info.raw_cell if result else ""
+        if cell := marked_cell(cell_name, raw_cell):
+            parts = [Part(nodelist, cell)]
+        elif state.covers_every_cell and _is_ordinary(result) and not _is_inside():
+            parts = parts_of(shell, raw_cell, nodelist)
+        else:
+            plain = original(nodelist, cell_name, *args, **kwargs)
+            nested = is_under_another_magic(raw_cell)
+            return run_outer_cell(shell, plain, result, state) if nested else plain
+        execution = _Execution(shell, state, result, cell_name)
+        return execution.run(parts, lambda *first, **own: original(*first, *args, **kwargs | own))
 
     return run_ast_nodes
 
 
-async def _keep_error_status(running: Awaitable[bool], result: Any, state: State) -> bool:
-    """``%%capture``, and ``%%time`` in IPython 7, show an error and then report success."""
-    earlier = state.report
-    failed = await running
-    report = state.report
-    if failed or report is earlier or not report or report.outcome not in ("refused", "stopped"):
-        return failed
-    result.error_in_exec = MemoryLimitError(error_message(report), report)
-    return True
+def follow_mode(shell: Any, state: State) -> bool:
+    """Put the rest of the running cell under the mode as it now is, and say if that was done.
+
+    A cell with its own ``%%memguard`` keeps to that.
+    """
+    position = running.position()
+    if position is None or not _is_ordinary(position.result):
+        return False
+    execution = next((each for each in _executions if each.result is position.result), None)
+    if execution is None and state.always:
+        execution = _Execution(shell, state, position.result, position.cell_name)
+        execution.take_over(position)
+    if execution:
+        execution.switch(state, position)
+    return execution is not None
 
 
-def run_inside_magic(shell: Any, cell: Cell, state: State) -> Any:
-    """Run a cell for the real cell magic, as under ``%%time``, and return its last expression."""
-    __tracebackhide__ = True
-    guarded = GuardedCell(shell, cell, state)
-    # A syntax error comes before any forecast, as it does for a cell of its own.
-    nodes, name = _parse(shell, cell)
-    chosen = guarded.prepare()
-    if chosen is None:
-        return None
-    if chosen is not cell:
-        nodes, name = _parse(shell, chosen)
-    last = nodes.pop() if nodes and isinstance(nodes[-1], ast.Expr) else None
-    statements = [shell.compile(ast.Module([node], []), name, "exec") for node in nodes]
-    value: Any = last and shell.compile(ast.Expression(last.value), name, "eval")  # type: ignore[attr-defined]
-    try:
-        guarded.start(name)
-        for statement in statements:
-            guarded.before_code(statement)
-            exec(statement, shell.user_global_ns, shell.user_ns)
-        guarded.before_code(value)
-        value = value and eval(value, shell.user_global_ns, shell.user_ns)
-        stop = guarded.finish(None)
-    except BaseException as error:
-        stop = guarded.finish(error)
-        if stop is None:
-            raise
-    if stop:
-        raise stop
-    return None if last and _ends_in_semicolon(name, last) else value
+def _is_ordinary(result: Any) -> bool:
+    return bool(result) and not result.info.silent and not has_the_magic(result.info.raw_cell)
+
+
+def _is_inside() -> bool:
+    return any(execution.thread == threading.get_ident() for execution in _executions)
 
 
 class _Execution:
     """One cell's way through ``run_ast_nodes``. Like that method, ``run`` says if it failed."""
 
-    def __init__(self, shell: Any, result: Any) -> None:
-        self._shell, self._result = shell, result
-        self._show = shell.showtraceback
+    def __init__(self, shell: Any, state: State, result: Any, name: str) -> None:
+        self._shell, self._state, self.result, self._name = shell, state, result, name
+        self.thread = threading.get_ident()
+        # The latest part that was guarded.
+        self._guarded: GuardedCell | None = None
+        self._has_own_flags = False
 
-    async def run(
-        self, cell: Cell, state: State, run: RunNodes, nodes: list[ast.stmt], name: str
-    ) -> bool:
+    async def run(self, parts: list[Part], run: RunNodes) -> bool:
+        failed = False
+        for part in parts:
+            if failed := await self._run_part(part, run, is_last=part is parts[-1]):
+                break
+        self._guard_drawing()
+        return failed
+
+    def switch(self, state: State, position: running.Position) -> None:
+        """The mode has changed in the middle of a statement, whose rest can't be forecast."""
+        self._state = state
+        if stop := self._finish(None):
+            raise stop
+        if state.always and not is_only_a_switch(position.statement):
+            self._guarded = GuardedCell(
+                self._shell, self._parts([position.statement])[0].cell, state
+            )
+            self._guarded.start(position.cell_name)
+            self._guarded.before_code(None)
+
+    def take_over(self, position: running.Position) -> None:
+        """Run the rest of a cell that IPython has begun by itself."""
+        shell, result = self._shell, self.result
+        parts = self._parts(position.later_statements, last_line(position.statement))
+        options = {"interactivity": shell.ast_node_interactivity, "compiler": position.compiler}
+        run = partial(type(shell).run_ast_nodes, shell, result=result, **options)
+
+        async def run_the_rest() -> bool:
+            undo.close()
+            stopped = self._end(None)
+            return await self.run([] if stopped else parts, run) or stopped
+
+        def run_code(original: RunNodes, code: Any, *args: Any, **kwargs: Any) -> Any:
+            is_next = any(argument is result for argument in args)
+            return run_the_rest() if is_next else original(code, *args, **kwargs)
+
+        def trigger(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            if self._error is None or threading.get_ident() != self.thread:
+                return original(*args, **kwargs)
+            # The statement has failed, so there will be no next one.
+            undo.close()
+            self._end(self._error)
+            self._guard_drawing()
+            shell.events.trigger(*args, **kwargs)
+
+        position.skip_later_statements()
+        undo = self._patches()
+        undo.enter_context(patched(shell, "run_code", run_code))
+        undo.enter_context(patched(shell.events, "trigger", trigger))
+
+    def _parts(self, nodes: list[ast.stmt], after_line: int = 0) -> list[Part]:
+        return parts_of(self._shell, self.result.info.raw_cell, nodes, after_line)
+
+    async def _run_part(self, part: Part, run: RunNodes, *, is_last: bool) -> bool:
+        nodes, name, to_start = part.nodes, self._name, None
+        self._has_own_flags = part.cell.flags is not None
         try:
-            if cell.flags is not None:
-                cell = replace(cell, flags=self._shell.var_expand(cell.flags))
-            self._guarded = GuardedCell(self._shell, cell, state)
-            inert = cell.flags is None and _is_surely_inert(nodes, self._shell.user_ns)
-            chosen = cell if inert else self._guarded.prepare()
-            if chosen is None:
-                return False
-            if chosen is not cell:
-                nodes, name = _parse(self._shell, chosen)
+            if self._has_own_flags or (self._state.covers_every_cell and not part.is_only_commands):
+                cell = part.cell
+                if cell.flags is not None:
+                    cell = replace(cell, flags=self._shell.var_expand(cell.flags))
+                guarded = GuardedCell(self._shell, cell, self._state)
+                inert = cell.flags is None and self._is_surely_inert(nodes)
+                chosen = cell if inert or part.switches else guarded.prepare()
+                if chosen is None:
+                    return False
+                if chosen is not cell:
+                    nodes, name = statements_of(self._shell, chosen)
+                self._guarded, to_start = guarded, None if inert else guarded
         except UsageError as error:
-            if cell.flags is not None:
+            if self._has_own_flags:
                 return self._fail(error)
             # A bad setting must not keep the cell that mends it from running.
             print(f"memguard is not guarding this cell: {error}", file=sys.stderr)
-            return await run(nodes, name)
         except BaseException as error:  # a refusal or an interrupt
             return self._fail(error)
 
-        with (
-            patched(self._shell, "showtraceback", self._hold_back_stops),
-            patched(self._shell, "run_code", self._run_statement),
-            _in_guarded_cell(),
-        ):
+        shows_values = is_last or self._shell.ast_node_interactivity == "all"
+        with self._patches():
             try:
-                if not inert:
-                    self._guarded.start(name)
-                failed = await run(nodes, name)
-                stop = self._guarded.finish(self._error)
+                if to_start:
+                    to_start.start(name)
+                failed = await run(nodes, name, **{} if shows_values else {"interactivity": "none"})
+                # The run goes on through the drawing, if that follows at once and in this task.
+                goes_on = is_last and not failed and self._goes_on_to_drawing()
+                stop = None if goes_on else self._finish(self._error)
             except BaseException as error:  # an interrupt or a stop that fell between two steps
-                stop = self._guarded.finish(error) or error
+                stop = self._finish(error) or error
         return self._fail(stop) if stop else failed
+
+    def _patches(self) -> ExitStack:
+        undo, shell = ExitStack(), self._shell
+        undo.enter_context(patched(shell, "showtraceback", self._hold_back_stops))
+        undo.enter_context(patched(shell, "run_code", self._run_statement))
+        undo.enter_context(patched(shell.display_formatter, "format", self._format))
+        _executions.append(self)
+        undo.callback(_executions.remove, self)
+        return undo
+
+    def _goes_on_to_drawing(self) -> bool:
+        guarded = self._guarded
+        if not (guarded and drawing.is_pending(self._shell)) or guarded.is_stop(None):
+            return False
+        return running.is_synchronous()
+
+    def _guard_drawing(self) -> None:
+        guarded = self._guarded
+        if guarded is None:
+            return
+        applies = self._has_own_flags or self._state.always is not None
+        if not guarded.is_finished or (applies and drawing.is_pending(self._shell)):
+            drawing.Drawing(self._shell, self.result, guarded).guard_next_event()
+
+    def _is_surely_inert(self, nodes: list[ast.stmt]) -> bool:
+        from memguard.rehearsal.inert import is_inert
+
+        try:
+            return is_inert(nodes, self._shell.user_ns) and not drawing.is_pending(self._shell)
+        except Exception:  # A variable is half built, or its class can't be compared.
+            return False
 
     @property
     def _error(self) -> BaseException | None:
-        before = self._result.error_before_exec
-        return self._result.error_in_exec if before is None else before  # type: ignore[no-any-return]
+        return error_of(self.result)
 
     def _run_statement(self, run: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
-        self._guarded.before_code(code)
+        if self._guarded:
+            self._guarded.before_code(code)
         return run(code, *args, **kwargs)
+
+    def _format(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Make a value's display, as for the cell's last expression."""
+        __tracebackhide__ = True
+        guarded = self._guarded
+        if guarded is None or threading.get_ident() != self.thread:
+            return original(*args, **kwargs)
+        guarded.before_code(None)
+        with patched(self._shell, "showtraceback", partial(drawing.raise_if_stop, guarded.is_stop)):
+            return original(*args, **kwargs)
 
     def _hold_back_stops(self, show: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Show an error as IPython would, unless it is what a library made of a stop."""
         error = sys.exc_info()[1]
-        if error is not None and error is self._error:
+        if error is None or self._guarded is None:
+            stopped = False
+        elif error is self._error:
             # Formatting a traceback takes memory, so the guard is lifted first.
             stopped = self._guarded.finish(error) is not None
         else:  # the cell goes on, as after an error under an inner %%capture
-            stopped = error is not None and self._guarded.is_stop(error)
+            stopped = self._guarded.is_stop(error)
         if not stopped:
             show(*args, **kwargs)
 
+    def _finish(self, error: BaseException | None) -> BaseException | None:
+        return self._guarded.finish(error) if self._guarded else None
+
+    def _end(self, error: BaseException | None) -> bool:
+        """Finish the run, and fail the cell if it was stopped."""
+        stop = self._finish(error)
+        return self._fail(stop) if stop else False
+
     def _fail(self, error: BaseException) -> bool:
-        self._result.error_before_exec, self._result.error_in_exec = None, error
-        if not isinstance(error, MemoryLimitError):
-            self._show((type(error), error, error.__traceback__))
-            return True
-        # With no traceback, neither `sys.last_traceback` nor the result holds a frame, and there
-        # is nothing for %pdb to open.
-        error.__traceback__ = error.__context__ = None
-        call_pdb, self._shell.call_pdb = self._shell.call_pdb, False
-        try:
-            self._show((type(error), error, None))
-        finally:
-            self._shell.call_pdb = call_pdb
+        fail(self._shell, self.result, error)
         return True
-
-
-def _is_surely_inert(nodes: list[ast.stmt], namespace: dict[str, Any]) -> bool:
-    from memguard.rehearsal.inert import is_inert
-
-    try:
-        return is_inert(nodes, namespace)
-    except Exception:  # A variable is half built, or its class can't be compared.
-        return False
-
-
-@contextmanager
-def _in_guarded_cell() -> Iterator[None]:
-    _guarding.append(thread := threading.get_ident())
-    try:
-        yield
-    finally:
-        _guarding.remove(thread)
-
-
-def _parse(shell: Any, cell: Cell) -> tuple[list[ast.stmt], str]:
-    """The statements of a cell that IPython hasn't seen, and its name in tracebacks."""
-    lines = python_of(shell, cell).splitlines(keepends=True)
-    for transform in shell.input_transformers_post:
-        lines = transform(lines)
-    python = "".join(lines)
-    number = shell.displayhook.prompt_count
-    name = shell.compile.cache(python, number, raw_code=python)
-    return shell.transform_ast(shell.compile.ast_parse(python, filename=name)).body, name
-
-
-def _ends_in_semicolon(filename: str, last: ast.stmt) -> bool:
-    line = linecache.getline(filename, last.end_lineno or 0).encode()
-    return line[last.end_col_offset :].lstrip().startswith(b";")

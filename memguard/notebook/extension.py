@@ -11,23 +11,26 @@ from IPython.core.getipython import get_ipython
 
 from memguard import settings, watch
 from memguard.errors import OptionError
-from memguard.notebook import why
-from memguard.notebook.execution import cell_runner
+from memguard.notebook import running, why
+from memguard.notebook.execution import cell_runner, follow_mode
 from memguard.notebook.header import HeaderTransformer
 from memguard.notebook.magics import MemGuard
 from memguard.notebook.patching import patched
+from memguard.notebook.state import State
 
 ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 _undo_by_shell: dict[Any, ExitStack] = {}
+# It outlasts a reload, and the always-on mode with it.
+_state_by_shell: dict[Any, State] = {}
 
 
 def load_ipython_extension(shell: Any) -> None:
     """Called by ``%load_ext memguard``."""
-    unload_ipython_extension(shell)
+    _undo_loading(shell)
     with ExitStack() as undo:
         undo.callback(settings.configured.clear)
-        magics = MemGuard(shell)
+        magics = MemGuard(shell, _state_by_shell.setdefault(shell, State()))
         shell.register_magics(magics)
         undo.callback(_unregister, shell, magics)
         undo.callback(magics.state.journal.close)
@@ -46,7 +49,15 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    """Called by ``%unload_ext memguard``."""
+    """Called by ``%unload_ext memguard``, and by ``%reload_ext`` before it loads again."""
+    state = None if running.is_reloading() else _state_by_shell.pop(shell, None)
+    _undo_loading(shell)
+    if state:
+        state.always = None
+        follow_mode(shell, state)
+
+
+def _undo_loading(shell: Any) -> None:
     if shell in _undo_by_shell:
         _undo_by_shell.pop(shell).close()
         watch.retire()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -34,7 +35,7 @@ class GuardedCell:
         self._number = shell.displayhook.prompt_count
         self._screen = screen_for(shell)
         self._silent = cell.flags is None
-        self._finished = self._apologised = False
+        self.is_finished = self._apologised = self._is_resumed = False
         self._stop: BaseException | None = None
         with as_usage_error():
             options, self._header = state.options_for(cell)
@@ -68,26 +69,60 @@ class GuardedCell:
                 self._screen.open(card, run.live)
             self._state.journal.begin(self._entry(), run)
         on_warning = self._screen.warn if self._cell.flags is None else None
-        run.start(lambda frame: frame.f_code.co_filename == filename, on_warning=on_warning)
+        run.start(_owner_of(filename), lambda: self._shell.user_ns, on_warning)
 
     def before_code(self, code: CodeType | None) -> None:
         """Call before each top-level statement, and with None before any other work."""
-        self._run.before_code(code, self._shell.user_ns)
+        if not self.is_finished:
+            self._run.before_code(code, self._shell.user_ns)
 
     def is_stop(self, error: BaseException | None) -> bool:
-        return self._run.is_stop(error)
+        return not self.is_finished and self._run.is_stop(error)
 
     def finish(self, error: BaseException | None) -> BaseException | None:
         """Returns the error in which the cell must end instead, if it was stopped."""
-        if not self._finished:
+        if not self.is_finished:
             self._stop = self._run.finish(error) or self._stop
             report = self._run.report
             inner = report and report.outcome == "stopped" and not self._run.options.unreported
             if self._stop is None and inner:
                 self._stop = error  # from a guard inside the cell
-            self._finished = True
+            self.is_finished = True
             self._conclude(self._stop)
         return self._stop
+
+    def resumed(self) -> GuardedCell:
+        """A started run under the same limit, for what this finished cell has left to draw."""
+        budget, later = self._run.budget, copy.copy(self)
+        later.is_finished, later._is_resumed, later._stop = False, True, None
+        # In bytes, since a limit such as +500MB would count afresh.
+        options = replace(self._run.options, limit=budget.limit, rehearse=0, unreported=True)
+        later._run = Run(options)
+        later._run.budget = replace(later._run.budget, source=budget.source)
+        later._run.start(_owner_of(None), on_warning=self._screen.warn)
+        return later
+
+    def draw(self, work: Callable[[], Any]) -> Any:
+        """Do work that follows the cell's last line, where a stop can reach it."""
+        __tracebackhide__ = True
+        self.before_code(None)
+        return work()
+
+    def finish_drawing(
+        self, error: BaseException | None, *, is_outcome: bool
+    ) -> BaseException | None:
+        """As ``finish``. A resumed run is reported only if it is stopped, and ``is_outcome``."""
+        run = self._run
+        if run.is_stop(error):
+            run.add_note(cards.STOPPED_IN_DRAWING)
+        if not self._is_resumed:
+            return self.finish(error)
+        stop = run.finish(error)
+        if stop and is_outcome:
+            run.make_latest()
+            self._state.journal.forget_last()
+            self._conclude(stop)
+        return stop
 
     @property
     def _verdict(self) -> str | None:
@@ -133,7 +168,7 @@ class GuardedCell:
                 state.journal.end(self._entry(), own)
 
     def _card(self, report: Report, error: BaseException | None) -> Card | None:
-        if self._run.options.unreported:
+        if self._run.options.unreported and not self._is_resumed:
             return None
         # Only a cell that is watched and not guarded can pass the limit.
         least = 0 if self._verdict in ("tight", "exceeds") else cards.QUIET_BYTES
@@ -151,6 +186,12 @@ class GuardedCell:
             if not self._apologised:
                 print(f"memguard could not show its card: {error!r}", file=sys.stderr)
             self._apologised = True
+
+
+def _owner_of(filename: str | None) -> Callable[[FrameType], bool]:
+    """Picks the frames of the cell with this name, and of its drawing."""
+    drawing = GuardedCell.draw.__code__
+    return lambda frame: frame.f_code.co_filename == filename or frame.f_code is drawing
 
 
 @contextmanager

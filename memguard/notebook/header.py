@@ -6,6 +6,7 @@ A cell magic gets its body as a string and has to run it itself, which loses top
 
 from __future__ import annotations
 
+import ast
 import linecache
 import re
 import sys
@@ -76,6 +77,17 @@ def python_of(shell: Any, cell: Cell) -> str:
         python = "".join(lines[blank:])
     header = "" if cell.flags is None else f"{MARKER} {cell.flags}".rstrip()
     return header + "\n" * (cell.first_line - 1 + blank) + str(python)
+
+
+def statements_of(shell: Any, cell: Cell) -> tuple[list[ast.stmt], str]:
+    """The statements of a cell that IPython hasn't seen, and its name in tracebacks."""
+    lines = python_of(shell, cell).splitlines(keepends=True)
+    for transform in shell.input_transformers_post:
+        lines = transform(lines)
+    python = "".join(lines)
+    number = shell.displayhook.prompt_count
+    name = shell.compile.cache(python, number, raw_code=python)
+    return shell.transform_ast(shell.compile.ast_parse(python, filename=name)).body, name
 
 
 class HeaderTransformer:

@@ -9,7 +9,7 @@ from typing import Any
 
 _RESULT_NAME = re.compile(r"_\d+|_{1,3}")
 _LATEST = ("_", "__", "___")
-_LAST_ERROR = ("last_exc", "last_type", "last_value", "last_traceback")
+LAST_ERROR = ("last_exc", "last_type", "last_value", "last_traceback")
 
 
 def is_ipythons(shell: Any, name: str) -> bool:
@@ -32,7 +32,7 @@ def results(shell: Any) -> dict[int, object]:
 
 def errors(shell: Any) -> dict[int, object]:
     """The last error and its traceback, whose frames hold their variables, by their ids."""
-    found = [getattr(sys, name, None) for name in _LAST_ERROR]
+    found = [getattr(sys, name, None) for name in LAST_ERROR]
     found.append(getattr(shell.InteractiveTB, "tb", None))
     return {id(value): value for value in found if value is not None}
 
@@ -57,7 +57,7 @@ def forget_results(shell: Any, unwanted: Callable[[object], bool] = lambda value
 
 
 def forget_errors(shell: Any) -> None:
-    for name in _LAST_ERROR:
+    for name in LAST_ERROR:
         vars(sys).pop(name, None)
     shell.InteractiveTB.tb = None
     if shell.last_execution_result is not None and not shell.last_execution_result.success:

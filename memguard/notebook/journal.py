@@ -61,6 +61,11 @@ class Journal:
             self.fixable = entry.number, report
         self.changed()
 
+    def forget_last(self) -> None:
+        """For a cell whose outcome has changed since it ended."""
+        if self.cells:
+            self.cells.pop()
+
     def changed(self) -> None:
         for listener in list(self.listeners):
             listener.refresh()

@@ -16,10 +16,11 @@ from IPython.display import display
 from memguard import host, settings, views
 from memguard.errors import OptionError
 from memguard.notebook import flags, why
-from memguard.notebook.execution import run_inside_magic
+from memguard.notebook.execution import follow_mode
 from memguard.notebook.guarded import as_usage_error
 from memguard.notebook.header import Cell
 from memguard.notebook.state import State
+from memguard.notebook.under_magic import run_inside_magic
 from memguard.run import Run
 from memguard.sizes import format_size, parse_size
 from memguard.views import variables as variable_views
@@ -48,10 +49,10 @@ class MemGuard(Magics):
     record = _setting("Whether the running cell is recorded on disk, for %memguard why.")
     record_folder = _setting("Where the folder of those records is kept.")
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, state: State) -> None:
         self._shell = shell
         super().__init__(shell)
-        self.state = State()
+        self.state = state
 
     @traitlets.observe(
         "limit", "rehearse", "arrow_system_pool", "progress", "record", "record_folder"
@@ -133,11 +134,13 @@ class MemGuard(Magics):
         self.state.journal.changed()
         verb = "measured" if options.watch_only else "guarded"
         limit = format_size(host.budget(options.limit).limit)
-        _say(f"every cell is {verb} from the next one on, with a limit of {limit}.")
+        start = "here" if follow_mode(self._shell, self.state) else "the next cell"
+        _say(f"everything is {verb} from {start} on, with a limit of {limit}.")
 
     def _turn_off(self, arguments: list[str]) -> None:
         self.state.always = None
         self.state.journal.changed()
+        follow_mode(self._shell, self.state)
         _say("only cells with %%memguard are guarded.")
 
     def dashboard(self) -> Any:

@@ -13,6 +13,7 @@ class _Wrapper:
         self.replacement: Callable[..., Any] | None = replacement
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
         if self.replacement is None:
             return self.original(*args, **kwargs)
         return self.replacement(self.original, *args, **kwargs)

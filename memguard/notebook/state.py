@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field, replace
 
 from memguard.notebook import flags
-from memguard.notebook.header import Cell, has_the_magic
+from memguard.notebook.header import Cell
 from memguard.notebook.journal import Journal
 from memguard.records import Report
 from memguard.run import Options, last_report
 
-_ONLY_COMMANDS = re.compile(r"(?:\s*(?:%memguard\b|#).*(?:\n|\Z))+\s*")
-_LONGEST_COMMANDS = 400
-_BLANK_LINES = re.compile(r"\A\s*\n")
 _MOST_NOTES = 50
 
 
@@ -29,15 +25,10 @@ class State:
     journal: Journal = field(default_factory=Journal)
     _notes_said: set[str] = field(default_factory=set)
 
-    def unmarked_cell(self, raw_cell: str) -> Cell | None:
-        """A cell without the magic, if it is to be guarded or measured all the same."""
-        if self.always is None and not self.journal.listeners:
-            return None
-        commands = len(raw_cell) < _LONGEST_COMMANDS and _ONLY_COMMANDS.fullmatch(raw_cell)
-        if commands or has_the_magic(raw_cell):
-            return None
-        # IPython drops these, and counts lines without them.
-        return Cell(None, _BLANK_LINES.sub("", raw_cell), first_line=1)
+    @property
+    def covers_every_cell(self) -> bool:
+        """Whether a cell without the magic is guarded, or measured for the dashboard."""
+        return self.always is not None or bool(self.journal.listeners)
 
     def options_for(self, cell: Cell) -> tuple[Options, str]:
         """How to run a cell, and the header for its fixes. Raises for a wrong flag."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -16,9 +15,9 @@ from memguard.errors import OptionError
 from memguard.notebook.identity import owner_of
 from memguard.notebook.live import show
 from memguard.notebook.patching import patched
+from memguard.notebook.running import outermost_result
 from memguard.views import death as deaths
 from memguard.views.model import Card
-from memguard.watch import frames
 from memguard.watch.archive import Archive
 from memguard.watch.death import Damaged
 from memguard.watch.diary import Diary
@@ -47,7 +46,7 @@ def install(shell: Any, undo: ExitStack) -> None:
     except OptionError as error:
         shell.show_usage_error(error)
     # The rest of the cell that loads the extension can die like any other.
-    if result := _outermost_result():
+    if result := outermost_result():
         recorder.begin(result.info)
 
 
@@ -107,12 +106,6 @@ def _archive(shell: Any) -> Archive:
     return Archive(folder, owner_of(shell))
 
 
-def _outermost_result() -> Any:
-    """The running cell's ``ExecutionResult``. IPython shows it to nobody until the cell is over."""
-    calls = [f for f in frames.stack(sys._getframe()) if f.f_code.co_name == "run_cell_async"]
-    return calls[-1].f_locals.get("result") if calls else None
-
-
 class _Recorder:
     """Follows the outermost running cell. A fault here must never reach the user's cell."""
 
@@ -143,7 +136,7 @@ class _Recorder:
             if body.startswith("%%"):
                 is_as_typed = body.startswith("%%memguard") and "--fix" not in body.split("\n")[0]
                 self._first_line, self._filename = 0, None if is_as_typed else ""
-            self._diary.begin(code, getattr(_outermost_result(), "execution_count", None))
+            self._diary.begin(code, getattr(outermost_result(), "execution_count", None))
 
     def run_code(self, original: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
         """IPython calls this for each top-level statement."""

@@ -173,6 +173,14 @@ class Run:
             self._conclude("finished" if error is None else "failed")
         return None
 
+    def add_note(self, note: str) -> None:
+        self._notes.append(note)
+
+    def make_latest(self) -> None:
+        """Have ``last_report()`` give this run's report."""
+        global _last_report
+        _last_report = self.report
+
     def _growth_that_fits(self) -> int | None:
         if self.applied:
             return self.applied.peak
@@ -219,7 +227,6 @@ class Run:
             return None
 
     def _conclude(self, outcome: Outcome, stop: Stop | None = None) -> Report:
-        global _last_report
         live = self.live()
         self.report = Report(
             outcome=outcome,
@@ -234,7 +241,7 @@ class Run:
             _stop=stop,
         )
         if not self.options.unreported:
-            _last_report = self.report
+            self.make_latest()
         # Whoever keeps the run must not keep the cell's variables with it.
         self._cell = watch.Cell()
         return self.report

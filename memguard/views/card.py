@@ -25,6 +25,11 @@ MOST_NAMES = 5
 # A fix has one figure, not a range.
 FIX_HIGH_END = 1.1
 
+STOPPED_IN_DRAWING = "Its lines had run. It was stopped as its figure or other output was drawn."
+NOT_DRAWN = Card(
+    "memguard", "the cell's figure or other output was not drawn, for lack of memory.", quiet=True
+)
+
 _ASK_FOR_FIXES = "`%%memguard --dry-run` above the cell looks for fixes."
 _VERDICTS: dict[str, tuple[str, Tone]] = {
     "fits": ("Fits", "good"),
