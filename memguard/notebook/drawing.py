@@ -6,6 +6,7 @@ usual time, and the cell's result can be changed until they are done.
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -104,6 +105,7 @@ class Drawing:
                 self._report(stop)
             if self._stopped:
                 figures.mark_as_drawn()
+                gc.collect()  # A closed figure is a cycle, and may hold a copy of its data.
 
     def _run(self, callback: Callable[[], object]) -> None:
         __tracebackhide__ = True

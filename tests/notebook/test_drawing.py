@@ -86,6 +86,11 @@ def test_a_figure_is_guarded_however_its_cell_ends(kernel, ending, shown):
     assert_nothing_is_tried_again(kernel)
 
 
+def test_nothing_holds_a_stopped_figure(kernel):
+    kernel.run(f"%%memguard {FLAGS}\nwatch = __import__('weakref').ref({BIG})")
+    assert kernel.value("watch() is None")
+
+
 def test_the_figures_that_fit_are_shown(kernel):
     result = kernel.run(f"%%memguard {FLAGS}\nplt.plot([1])\n{BIG}\nplt.figure().gca();")
     assert (result.error, pictures(result)) == ("MemoryLimitError", 2)
