@@ -17,74 +17,28 @@ from memguard.notebook import drawing, running
 from memguard.notebook.failing import error_of, fail
 from memguard.notebook.guarded import GuardedCell
 from memguard.notebook.header import (
-    has_the_magic,
-    is_under_another_magic,
-    marked_cell,
     statements_of,
 )
 from memguard.notebook.parts import Part, is_only_a_switch, last_line, parts_of
 from memguard.notebook.patching import patched
 from memguard.notebook.state import State
-from memguard.notebook.under_magic import run_outer_cell
 
 RunNodes = Callable[..., Awaitable[bool]]
 
 # The cells that are running. A cell that one of them runs, as `%%capture` does, is a part of it.
-_executions: list[_Execution] = []
+_executions: list[Execution] = []
 
 
-def cell_runner(shell: Any, state: State) -> RunNodes:
-    """What stands in front of the shell's ``run_ast_nodes``.
-
-    That method is the one place that spans exactly a cell's statements, awaits included, and can
-    still change its result before history, other extensions and the reply see it.
-    """
-
-    def run_ast_nodes(
-        original: RunNodes, nodelist: list[ast.stmt], cell_name: str, *args: Any, **kwargs: Any
-    ) -> Awaitable[bool]:
-        result = kwargs.get("result")
-        raw_cell = result.info.raw_cell if result else ""
-        if cell := marked_cell(cell_name, raw_cell):
-            parts = [Part(nodelist, cell)]
-        elif state.covers_every_cell and _is_ordinary(result) and not _is_inside():
-            parts = parts_of(shell, raw_cell, nodelist)
-        else:
-            plain = original(nodelist, cell_name, *args, **kwargs)
-            nested = is_under_another_magic(raw_cell)
-            return run_outer_cell(shell, plain, result, state) if nested else plain
-        execution = _Execution(shell, state, result, cell_name)
-        return execution.run(parts, lambda *first, **own: original(*first, *args, **kwargs | own))
-
-    return run_ast_nodes
-
-
-def follow_mode(shell: Any, state: State) -> bool:
-    """Put the rest of the running cell under the mode as it now is, and say if that was done.
-
-    A cell with its own ``%%memguard`` keeps to that.
-    """
-    position = running.position()
-    if position is None or not _is_ordinary(position.result):
-        return False
-    execution = next((each for each in _executions if each.result is position.result), None)
-    if execution is None and state.always:
-        execution = _Execution(shell, state, position.result, position.cell_name)
-        execution.take_over(position)
-    if execution:
-        execution.switch(state, position)
-    return execution is not None
-
-
-def _is_ordinary(result: Any) -> bool:
-    return bool(result) and not result.info.silent and not has_the_magic(result.info.raw_cell)
-
-
-def _is_inside() -> bool:
+def is_inside() -> bool:
+    """Whether this thread is already running a cell."""
     return any(execution.thread == threading.get_ident() for execution in _executions)
 
 
-class _Execution:
+def execution_of(result: Any) -> Execution | None:
+    return next((execution for execution in _executions if execution.result is result), None)
+
+
+class Execution:
     """One cell's way through ``run_ast_nodes``. Like that method, ``run`` says if it failed."""
 
     def __init__(self, shell: Any, state: State, result: Any, name: str) -> None:

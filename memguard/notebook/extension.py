@@ -12,10 +12,10 @@ from IPython.core.getipython import get_ipython
 from memguard import settings, watch
 from memguard.errors import OptionError
 from memguard.notebook import running, why
-from memguard.notebook.execution import cell_runner, follow_mode
 from memguard.notebook.header import HeaderTransformer
 from memguard.notebook.magics import MemGuard
 from memguard.notebook.patching import patched
+from memguard.notebook.routing import cell_runner, follow_mode
 from memguard.notebook.state import State
 
 ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import difflib
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from IPython.core.error import UsageError
@@ -40,6 +42,14 @@ def parse(line: str, usage: str = USAGE) -> Options:
         return _parse(shlex.split(line, comments=True), usage.partition(" [")[0])
     except ValueError as error:  # an OptionError, or an unclosed quote
         raise UsageError(f"{error}\nUsage: {usage}") from None
+
+
+@contextmanager
+def as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except OptionError as error:
+        raise UsageError(str(error)) from None
 
 
 def header_for_fix(options: Options) -> str:

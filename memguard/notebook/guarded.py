@@ -11,9 +11,8 @@ from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
 
-from IPython.core.error import UsageError
-
-from memguard.errors import MemoryLimitError, OptionError
+from memguard.errors import MemoryLimitError
+from memguard.notebook.flags import as_usage_error
 from memguard.notebook.header import Cell
 from memguard.notebook.journal import gist
 from memguard.notebook.live import screen_for
@@ -192,11 +191,3 @@ def _owner_of(filename: str | None) -> Callable[[FrameType], bool]:
     """Picks the frames of the cell with this name, and of its drawing."""
     drawing = GuardedCell.draw.__code__
     return lambda frame: frame.f_code.co_filename == filename or frame.f_code is drawing
-
-
-@contextmanager
-def as_usage_error() -> Iterator[None]:
-    try:
-        yield
-    except OptionError as error:
-        raise UsageError(str(error)) from None

@@ -16,11 +16,9 @@ from IPython.display import display
 from memguard import host, settings, views
 from memguard.errors import OptionError
 from memguard.notebook import flags, why
-from memguard.notebook.execution import follow_mode
-from memguard.notebook.guarded import as_usage_error
 from memguard.notebook.header import Cell
+from memguard.notebook.routing import follow_mode
 from memguard.notebook.state import State
-from memguard.notebook.under_magic import run_inside_magic
 from memguard.run import Run
 from memguard.sizes import format_size, parse_size
 from memguard.views import variables as variable_views
@@ -90,6 +88,8 @@ class MemGuard(Magics):
         `%config MemGuard` lists the defaults that can be set.
         """
         if cell is not None:
+            from memguard.notebook.under_magic import run_inside_magic
+
             return run_inside_magic(self._shell, Cell(line, cell), self.state)
         commands: dict[str, Callable[[list[str]], None]] = {
             "": self._show_budget,
@@ -112,7 +112,7 @@ class MemGuard(Magics):
             raise UsageError(f"%memguard has no command {name!r}.\nUsage: {LINE_USAGE}")
         if arguments and name not in ("fix", "on"):
             raise UsageError(f"%memguard {name} takes nothing more.\nUsage: {LINE_USAGE}")
-        with as_usage_error():
+        with flags.as_usage_error():
             commands[name](arguments)
         return None
 
