@@ -16,9 +16,7 @@ from IPython.core.error import UsageError
 from memguard.notebook import drawing, running
 from memguard.notebook.failing import error_of, fail
 from memguard.notebook.guarded import GuardedCell
-from memguard.notebook.header import (
-    statements_of,
-)
+from memguard.notebook.header import statements_of
 from memguard.notebook.parts import Part, is_only_a_switch, last_line, parts_of
 from memguard.notebook.patching import patched
 from memguard.notebook.state import State

@@ -43,8 +43,8 @@ def load_ipython_extension(shell: Any) -> None:
         undo.enter_context(patched(shell, "run_ast_nodes", cell_runner(shell, magics.state)))
         _choose_arrow_pool(shell, undo)
         why.install(shell, undo)
-        shell.events.register("post_execute", watch.remember_polars_handler)
-        undo.callback(shell.events.unregister, "post_execute", watch.remember_polars_handler)
+        shell.events.register("post_run_cell", watch.remember_polars_handler)
+        undo.callback(shell.events.unregister, "post_run_cell", watch.remember_polars_handler)
         _undo_by_shell[shell] = undo.pop_all()
 
 

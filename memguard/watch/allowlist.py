@@ -85,7 +85,8 @@ LIBRARIES = {
         ),
     ),
     **dict.fromkeys(
-        _names("cv2 duckdb jax jaxlib lxml shapely sqlite3 xgboost"),
+        _names("PIL cv2 duckdb h5py igraph jax jaxlib lxml msgspec netCDF4 rapidfuzz shapely")
+        | _names("sqlite3 xgboost"),
         Library(Refusable.AT_REAL_LIMIT),
     ),
 }

@@ -79,7 +79,9 @@ class Requests:
         will_fill = is_listed or _will_fill(caller, zeroed=zeroed)
         if will_fill and not self._fits(address, size, others):
             if self._runs.refuse(size, caller, surely_safe=over_data_limit):
-                self._allocator.free(address, size)
+                # The limit may have slid up to allow for this block.
+                with self._limit.lifted():
+                    self._allocator.free(address, size)
                 return 0
         elif not will_fill and size + _untouched(others) > room:
             self._runs.check_writes(caller)

@@ -36,8 +36,8 @@ _action: Any = None
 _searched = False
 
 
-def remember_handler() -> None:
-    """Call after any code that may have imported polars."""
+def remember_handler(result: object = None) -> None:
+    """Call after any code that may have imported polars, or register it for ``post_run_cell``."""
     global _action
     if _action is None and "polars" in sys.modules:
         found = signals.action(signal.SIGINT)
