@@ -29,6 +29,7 @@ from memguard.run import Options, Run
 LIMITS = {"far from the limit": "+8GB", "with 300 MB of room": "+300MB"}
 VALUES = np.random.default_rng(0).random(100_000)
 FRAME = pd.DataFrame({"key": np.arange(2_000_000) % 1000, "value": np.arange(2_000_000.0)})
+STATEMENT = compile("cell()", "<cell>", "exec")
 # The kernel's own processor time for a trivial cell, without the messages around it.
 BATCH = """
 import time
@@ -56,6 +57,27 @@ def numpy_temporaries() -> None:
         (VALUES * 2 + VALUES) * (VALUES - 1)
 
 
+def small_arrays() -> None:
+    point = np.ones(3)
+    for _ in range(1_000_000):
+        point * 2 + point
+
+
+def small_arrays_among_pandas() -> None:
+    """Code that isn't listed, so that only NumPy's allocator can refuse it."""
+    point = FRAME["value"].iloc[:3].rank().to_numpy()
+    for _ in range(1_000_000):
+        np.zeros(3) + point
+
+
+def loop_that_catches() -> None:
+    for number in range(3_000_000):
+        try:
+            str(number)
+        except Exception:
+            continue
+
+
 def group_by() -> None:
     for _ in range(10):
         FRAME.groupby("key")["value"].mean()
@@ -65,21 +87,25 @@ CELLS: dict[str, Callable[[], None]] = {
     "a Python loop": python_loop,
     "millions of small objects": small_objects,
     "800 kB NumPy temporaries": numpy_temporaries,
+    "two million small arrays": small_arrays,
+    "the same in unlisted code": small_arrays_among_pandas,
+    "a loop with `except Exception`": loop_that_catches,
     "a pandas group-by": group_by,
 }
 
 
 @contextmanager
-def guarded(limit: str) -> Iterator[None]:
+def guarded(cell: Callable[[], object], limit: str) -> Iterator[None]:
     run = Run(Options(limit))
     run.start()
+    run.before_code(STATEMENT, {"cell": cell})
     yield
     assert run.finish(None) is None, run.report
 
 
 def seconds(cell: Callable[[], object], limit: str | None) -> float:
     began = time.perf_counter()
-    with guarded(limit) if limit else nullcontext():
+    with guarded(cell, limit) if limit else nullcontext():
         cell()
     return time.perf_counter() - began
 

@@ -211,6 +211,11 @@ def _stopped(report: Report, card: Card) -> Card:
     elif report.peak < budget.free / 2:
         asked = " and asked for more than was left"
     summary = f"this cell had taken {grown} of the {free} that was free{asked} ({_limit(budget)})."
+    if (over := report.peak - budget.free) >= MB:
+        summary = (
+            f"this cell took {grown} where {free} was free ({_limit(budget)}). It passed the limit"
+            f" by {format_size(over)} in a call that could not be stopped safely until it returned."
+        )
     notes = ["Your earlier variables are intact."]
     if stop.partial_results:
         sizes = [f"`{name}` ({format_size(size)})" for name, size in stop.partial_results]

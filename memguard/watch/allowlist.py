@@ -85,8 +85,10 @@ LIBRARIES = {
         ),
     ),
     **dict.fromkeys(
-        _names("PIL cv2 duckdb h5py igraph jax jaxlib lxml msgspec netCDF4 rapidfuzz shapely")
-        | _names("sqlite3 xgboost"),
+        _names(
+            """cv2 duckdb h5py igraph jax jaxlib lxml msgspec netCDF4 rapidfuzz shapely sqlite3
+            xgboost"""
+        ),
         Library(Refusable.AT_REAL_LIMIT),
     ),
 }

@@ -113,15 +113,17 @@ def test_forks_that_copy_shared_pages_are_stopped(script):
 
 def test_everything_is_restored(script):
     script("""
-        import _imp, ctypes, mmap, subprocess, pyarrow as pa
+        import _imp, json, numpy as np, pyarrow as pa, pyarrow.compute
+        from memguard.watch import numpy_allocator
         held = pa.allocate_buffer(1000)
         resource.setrlimit(resource.RLIMIT_DATA, (2**36, 2**37))
         signal.signal(signal.SIGURG, print)
 
         def state():
-            owners = (_imp, ctypes, ctypes.CDLL, mmap, os, subprocess, threading.Thread)
+            owners = (_imp, json.JSONDecoder, pa.compute, threading.Thread)
             return (
-                [dict(vars(owner)) for owner in (*owners, pa.ArrowMemoryError)],
+                [dict(vars(owner)) for owner in owners],
+                numpy_allocator.find()._functions[:],
                 [signal.getsignal(number) for number in signal.valid_signals()],
                 resource.prlimit(0, resource.RLIMIT_DATA),
                 (pa.default_memory_pool().backend_name, pa.total_allocated_bytes()),
@@ -142,12 +144,14 @@ def test_everything_is_restored(script):
 
 def test_many_stops_leave_nothing_behind(script):
     script("""
+        import numpy as np
+
         def holdings():
             return os.listdir("/proc/self/fd"), os.listdir("/proc/self/task"), children()
 
         def stop(number):
             with stops(), guard("+20MB"):
-                hoard() if number % 2 else bytes(500 * MB)
+                hoard() if number % 2 else np.ones(60_000_000)
 
         for number in range(10):
             stop(number)
@@ -161,17 +165,30 @@ def test_many_stops_leave_nothing_behind(script):
 
 def test_the_kernel_is_not_left_clamped_if_the_watcher_dies(script):
     script("""
-        unlimited = resource.prlimit(0, resource.RLIMIT_DATA)
+        import subprocess
+        # It tells whether the limit is on, and then ends the watcher. Such code isn't listed.
+        SPY = '''if True:
+            import os, resource, signal, sys, time
+            def await_limit(is_set):
+                while (resource.prlimit(os.getppid(), resource.RLIMIT_DATA)[0] > 0) != is_set:
+                    time.sleep(0.01)
+            await_limit(True)
+            os.kill(int(sys.argv[1]), signal.SIGKILL)
+            await_limit(False)
+            open("lifted", "w")
+        '''
+        with guard():
+            pass
+        spy = subprocess.Popen([sys.executable, "-c", SPY, str(*children())])
         with stops(), guard("+300MB") as run:
-            assert resource.prlimit(0, resource.RLIMIT_DATA) != unlimited
-            os.kill(*children(), signal.SIGKILL)
-            while resource.prlimit(0, resource.RLIMIT_DATA) != unlimited:
+            while not os.path.exists("lifted"):
                 time.sleep(0.01)
-            hoard()
-        assert "watcher process ended" in run.report.notes[-1]
+            kept = [time.sleep(0.0002) or b"1" * MB for _ in range(900)]
+        assert "watcher process ended" in run.report.notes[-1] and spy.wait() == 0
         for _ in range(2):
-            with guard("+300MB") as run:
-                assert resource.prlimit(0, resource.RLIMIT_DATA) != unlimited
+            with stops(), guard("+300MB") as run:
+                b"1" * (500 * MB)
+            assert run.report.peak < 100 * MB
             assert not any("watcher" in note for note in run.report.notes)
             os.kill(*children(), signal.SIGKILL)
             while any(map(host.proc.status, children())):
@@ -249,23 +266,6 @@ def test_a_long_timeline_is_bounded_and_keeps_its_peak():
     assert max(b - a for a, b in itertools.pairwise(times)) < 100
 
 
-def test_names_imported_in_a_run_are_the_real_ones_afterwards(script):
-    script("""
-        import mmap as module, pickle
-        real = module.mmap, os.system
-        with open("library.py", "w") as file:
-            file.write("from mmap import mmap\\nclass Mapped(mmap): pass")
-        with guard("+500MB"):
-            from mmap import mmap
-            from os import system
-            import library
-            assert pickle.loads(pickle.dumps(system)) is system
-            assert isinstance(library.Mapped(-1, 10), mmap)
-        assert (mmap, system) == real and library.mmap is mmap
-        assert library.Mapped.__bases__ == (mmap,) and type(library.Mapped) is type
-    """)
-
-
 def test_only_a_cell_that_caught_its_refusal_is_told_of_watch_only(script):
     script("""
         import numpy as np
@@ -279,17 +279,6 @@ def test_only_a_cell_that_caught_its_refusal_is_told_of_watch_only(script):
             with stops(), guard("+300MB"):
                 allocate()
             assert "watch_only" not in repr(memguard.last_report())
-    """)
-
-
-def test_a_name_imported_before_an_inner_guard_is_the_real_one_afterwards(script):
-    script("""
-        real = os.system
-        with guard("+500MB"):
-            from os import system
-            with guard("+400MB"):
-                pass
-        assert system is real
     """)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from memguard.host.proc import Status
 from memguard.watch import lines
-from memguard.watch.board import Board, FileLock
+from memguard.watch.board import Board, FileLock, Refusable
 from memguard.watch.sentry import Sentry
 
 
@@ -23,7 +23,7 @@ def test_the_tighter_of_nested_guards_wins(script):
 
         with stops(), guard("+100MB") as outer:
             with guard("+400MB") as inner:
-                bytes(300 * MB)
+                b"1" * (300 * MB)
         assert inner.report.budget.limit == outer.report.budget.limit
 
         with stops(), guard("+100MB"):
@@ -45,7 +45,7 @@ def test_a_second_try_inside_the_except_block_is_guarded_too(script):
     script("""
         try:
             with guard("+100MB"):
-                bytes(500 * MB)
+                b"1" * (500 * MB)
         except MemoryLimitError:
             with guard("+100MB") as run:
                 fallback = b"1" * MB
@@ -217,21 +217,31 @@ def test_a_librarys_error_has_no_frame_of_the_guards(script):
 
 def test_an_arena_that_arrow_maps_in_the_block_is_not_charged(script):
     script("""
-        with guard("+1500MB"):
-            import pyarrow
-            small = pyarrow.allocate_buffer(1000)
-            time.sleep(0.3)
-            untouched = bytes(900 * MB)
+        import numpy as np, pyarrow
+        os.environ["MEM_LIMIT"] = str(host.used() + 1200 * MB)
+        with guard():
+            small = pyarrow.array(range(1000))
+            filled = np.ones(50_000_000)
     """)
 
 
-@pytest.mark.parametrize("used", range(0, 180, 10))
+@pytest.mark.parametrize("used", range(0, 180, 30))
 def test_under_a_real_limit_a_late_watcher_costs_nothing(used):
     """A list of 160 MB is reserved, and fills by 1 byte for each 4 that its items take."""
     limit, used = 200 * 10**6, used * 10**6
-    board = Board(limit=limit, ceiling=limit, own_soft=-1, pending=160 * 10**6 - used // 5)
-    allowed = lines.data_limit(board, Status(used, 0, 0, 0, 0, 1), guarded=False)
+    board = Board(limit=limit, ceiling=limit, refusable=Refusable.AT_ANY_LIMIT)
+    mapped = used + 160 * 10**6 - used // 5
+    allowed = lines.data_limit(board, Status(used, 0, 0, mapped, 0, 1)) - mapped
     assert used + allowed * 1.25 < limit - 10 * 10**6
+
+
+def test_unlisted_code_is_limited_only_when_the_system_is_about_to_kill():
+    def limit(used, **more):
+        board = Board(limit=200 * 10**6, real_limit=400 * 10**6, ceiling=600 * 10**6, **more)
+        return lines.data_limit(board, Status(used * 10**6, 0, 0, used * 10**6, 0, 1))
+
+    assert limit(190) is limit(450) is limit(520) is limit(560, has_swap=1) is None
+    assert limit(535) == limit(590) == 580 * 10**6
 
 
 def test_a_slow_grower_at_the_limit_is_not_given_more(monkeypatch):

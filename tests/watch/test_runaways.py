@@ -6,6 +6,7 @@ import pytest
 from kernels import Kernel
 
 from memguard.host import proc
+from memguard.sizes import format_size
 
 ROOM = 300_000_000
 HEADER = f"%%memguard --force --rehearse 0 --limit +{ROOM}\n"
@@ -33,6 +34,7 @@ def array_of(size):
 
 earlier_work = list(range(1000))
 %load_ext memguard
+import memguard
 """
 
 # Each is some preparation and a cell. None would take more than about a gigabyte if let go.
@@ -47,10 +49,20 @@ RUNAWAYS = {
     ),
     "reserved earlier": ("x = np.empty(80_000_000)", "y = 1\nx[:] = y"),
     "reserved earlier, by row": ("x = np.zeros((800, 10**5))", "for y in x:\n    y[:] = 1"),
-    "parquet": ("", "x = pd.read_parquet('large.parquet')"),
-    "csv": (
-        "open('t.csv', 'w').write(('7,' * 39 + '7\\n') * 1_500_000)",
-        "x = pd.read_csv('t.csv')",
+    "zeros, filled in a function": (
+        "def y(n):\n    z = np.zeros((n, 100))\n    z[:, 0] = 1\n    return z",
+        "x = y(800_000)",
+    ),
+    "zeros, as an operand": ("", "x = np.zeros(100_000_000) + 1"),
+    "numpy among other code": ("", "x = os.getpid(), np.ones((10_000, 1)) * np.ones(10_000)"),
+    "numpy in pandas": ("y = pd.DataFrame({'k': [0] * 6000})", "x = y.merge(y, on='k')"),
+    "json among other code": (
+        "y = '[' + '\"ab\",' * 8_000_000 + '0]'",
+        "x = os.getpid(), json.loads(y)",
+    ),
+    "containers in a function": (
+        "def y(n):\n    with open('t', 'w') as f:\n        return [0] * n",
+        "x = y(100_000_000)",
     ),
     "swallowed by numpy's caller": (
         "",
@@ -90,6 +102,21 @@ RUNAWAYS = {
     "shared memory": ("", "x = mmap.mmap(-1, 10**9)\nfor _ in range(1000): x.write(b'1' * 10**6)"),
 }
 
+# These may pass a limit of the user's own, but not a real one.
+NATIVE_RUNAWAYS = {
+    "parquet": ("", "x = pd.read_parquet('large.parquet')"),
+    "parquet among other code": ("", "x = pd.read_parquet('large.parquet').groupby('c0').sum()"),
+    "csv": (
+        "open('t.csv', 'w').write(('7,' * 39 + '7\\n') * 1_500_000)",
+        "x = pd.read_csv('t.csv')",
+    ),
+    "text in a join": (
+        "y = pd.DataFrame({'k': 0, 't': pd.array(['t' * 300] * 1200, 'string[pyarrow]')})",
+        "x = y.merge(y, on='k')",
+    ),
+    "arrow": ("", "x = pa.repeat(1, 100_000_000)"),
+}
+
 HARMLESS = {
     "70% of the room": "x = np.ones(26_000_000)",
     "churn": "for _ in range(8):\n    x = np.ones(25_000_000); del x",
@@ -111,6 +138,12 @@ HARMLESS = {
         "y = np.ones(20_000_000)\nwith mp.get_context('fork').Pool(3) as x:\n"
         "    x.map(time.sleep, [0.3] * 3)"
     ),
+    "untouched zeros": "x = np.zeros(10**9, bool); x[:5000] = True; y = bytes(10**9)",
+    "a mostly empty array": "x = np.empty(10**8)\nx[:1000] = 1\nx[-1000:].fill(2)",
+    "a read buffer": "open('f', 'w').write('short')\nx = open('f', 'rb').read(2**30)",
+    "a compressor's workspace": "import lzma\nx = lzma.compress(b'short', preset=9)",
+    "an array that the system refuses": "try: np.ones((10**7, 10**7))\nexcept MemoryError: pass",
+    "a list that the system refuses": "y = 10**13\ntry: [0] * y\nexcept MemoryError: pass",
     "its own MemoryError": "try: raise MemoryError('mine')\nexcept MemoryError: pass",
 }
 
@@ -131,7 +164,19 @@ def kernel(shared):
     assert {pid for pid in proc.descendants(shared.pid) if proc.status(pid)} == helpers
 
 
-def run_measured(kernel, cell):
+@pytest.fixture(params=["the user's limit", "a real limit"])
+def header(request, kernel):
+    """The header of a cell that has ``ROOM``. Call it just before the cell."""
+
+    def declare():
+        kernel.must(f"os.environ['MEM_LIMIT'] = str(memguard.budget().used + {ROOM})")
+        return HEADER.partition(" --limit")[0] + "\n"
+
+    yield declare if request.param == "a real limit" else lambda: HEADER
+    kernel.must("os.environ.pop('MEM_LIMIT', None)")
+
+
+def run_measured(kernel, cell, header=HEADER):
     """The cell's result, and the kernel's own peak growth as seen from outside."""
     before, peak, done = proc.status(kernel.pid).used, [0], threading.Event()
 
@@ -141,7 +186,7 @@ def run_measured(kernel, cell):
 
     threading.Thread(target=measure).start()
     try:
-        return kernel.run(HEADER + cell), peak[0]
+        return kernel.run(header + cell), peak[0]
     finally:
         done.set()
 
@@ -156,9 +201,28 @@ def test_a_runaway_ends_in_one_error_within_the_limit(kernel, preparation, cell)
     assert kernel.report()["outcome"] == "stopped"
 
 
+@pytest.mark.parametrize(("preparation", "cell"), NATIVE_RUNAWAYS.values(), ids=NATIVE_RUNAWAYS)
+def test_pandas_and_arrow_stay_within_a_real_limit(kernel, header, preparation, cell):
+    kernel.must(preparation)
+    result, peak = run_measured(kernel, cell, first_line := header())
+    assert result.error == "MemoryLimitError", result
+    assert peak <= ROOM or first_line == HEADER
+
+
 @pytest.mark.parametrize("cell", HARMLESS.values(), ids=HARMLESS)
-def test_a_harmless_cell_finishes(kernel, cell):
-    kernel.must(HEADER + cell)
+def test_a_harmless_cell_finishes(kernel, header, cell):
+    kernel.must(header() + cell)
+
+
+def test_unlisted_code_passes_the_limit_and_the_card_says_by_how_much(kernel):
+    kernel.must("import zlib\ny = zlib.compress(bytes(220_000_000), 1)")
+    result = kernel.run(HEADER + "x = zlib.decompress(y, bufsize=2**30) * 2\nlater = 1")
+    assert result.error == "MemoryLimitError", result
+    over = kernel.report()["peak"] - ROOM
+    assert over > 10**8 and f"passed the limit by {format_size(over)}" in " ".join(
+        result.card.split()
+    )
+    assert not kernel.value("'later' in globals()")
 
 
 def test_the_users_interrupt_stays_an_interrupt(kernel):
@@ -177,3 +241,14 @@ def test_polars_is_interrupted_although_the_kernel_took_its_handler(kernel):
     assert peak < 2 * ROOM
     assert kernel.run(HEADER + "y.collect()\nx = np.ones(10**8)").error == "MemoryLimitError"
     assert kernel.value("y.collect().height") == 7000
+
+
+def test_polars_is_interrupted_if_it_was_imported_before_memguard(tmp_path):
+    pytest.importorskip("polars")
+    with Kernel(tmp_path) as kernel:
+        kernel.must("import polars as pl\ny = pl.LazyFrame({'k': [0] * 7000, 'v': range(7000)})")
+        kernel.must("%load_ext memguard")
+        result, peak = run_measured(kernel, "x = y.join(y, on='k').collect(engine='streaming')")
+        assert result.error == "MemoryLimitError" and peak < 2 * ROOM, result
+        result = kernel.run(HEADER + "print('go', flush=True)\nwhile True: 0", interrupt_on="go")
+        assert result.error == "KeyboardInterrupt"

@@ -84,6 +84,19 @@ def test_a_pools_thread_that_has_just_finished_gets_no_stop(script):
         began.wait()
         # The last thing that is asked before the stop is sent.
         interrupts._handled_in = finish_meanwhile
-        assert target.stop_helpers() and first.done()
+        assert target.stop_helpers(interrupts.Urgency.AT_STOP_LINE) and first.done()
         assert pool.submit(abs, -1).result(10) == 1
+    """)
+
+
+def test_a_native_handler_is_put_back(script):
+    script("""
+        import ctypes
+        heard = []
+        handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(heard.append)
+        ctypes.CDLL(None).signal(signal.SIGURG, handler)
+        with stops(), guard("+100MB"):
+            hoard()
+        signal.raise_signal(signal.SIGURG)
+        assert heard == [signal.SIGURG]
     """)
