@@ -234,7 +234,8 @@ class Allocations:
 
     def _before_line(self, frame: FrameType) -> None:
         session = self._session()
-        if session and (size := reserved.growth(frame)) and size > self.room():
+        size = reserved.growth(frame)
+        if session and size and size > self.room() and session.target.is_survivable_here(frame):
             session.note_refusal(size, frame, raised=False)
             session.stopping = True
             raise refusals.Stopped

@@ -70,7 +70,9 @@ PYTHON = _names(
 LIBRARIES = {
     **dict.fromkeys(PYTHON, Library(Refusable.AT_ANY_LIMIT)),
     "tqdm": Library(Refusable.AT_ANY_LIMIT),
-    "os": Library(Refusable.AT_ANY_LIMIT, only=_names("getcwd listdir path sep walk")),
+    "os": Library(
+        Refusable.AT_ANY_LIMIT, only=_names("close getcwd listdir open path read sep walk write")
+    ),
     "numpy": _NUMPY,
     "pandas": _PANDAS,
     "pyarrow": Library(

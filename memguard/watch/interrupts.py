@@ -85,6 +85,11 @@ class Target:
         self._last_attempt, self._waiting_since = time.monotonic(), 0.0
         return True
 
+    def is_survivable_here(self, frame: FrameType) -> bool:
+        """Whether a stop may be raised in the calling thread, which is about to pass the wall."""
+        callers = native_callers.on_this_thread(self.older_calls)
+        return _is_survivable(frames.stack(frame), callers, Urgency.PAST_WALL)
+
     def raise_here(self, frame: FrameType) -> None:
         if self._attempts > 2:
             # This gets past a bare `except:` in a loop. Python ends the tracing once it has raised.

@@ -34,7 +34,8 @@ def on_this_thread(older: Collection[int], *, beyond: str | None = None) -> set[
     addresses = native_stack.addresses()
     if addresses is None:
         return None
-    places = [native_stack.place(address) for address in addresses if address not in older]
+    every = zip(addresses, map(native_stack.place, addresses), strict=True)
+    places = [place for address, place in every if address not in older or not _owner(place.path)]
     while places and _owner(places[-1].path):  # What started the thread.
         places.pop()
     if beyond:

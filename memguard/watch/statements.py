@@ -166,6 +166,7 @@ class _Walk:
             is_range = type(value.index).__name__ == "RangeIndex"
             self._listed &= is_range or len(value.index) <= allowlist.MOST_LABELS
         elif package == "numpy" and callable(value):
+            self._use(getattr(value, "__module__", package))
             self._names.add(getattr(value, "__name__", ""))
         elif package in allowlist.PYTHON or frames.is_users_module(classes.module(kind)):
             return gc.get_referents(value)
