@@ -116,6 +116,8 @@ class _Walk:
         if kind is FunctionType and frames.is_users_file(value.__code__.co_filename):
             self.code(value.__code__, value.__globals__)
             self._add([value.__closure__, value.__defaults__, value.__kwdefaults__])
+        elif kind is FunctionType and vars(value).get("__wrapped__") is builtins.open:
+            self._use("io")  # IPython's own `open`.
         elif kind is FunctionType:
             self._use(value.__globals__.get("__name__"))
             self._names.add(value.__name__)

@@ -62,7 +62,10 @@ class Supervisor:
                 link = ProcessLink(wait=wait)
         self._connect(link or ThreadLink(portable=not self._facilities.proc))
         # Not a threading.Thread: code that joins every thread would wait for it forever.
-        _thread.start_new_thread(self._mind, ())
+        started = threading.Event()
+        _thread.start_new_thread(self._mind, (started,))
+        # Until it runs, it would get an exception that is sent to this thread.
+        started.wait()
 
     @property
     def link(self) -> Link:
@@ -316,8 +319,9 @@ class Supervisor:
             self.limit.grant(lines.GRACE)
         session.end_processes()
 
-    def _mind(self) -> None:
+    def _mind(self, started: threading.Event) -> None:
         """The kernel's own thread. It sleeps until the sentry has something to say."""
+        started.set()
         while not self._closed:
             try:
                 stopping = any(session.stopping or session.refused_at for session in self.sessions)
