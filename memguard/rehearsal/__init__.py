@@ -22,8 +22,6 @@ from memguard.settings import DEFAULT_REHEARSE_SECONDS
 
 _SAMPLE_MEMORY = 120_000_000
 _LEAST_MEMORY = 40_000_000
-# For a child that has to import Arrow and the rules before it can begin.
-_LOADING_SECONDS = 2.0
 _UNCONTAINED = (
     "The rehearsal can't be contained here. As you asked with `--rehearse`, it ran in a separate "
     "process that could still write files and use the network."
@@ -40,7 +38,7 @@ def rehearse(
 ) -> Findings:
     """``seconds`` is the time that the user allowed, if they gave one. ``patience`` scales it.
 
-    With ``strict`` it is all the time there is: passes over whole columns and imports count too.
+    With ``strict`` passes over whole columns count too, and only imports are apart.
     """
     look = take_a_look(cell, namespace)
     if look.small:
@@ -72,8 +70,7 @@ def rehearse(
     if "pandas" in sys.modules and "pyarrow" in sys.modules:
         # Once here, and not again in every child.
         importlib.import_module("memguard.rehearsal.runs.director")
-    loading = 0 if "memguard.rehearsal.runs.director" in sys.modules else _LOADING_SECONDS
-    with cutoff.after(allowed + loading if strict else math.inf):
+    with cutoff.after(allowed if strict else math.inf):
         findings = rehearse_in_child(
             cell, namespace, look, seconds=allowed, memory=memory, room=room, sealed=sealed
         )

@@ -47,25 +47,26 @@ _DRAWING = names("integers randint uniform")
 _SIZE_KEYWORDS = names("n n_features n_samples num periods repeats reps shape size")
 _COLLECTING = names("add append concat concatenate extend hstack update vstack")
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_LOADED_FOR_A_REHEARSAL = names("memguard numpy pandas pyarrow")
 
 
 def could_reach(cell: Cell, namespace: dict[str, Any], room: int) -> bool:
     """Whether a short rehearsal could show that the cell needs most of ``room``."""
     reach = _Reach(namespace)
     reach.walk(cell.tree, 1)
-    return reach.is_rehearsable and reach.bytes() * _COPIES > room
+    return not reach.has_own_guard and reach.bytes() * _COPIES > room
 
 
 class _Reach:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self._namespace = namespace
         self._values = PlainValues(namespace)
-        self.is_rehearsable = True
+        self.has_own_guard = False
         self._words: set[str] = set()
         # Variables whose data is used, and the columns where only those are.
         self._used: dict[str, set[str] | None] = {}
         self._defined: dict[str, ast.AST] = {}
+        # What the cell imports, by the name that it is given. It counts only where it is used.
+        self._imported: dict[str, str] = {}
         self._followed: set[str] = set()
         self._texts: set[str] = set()
         # The most elements that a call is asked for, and the longest axis.
@@ -115,18 +116,16 @@ class _Reach:
                     self._words.add(name)
             case ast.keyword("observed", ast.Constant(observed)):
                 self._observed = bool(observed)
-            case ast.keyword(str(name)) | ast.alias(name):
+            case ast.keyword(str(name)):
                 self._words.add(name)
+            case ast.alias(name, other_name):
+                self._imported[other_name or name] = name
             case ast.Call():
                 self._call(node, times)
             case ast.BinOp(left, ast.Mult(), right):
                 self._repetition(left, right, times)
             case ast.BinOp(_, ast.MatMult(), _):
                 self._pairs = True
-            case ast.Import(aliases):
-                self.is_rehearsable &= all(_is_at_hand(alias.name) for alias in aliases)
-            case ast.ImportFrom(module):
-                self.is_rehearsable &= _is_at_hand(module or "")
             case ast.For(iter=items) if _collects(node):
                 times = self._rounds([items], times)
             case ast.For(iter=items):
@@ -147,7 +146,7 @@ class _Reach:
         return False
 
     def _use(self, name: str, column: str | None, times: float) -> None:
-        self._words.add(name)
+        self._words |= {name, self._imported.get(name, name)}
         value: Any = self._namespace.get(name)
         if type(value) in (types.FunctionType, type):
             self._words.add(value.__name__)  # It may have been imported under another name.
@@ -178,7 +177,7 @@ class _Reach:
     def _call(self, call: ast.Call, times: float) -> None:
         name = called_name(call)
         # `guard()` makes a forecast of its own, with its own options.
-        self.is_rehearsable &= name != "guard"
+        self.has_own_guard |= name == "guard"
         if name in _SEEDING or name in _GLANCING:
             return
         if name.endswith("glob") and isinstance(call.func, ast.Attribute):
@@ -253,13 +252,6 @@ def _collects(loop: ast.For) -> bool:
         if stores or (isinstance(node, ast.Call) and called_name(node) in _COLLECTING):
             return True
     return False
-
-
-def _is_at_hand(module: str) -> bool:
-    """Importing a large library would take all of a short rehearsal's time, and more."""
-    library = module.partition(".")[0]
-    known = library in sys.stdlib_module_names or library in _LOADED_FOR_A_REHEARSAL
-    return known or library in sys.modules
 
 
 def _bytes_of(value: Any, columns: set[str] | None) -> float:

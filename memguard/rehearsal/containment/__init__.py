@@ -4,7 +4,7 @@ It guards against accidents, not hostile code. docs/containment.md describes the
 """
 
 from memguard.rehearsal.containment.caps import allow_memory
-from memguard.rehearsal.containment.child import extend_time, has_taken
+from memguard.rehearsal.containment.child import extend_time, has_taken, importing
 from memguard.rehearsal.containment.outcomes import Blocked, Ending
 from memguard.rehearsal.containment.seccomp import available
 from memguard.rehearsal.containment.supervisor import run_contained, run_nested
@@ -18,6 +18,7 @@ __all__ = [
     "discarded_writes",
     "extend_time",
     "has_taken",
+    "importing",
     "run_contained",
     "run_nested",
     "writes_forgotten",

@@ -18,6 +18,7 @@ class Kind(enum.IntEnum):
     MORE_TIME = 1  # seconds to add to the deadline
     NESTED = 2  # the pid of the child's own child and what it had taken itself; None at its end
     END = 3  # how and detail
+    IMPORT_TIME = 4  # as MORE_TIME, and they move the cutoff too
 
 
 class Sender:

@@ -8,6 +8,8 @@ import gc
 import os
 import signal
 import sys
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -15,6 +17,7 @@ from memguard.host.forks import ForkMemory, MemoryMap, volunteer_for_oom_kill
 from memguard.rehearsal.containment import (
     arrow_files,
     caps,
+    cutoff,
     forking,
     inherited,
     libc,
@@ -58,6 +61,22 @@ def current() -> Child:
 def extend_time(seconds: float) -> None:
     """Move the deadline of every waiting parent. A negative number takes time back."""
     current().sender.send(Kind.MORE_TIME, float(seconds))
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Keep the time that this takes, up to ``IMPORT_SECONDS``, off every parent's clock."""
+    started = time.monotonic()
+    extend_import_time(cutoff.IMPORT_SECONDS)
+    try:
+        yield
+    finally:
+        extend_import_time(time.monotonic() - started - cutoff.IMPORT_SECONDS)
+
+
+def extend_import_time(seconds: float) -> None:
+    cutoff.allow_for_imports(seconds)
+    current().sender.send(Kind.IMPORT_TIME, float(seconds))
 
 
 def has_taken(share: float) -> bool:

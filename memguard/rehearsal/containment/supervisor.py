@@ -143,6 +143,12 @@ class _Supervisor:
                     pid, taken = value or (0, 0)
                     self._nested_memory = ForkMemory(pid) if pid else None
                     self._memory.held_at_least(taken)
+                elif kind is Kind.IMPORT_TIME:
+                    self._deadline += value
+                    if self._plan.nested:
+                        child.extend_import_time(value)
+                    else:
+                        cutoff.allow_for_imports(value)
                 else:
                     self._deadline += value
                     if self._plan.nested:

@@ -245,8 +245,8 @@ class Hook(ast.NodeTransformer):
     visit_AsyncFor = visit_AsyncWith = _asynchronous
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> ast.stmt:
-        modules = [getattr(node, "module", None) or alias.name for alias in node.names]
-        check = _tracer("may_import", *map(ast.Constant, modules))
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        check = _tracer("may_import", *(ast.Constant(prefix + alias.name) for alias in node.names))
         return ast.copy_location(ast.If(check, [node], []), node)
 
     visit_Import = visit_ImportFrom = _import

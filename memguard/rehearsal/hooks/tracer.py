@@ -55,6 +55,14 @@ def _is_short(factors: tuple[Any, ...]) -> bool:
     )
 
 
+def _is_loaded(path: str) -> bool:
+    """Whether importing this module, or this name from a module, would load nothing."""
+    parent, _, name = path.rpartition(".")
+    return path in sys.modules or (
+        parent in sys.modules and (name == "*" or name in vars(sys.modules[parent]))
+    )
+
+
 class Leave(BaseException):
     """A `return` in the body of a function that is being forecast."""
 
@@ -129,8 +137,8 @@ class Tracer:
     def leave(self, _: Any) -> NoReturn:
         raise Leave
 
-    def may_import(self, *modules: str) -> bool:
-        missing = [module for module in modules if module not in sys.modules]
+    def may_import(self, *paths: str) -> bool:
+        missing = [path for path in paths if not _is_loaded(path)]
         if missing and not self._forked:
             self.halt(f"importing `{missing[0]}` can't be tried without containment")
         return True

@@ -8,13 +8,13 @@ import importlib
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from memguard.host import native, pages, proc
 from memguard.rehearsal import clock, containment
 from memguard.rehearsal.cell import Cell
+from memguard.rehearsal.containment.cutoff import IMPORT_SECONDS
 from memguard.rehearsal.findings import Amount, Findings, Sizing
 from memguard.rehearsal.look import Look
 from memguard.sources.load import MAPPED_BLOCK
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from memguard.rehearsal.runs.director import Attempt
     from memguard.rehearsal.stage import Direction, Stage
 
-_IMPORT_SECONDS = 10
 # On top of the runs' own memory: the libraries that the cell imports.
 _IMPORT_MEMORY = 300_000_000
 _CUT_SHORT = {
@@ -54,13 +53,10 @@ def rehearse_in_child(
     maps_blocks = look.reads and native.maps_blocks_of(MAPPED_BLOCK)
 
     def supervise(send: Callable[[object], None]) -> None:
-        containment.extend_time(_IMPORT_SECONDS)
-        started = time.monotonic()
-        imported = _import_for(cell, look, send)
+        with containment.importing():
+            imported = _import_for(cell, look, send)
         from memguard.rehearsal.runs.director import direct
         from memguard.rehearsal.stage import Direction
-
-        containment.extend_time(time.monotonic() - started - _IMPORT_SECONDS)
 
         def attempt(direction: Direction) -> Attempt:
             result = _attempt(cell, namespace, look, direction, memory)
@@ -170,14 +166,15 @@ def _import_untraced(stage: Stage) -> None:
     def outermost(*args: Any) -> Any:
         machinery._find_and_load = load
         before, started, modules = _anonymous(), stage.clock.now(), len(sys.modules)
-        stage.clock.postpone(_IMPORT_SECONDS)
+        stage.clock.postpone(IMPORT_SECONDS)
         containment.allow_memory(_IMPORT_MEMORY)
         try:
-            return stage.tracing.run_unseen(load, *args)
+            with containment.importing():
+                return stage.tracing.run_unseen(load, *args)
         finally:
             machinery._find_and_load = outermost
             stage.meter.modules_unseen += len(sys.modules) - modules
-            stage.clock.postpone(stage.clock.now() - started - _IMPORT_SECONDS)
+            stage.clock.postpone(stage.clock.now() - started - IMPORT_SECONDS)
             containment.allow_memory(stage.direction.memory)
             if stage.tracing.on:
                 stage.ledger.add_unseen(Amount.within(max(0, _anonymous() - before), 1.3))
