@@ -65,6 +65,8 @@ class Sizing:
     kept: float = 0
     basis: str = ""
     evidence: Evidence = Evidence.SAMPLE
+    # The least that its largest call into native code adds, whatever samples may have got wrong.
+    in_one_call: float = 0
     cause: str = ""
     # Why it couldn't be sized. `peak` is then only what had been seen so far.
     unknown: str = ""

@@ -34,7 +34,8 @@ _PAIRING = re.compile(
     r"merge|^join$|pivot|unstack|crosstab|dummies|OneHot|Binarizer|Polynomial|toarray|todense"
     r"|outer|kron|meshgrid|product$|combinations|permutations|explode|repeat|tile|newaxis|^dot$"
     r"|^matmul$|einsum|similarity|pairwise|_distances|[cp]dist$|_kernel$|corrcoef|^(eye|identity)$"
-    r"|^diag$|Agglomerative|linkage"
+    r"|^diag$|Agglomerative|linkage|^ward$|distance_matrix|silhouette|Spectral|GaussianProcess"
+    r"|^Kernel(PCA|Ridge)$|Propagation$|^(H?DBSCAN|Isomap|KNNImputer|LabelSpreading|MDS|TSNE)$"
 )
 _TIME_GRIDS = names("Grouper asfreq date_range period_range resample")
 _FINE_STEP = re.compile(r"\d*(s|S|ms|L|us|U|ns|min|T)")
@@ -148,8 +149,9 @@ class _Reach:
     def _use(self, name: str, column: str | None, times: float) -> None:
         self._words |= {name, self._imported.get(name, name)}
         value: Any = self._namespace.get(name)
-        if type(value) in (types.FunctionType, type):
-            self._words.add(value.__name__)  # It may have been imported under another name.
+        # It may have been imported under another name, or be a model that an earlier cell made.
+        named = type(value) is types.FunctionType or issubclass(type(value), type)
+        self._words.add((value if named else type(value)).__name__)
         if name in self._namespace:
             columns = self._used.get(name, set())
             self._used[name] = None if columns is None or column is None else {*columns, column}

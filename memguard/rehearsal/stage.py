@@ -27,6 +27,8 @@ from memguard.rehearsal.samples.scale import Scale
 from memguard.sources import Cost
 
 _FIRST_STEP = 2_000_000
+# Of working memory that is extended from a sample, since a library may work in blocks.
+_SURE_SHARE = 0.5
 
 
 @dataclass
@@ -83,6 +85,8 @@ class Stage:
         self.native_frames: dict[int, list[Any]] = {}
         # Calls any function as the cell would; the tracer sets it.
         self.call: Callable[..., Any]
+        # The growth, less Python objects, when the running call began. None unless it is native.
+        self._call_start: float | None = None
 
     def measure(self, call: Call, ruling: Ruling | None = None) -> Any:
         """Run a call on the samples, and note what it would take at full size."""
@@ -97,7 +101,10 @@ class Stage:
         if call.args and shares_items(call.args[0], result):
             self.ledger.hand_on_unseen(call.args[0], result)
         self._heap.held(measured.heap_before)
+        sampled = measured.scaled and ruling.working is None
+        unsure = (measured.working - ruling.extra_working).low * (1 - _SURE_SHARE) * sampled
         self.log.reach(peak + self._heap.held(measured.heap_peak))
+        self._note_call(peak.low - unsure)
         added = peak.best - measured.before.best
         if added > 0 or ruling.cause:
             how = "tried on a sample and extended" if measured.scaled else "tried at full size"
@@ -108,6 +115,25 @@ class Stage:
         if measured.scaled or ruling.facts:
             self.log.sight(call, result, ruling.facts)
         return result
+
+    @contextlib.contextmanager
+    def in_call(self, *, native: bool) -> Iterator[None]:
+        """What is reached in here is one call's, apart from the calls that this one makes."""
+        in_native_call = self._call_start is not None
+        self._call_start = self._without_objects() if native else None
+        try:
+            yield
+        finally:
+            self._call_start = self._without_objects() if in_native_call else None
+
+    def _without_objects(self) -> float:
+        return (self.ledger.live() - self.ledger.objects).low
+
+    def _note_call(self, low: float) -> None:
+        if self._call_start is not None:
+            added = min(low, self.log.certain) - self.ledger.objects.low - self._call_start
+            sizing = self.log.sizing()
+            sizing.in_one_call = max(sizing.in_one_call, added)
 
     def growth(self) -> Amount:
         """The cell's growth between two steps."""
@@ -123,6 +149,7 @@ class Stage:
     ) -> None:
         """A step that isn't run takes this much for a moment. It has just kept ``added``."""
         self.log.reach(self.growth() + working)
+        self._note_call((self.ledger.live() + working).low)
         self.log.explain(working.best + added, cause, basis, evidence=evidence)
 
     def read(
@@ -137,16 +164,18 @@ class Stage:
         self._heap.held(self.ledger.in_heap())
         held = self._heap.read(working, cost.retained, reusable=cost.reusable)
         self.log.reach(in_use + working + held)
+        self._note_call((in_use + working).low)
         self.log.explain(working.best + added, cost.cause, basis, evidence=evidence)
 
     @contextlib.contextmanager
     def off_the_record(self) -> Iterator[None]:
         """What is made and freed in here is the rehearsal's own, not the real cell's."""
-        saved = self.log.sizing().peak, self.log.recent_peak, copy.deepcopy(self._heap)
+        sizing = self.log.sizing()
+        saved = sizing.peak, sizing.in_one_call, self.log.recent_peak, copy.deepcopy(self._heap)
         try:
             yield
         finally:
-            self.log.sizing().peak, self.log.recent_peak, self._heap = saved
+            sizing.peak, sizing.in_one_call, self.log.recent_peak, self._heap = saved
 
     def doubt_what_follows(self) -> None:
         """From here on the figures rest on a guess, which must not refuse the cell by itself."""

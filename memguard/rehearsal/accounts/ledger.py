@@ -87,6 +87,11 @@ class Ledger:
         )
         return float(self._in_heap + arrow - self._in_heap_at_opening)
 
+    @property
+    def objects(self) -> Amount:
+        """What the Python objects of the samples stand for."""
+        return self._loose_full
+
     def loose(self) -> int:
         return tracemalloc.get_traced_memory()[0] - self._traced
 

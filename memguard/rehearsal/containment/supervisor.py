@@ -18,6 +18,8 @@ from memguard.sizes import format_size
 
 _POLL_SECONDS = 0.005
 _GRACE_SECONDS = 2.0
+# After the cutoff has ended a nested child, for its parent to hand on what it had found.
+_REPORTING_SECONDS = 0.15
 
 
 def run_contained(work: Work, *, seconds: float, memory: int, sealed: bool = True) -> Ending:
@@ -122,7 +124,8 @@ class _Supervisor:
             next_check = now + _POLL_SECONDS
             if self._exceeds(self._plan.memory - receiver.received):
                 return "memory", f"it used more than {format_size(self._plan.memory)}"
-            if now > min(self._deadline, cutoff.moment()):
+            reporting = 0 if self._plan.nested else _REPORTING_SECONDS
+            if now > min(self._deadline, cutoff.moment() + reporting):
                 return self._last_words(receiver, pipe)
         return None
 

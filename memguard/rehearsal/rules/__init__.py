@@ -11,6 +11,7 @@ from typing import Any
 
 from memguard.rehearsal import vetting
 from memguard.rehearsal.calls import PASS, Call, Rule, Ruling
+from memguard.rehearsal.native_calls import is_native
 from memguard.rehearsal.rules import (
     applied,
     batch_feeds,
@@ -64,8 +65,16 @@ for _module in _MODULES:
 
 def perform(call: Call, stage: Stage) -> Any:
     """The value of a call in the rehearsal."""
-    for first in (effects.skip, _lazy, batch_feeds.perform, loads.load, lean_loads.load):
+    for first in (effects.skip, _lazy, batch_feeds.perform):
         if (outcome := first(call, stage)) is not PASS:
+            return outcome
+    with stage.in_call(native=is_native(call, stage.extents)):
+        return _make(call, stage)
+
+
+def _make(call: Call, stage: Stage) -> Any:
+    for load in (loads.load, lean_loads.load):
+        if (outcome := load(call, stage)) is not PASS:
             return outcome
     for operand in call.operands():
         if isinstance(operand, Unopened):

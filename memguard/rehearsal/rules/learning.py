@@ -115,11 +115,11 @@ def _fit(call: Call, stage: Stage) -> Any:
     trees = sum((_tree_bytes(part, ratio) for part in parts_of(estimator)), Amount())
     stage.ledger.drop_unseen(id(estimator))
     if trees.best:
-        stage.ledger.add_unseen(trees, estimator)
-        held = stage.full_bytes(table) / 2 if is_table(table) else 0
-        stage.use_briefly(
-            Amount.within(held, 1.5), "the trees grow with the rows", "two of its trees", trees.best
-        )
+        held = Amount.within(stage.full_bytes(table) / 2 if is_table(table) else 0, 1.5)
+        # Trees are built one by one, and may grow far more slowly than the rows.
+        with stage.in_call(native=False):
+            stage.ledger.add_unseen(trees, estimator)
+            stage.use_briefly(held, "the trees grow with the rows", "two of its trees", trees.best)
     return result
 
 

@@ -83,7 +83,9 @@ class _Folds:
         # Their peaks need not coincide.
         folds = Amount(one.best * busy, one.low * (1 + busy) / 2, one.high * busy)
         cause = f"each of {busy} workers copies a fold and fits a model"
-        stage.use_briefly(shared + folds, cause, _BASIS, _WORKER.best * workers)
+        # The kernel only waits, and workers can be stopped.
+        with stage.in_call(native=False):
+            stage.use_briefly(shared + folds, cause, _BASIS, _WORKER.best * workers)
         return outcome
 
 
