@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -72,6 +71,10 @@ class Stage:
         # The lengths of the loops that are running, innermost last.
         self.loop_lengths: list[float] = []
         self.loop_deadlines: list[float] = []
+        # How many of them may end early, or have no known length.
+        self.open_ended_loops = 0
+        # What a loop's first round wrote of a reserved array, by the site and the array's id.
+        self.first_writes: dict[tuple[int, int], list[range | None]] = {}
         # Files that the cell opened, whose positions tell how far a loop over them has got.
         self.open_files: list[Any] = []
         # How many times thinner the groups are, while a function is applied to each.
@@ -170,12 +173,21 @@ class Stage:
     @contextlib.contextmanager
     def off_the_record(self) -> Iterator[None]:
         """What is made and freed in here is the rehearsal's own, not the real cell's."""
-        sizing = self.log.sizing()
-        saved = sizing.peak, sizing.in_one_call, self.log.recent_peak, copy.deepcopy(self._heap)
+        take_back = self.bookmark()
         try:
             yield
         finally:
+            take_back()
+
+    def bookmark(self) -> Callable[[], None]:
+        """A function that takes back every peak that is reached from now on."""
+        sizing = self.log.sizing()
+        saved = sizing.peak, sizing.in_one_call, self.log.recent_peak, self._heap.copy()
+
+        def take_back() -> None:
             sizing.peak, sizing.in_one_call, self.log.recent_peak, self._heap = saved
+
+        return take_back
 
     def doubt_what_follows(self) -> None:
         """From here on the figures rest on a guess, which must not refuse the cell by itself."""

@@ -44,6 +44,7 @@ def namespace(tmp_path_factory):
         "line": np.arange(30_000.0),
         "config": types.SimpleNamespace(rows=10**6, columns=500),
         "all_pairs": all_pairs,
+        "model": type("KernelRidge", (), {})(),
     }
 
 
@@ -69,7 +70,9 @@ def namespace(tmp_path_factory):
         "pd.date_range('2024', periods=100, freq='s')",
         "!ls\n%pwd",
         "%%bash\necho 99999999999",
-        "import a_large_library\nnp.ones(10**10)",
+        "import torch\nfrom joblib import load\nfrom pandas import read_sql",
+        "from sklearn.cluster import SpectralClustering\nSpectralClustering().fit(small)",
+        "with memguard.guard():\n    np.ones(10**10)",
     ],
 )
 def test_a_cell_that_is_far_from_the_limit_is_not_rehearsed(namespace, code):
@@ -101,6 +104,10 @@ def test_a_cell_that_is_far_from_the_limit_is_not_rehearsed(namespace, code):
         "[pd.read_parquet(f'{root}/parts/{n}.parquet') for n in range(8)]",
         "pd.read_parquet(find_it())",
         "small.resample('1s').mean()",
+        "import a_large_library\nnp.ones(10**10)",
+        "def make():\n    import a_large_library\n    return np.ones(10**10)\nmake()",
+        "from sklearn.cluster import SpectralClustering as Model\nModel().fit(events)",
+        "model.fit(events)",
     ],
 )
 def test_a_cell_that_could_come_near_it_is(namespace, code):

@@ -6,7 +6,7 @@ ones come from a heap, which shrinks only from its end: their memory mostly stay
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 from memguard.rehearsal.findings import Amount
 
@@ -42,11 +42,16 @@ class Heap:
     """A best, a low and a high guess, kept side by side."""
 
     def __init__(self, inherited: float) -> None:
-        self._guesses = (
+        self._guesses: tuple[_Guess, ...] = (
             _Guess(0.6, 0.8, inherited * 0.6, inherited * 0.6),
             _Guess(0.3, 0.95, inherited * 0.9, inherited * 0.9),
             _Guess(0.85, 0.65, inherited * 0.2, inherited * 0.2),
         )
+
+    def copy(self) -> Heap:
+        other = Heap(0)
+        other._guesses = tuple(map(replace, self._guesses))
+        return other
 
     def held(self, in_use: float) -> Amount:
         """What is held but not in use, now that the heap's blocks come to ``in_use``."""

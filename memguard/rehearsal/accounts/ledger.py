@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import operator
 import tracemalloc
 import weakref
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ class _Buffer:
     # The part of an `np.zeros` that has not been written to.
     untouched: float = 0
     in_heap: float = 0
+    # All of an `np.zeros`, written to or not.
+    reserved: float = 0
 
 
 class Ledger:
@@ -122,7 +125,8 @@ class Ledger:
         resident = Amount() if untouched else Amount.within(full, doubt)
         reference = weakref.ref(owner, lambda _: self._release(key))
         in_heap = resident.best if full <= LARGEST_IN_HEAP else 0
-        self._buffers[key] = _Buffer(reference, traced, resident, full * untouched, in_heap)
+        reserved = full * untouched
+        self._buffers[key] = _Buffer(reference, traced, resident, reserved, in_heap, reserved)
         self._in_heap += in_heap
         self._traced += traced
         self._resident += resident
@@ -134,15 +138,30 @@ class Ledger:
         self._released_untouched = max(self._released_untouched, buffer.untouched)
         self._resident -= buffer.resident
 
+    def has_untouched(self, table: Any) -> bool:
+        """Whether any of a table's pages may still be only reserved."""
+        buffers = (self._buffers.get(id(owner_of(part))) for part in arrays_in(table))
+        return any(buffer and buffer.reserved > buffer.resident.low for buffer in buffers)
+
     def touch(self, table: Any, share: Amount) -> None:
         """A write makes that share of a table's reserved pages resident."""
         for part in arrays_in(table):
             buffer = self._buffers.get(id(owner_of(part)))
-            if buffer and buffer.untouched:
-                touched = share.times(buffer.untouched)
+            if buffer and buffer.reserved:
+                now, left = buffer.resident, Amount.within(buffer.reserved) - buffer.resident
+                touched = Amount(*map(operator.mul, astuple(share), astuple(left)))
                 buffer.untouched -= touched.best
-                buffer.resident += touched
-                self._resident += touched
+                self._set_resident(buffer, now + touched)
+
+    def confirm(self, array: Array, size: float) -> None:
+        """This many of an array's reserved bytes, which was a guess, are sure to be written."""
+        if buffer := self._buffers.get(id(owner_of(array))):
+            sure = min(size, buffer.resident.best)
+            self._set_resident(buffer, buffer.resident.at_least(Amount.within(sure)))
+
+    def _set_resident(self, buffer: _Buffer, resident: Amount) -> None:
+        self._resident += resident - buffer.resident
+        buffer.resident = resident
 
     def full_bytes(self, array: Array) -> Amount:
         buffer = self._buffers.get(id(owner_of(array)))

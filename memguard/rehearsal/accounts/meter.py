@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from memguard.rehearsal.accounts import reserved
 from memguard.rehearsal.accounts.heap import LARGEST_IN_HEAP
 from memguard.rehearsal.accounts.ledger import Ledger
 from memguard.rehearsal.accounts.tracing import Tracing
@@ -108,9 +109,12 @@ class Meter:
         start = tracemalloc.get_traced_memory()[0]
         self.calls_begun += 1
         modules = len(sys.modules) - self.modules_unseen
+        # Only the standard library's, since NumPy's huge pages fill with few faults.
+        faults = reserved.page_faults() if call.library in sys.stdlib_module_names else None
         self._tracing.reset_peak()
         result = self._tracing.run(_may_make_objects(call), self.unhooked, ruling.run or call.run)
         end, peak = tracemalloc.get_traced_memory()[0], self._tracing.peak()
+        unused = reserved.unused_part(peak - start, faults)
         self.sample_peak = max(self.sample_peak, peak + ledger.pool.max_memory())
         arrow_working = ledger.pool.max_memory() - ledger.pool.bytes_allocated()
 
@@ -124,7 +128,7 @@ class Meter:
             self._extents.remember(value, extent)
             if is_table(value) and (extent.scaled or ruling.untouched):
                 ledger.add(value, extent, untouched=ruling.untouched)
-            elif isinstance(value, TEXT) and extent.scaled:
+            elif isinstance(value, TEXT) and extent.scaled and not ruling.untouched:
                 # One block, whose size follows from its length.
                 width = sys.getsizeof(value) // len(value) if isinstance(value, str) else 1
                 missing = (extent.full[0] - len(value)) * min(max(width, 1), 4)
@@ -143,6 +147,9 @@ class Meter:
         doubt = max((extent.doubt for extent in scaled), default=1)
         shapes = tuple(extent.sample for extent in made[:16])
         working = max(0, peak - max(start, end))
+        if unused > working:
+            ledger.add_unseen(Amount(working - unused, working - unused, 0), result)
+        working = max(0, working - unused)
         record = Record(shapes, weight, working, arrow_working, ledger.loose_growth())
         if len(sys.modules) - self.modules_unseen != modules:
             # An import took most of that. The next run won't make it.

@@ -11,7 +11,7 @@ from typing import Any
 from memguard.rehearsal.cell import why_not_python
 from memguard.rehearsal.findings import Span
 from memguard.rehearsal.functions import REHEARSED_FILE, definition_of
-from memguard.rehearsal.hooks import bodies
+from memguard.rehearsal.hooks import bodies, handlers
 from memguard.rehearsal.words import names
 
 TRACER = "_memguard_tracer"
@@ -173,6 +173,16 @@ class Hook(ast.NodeTransformer):
         if any(branch.value for branch in weighty):
             node.test = _tracer("branch", _tracer("conditions"), node.test, *weighty)
         return node
+
+    def _handling(self, node: ast.Try | ast.With) -> ast.AST:
+        catches = handlers.catches_memory_errors(node)
+        self.generic_visit(node)
+        if catches:
+            block = ast.With([ast.withitem(_tracer("catching"))], node.body)
+            node.body = [ast.copy_location(block, node)]
+        return node
+
+    visit_Try = visit_With = _handling
 
     def visit_While(self, node: ast.While) -> ast.AST:
         self._visit_loop(node)

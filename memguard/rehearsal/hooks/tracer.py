@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import math
 import operator
@@ -17,10 +18,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from memguard.rehearsal import rules, vetting
+from memguard.rehearsal.accounts import reserved
 from memguard.rehearsal.anatomy import CONTAINERS, is_table
 from memguard.rehearsal.calls import Call
 from memguard.rehearsal.findings import Halt
 from memguard.rehearsal.functions import REHEARSED_FILE
+from memguard.rehearsal.hooks import handlers
 from memguard.rehearsal.hooks.callees import Callees
 from memguard.rehearsal.numbers import SCALED, calculate, plain
 from memguard.rehearsal.repeats.draws import Draws
@@ -108,6 +111,8 @@ class Tracer:
         self._cleared: set[int] = set()
         self._whiles: dict[int, WhileLoop] = {}
         self._conditions_on_data = 0
+        # How many of the blocks that are running would catch a `MemoryError`.
+        self._catching = 0
         # A bare `except:` in the cell may swallow this, so it is raised again at the next step.
         self.halted: Halt | None = None
 
@@ -117,6 +122,7 @@ class Tracer:
         self._stage.log.certain = self._stage.log.certain_in_cell
         self._buildings.clear()
         self._whiles.clear()
+        self._catching = 0
 
     def statement(self, index: int) -> None:
         log = self._stage.log
@@ -142,6 +148,14 @@ class Tracer:
         if missing and not self._forked:
             self.halt(f"importing `{missing[0]}` can't be tried without containment")
         return True
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        self._catching += 1
+        try:
+            yield
+        finally:
+            self._catching = max(self._catching - 1, 0)
 
     def may_use(self, name: str) -> bool:
         if name in ("eval", "exec") or (name != "super" and not self._forked):
@@ -266,14 +280,19 @@ class Tracer:
         try:
             if self._meter.busy:
                 return rules.aside(call, self._stage, self._cleared)
+            if self._catching:
+                refusing = handlers.perform_or_refuse
+                return self._stage.tracing.run(False, refusing, call, self._stage, rules.perform)
             return self._stage.tracing.run(False, rules.perform, call, self._stage)
         except Halt as halt:
             self.halted = halt
             raise
+        except handlers.SystemRefusal:
+            raise
         except MemoryError as error:
             self.halted = Halt("the rehearsal ran out of memory")
-            self.halted.__cause__ = error
-            raise self.halted from error
+            # The cause gives the step a lower bound, which an array that stays untouched is not.
+            raise self.halted from (None if call.name in reserved.RESERVING else error)
 
     def _dunder(self, site: int, function: Any, name: str, *operands: Any) -> Any:
         if self._meter.busy and self._forked:

@@ -109,6 +109,8 @@ class Loop:
         outer_peak, rounds, next_mark, finished = stage.log.recent_peak, 0, 1, True
         stage.loop_lengths.append(total or _SHORT)
         stage.loop_deadlines.append(deadline)
+        open_ended = total is None or stage.sites[self._site].breaks
+        stage.open_ended_loops += open_ended
         pinned = stage.ledger.pinned
         try:
             stage.tracing.run(False, self._mark, 0)
@@ -150,6 +152,9 @@ class Loop:
             stage.ledger.pinned = pinned
             stage.loop_lengths.pop()
             stage.loop_deadlines.pop()
+            stage.open_ended_loops -= open_ended
+            if not stage.loop_lengths:
+                stage.first_writes.clear()
             stage.log.recent_peak = stage.log.recent_peak.at_least(outer_peak)
 
     def _stop_watching(self) -> None:

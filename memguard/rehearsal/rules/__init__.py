@@ -43,6 +43,7 @@ from memguard.rehearsal.rules import (
     validation,
     vocabulary,
     wrappers,
+    writes,
 )
 from memguard.rehearsal.rules.iteration import iterate
 from memguard.rehearsal.stage import Stage
@@ -51,9 +52,9 @@ from memguard.rehearsal.standins import StandIn, Unopened
 __all__ = ["aside", "iterate", "perform"]
 
 _MODULES = (
-    lengths, ids, iteration, loads, files, constructors, positions, text, stacking, times, joins,
-    groups, reshaping, distinct, vocabulary, pipelines, validation, pairwise_models, wrappers,
-    learning, matrices, natives, applied, language,
+    lengths, ids, iteration, loads, files, constructors, writes, positions, text, stacking, times,
+    joins, groups, reshaping, distinct, vocabulary, pipelines, validation, pairwise_models,
+    wrappers, learning, matrices, natives, applied, language,
 )  # fmt: skip
 _POOL_LIBRARIES = ("multiprocessing", "multiprocess", "concurrent", "joblib", "tqdm")
 _BY_NAME: dict[str, list[tuple[frozenset[str], Rule]]] = {}
@@ -83,7 +84,7 @@ def _make(call: Call, stage: Stage) -> Any:
         if (outcome := own(call, stage)) is not PASS:
             return outcome
     _vet(call, stage)
-    positions.note_written(call.kwargs.get("out"), stage)
+    writes.note_written(call.kwargs.get("out"), stage)
     call = constructors.with_short_ranges(call, stage)
     if (outcome := polars_frames.perform(call, stage)) is not PASS:
         return outcome

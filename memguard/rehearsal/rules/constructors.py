@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from memguard.rehearsal.accounts.reserved import RESERVING
 from memguard.rehearsal.anatomy import TEXT, is_table, shallow_bytes, shape_of
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount, Evidence
@@ -36,7 +37,6 @@ _SIZE_POSITIONS = {
     3: names("triangular hypergeometric"),
     None: names("rvs"),
 }
-_RESERVING = names("zeros empty ndarray zeros_like empty_like")
 # These go through a `range` without making data of it.
 _ITERATING = names("enumerate zip reversed iter len sum sample choice")
 _SAMPLE_BYTES = 12_000_000
@@ -59,7 +59,7 @@ def scale_shape(shape: Any, item_bytes: float, stage: Stage) -> tuple[Any, ...]:
 
 def _sized(call: Call, shape: tuple[Any, ...]) -> Ruling:
     full = tuple(at_full_size(length) for length in shape)
-    untouched = call.name in _RESERVING and call.kwargs.get("dtype") not in (object, "object", "O")
+    untouched = call.name in RESERVING and call.kwargs.get("dtype") not in (object, "object", "O")
     return Ruling(
         call.run,
         full,
@@ -263,11 +263,12 @@ def _bytes(call: Call, stage: Stage) -> Any:
 
 
 def _by_formula(call: Call, stage: Stage, make: Any, length: float, item_bytes: float) -> Any:
-    made = stage.measure(call, Ruling(make, (length,), ratio=1))
+    made = stage.measure(call, Ruling(make, (length,), ratio=1, untouched=not item_bytes))
     stage.extents.remember(made, Extent((len(made),), (length,)))
-    rest = (length - len(made)) * item_bytes
+    # What is only reserved takes nothing, although its sample has been counted.
+    rest = (length - len(made)) * item_bytes if item_bytes else -len(made)
     stage.ledger.drop_unseen(id(made))
-    stage.ledger.add_unseen(Amount(rest, rest, max(rest, length)), made)
+    stage.ledger.add_unseen(Amount.within(rest), made)
     stage.use_briefly(
         Amount(), f"makes {count(length)} items", "its stated size", rest, Evidence.RULE
     )

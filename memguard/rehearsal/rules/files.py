@@ -42,6 +42,10 @@ def _open(call: Call, stage: Stage) -> Any:
     ):
         # Reading a pipe or a device would take the data away from the real cell.
         raise Halt("it reads from a pipe or a device")
+    position = 2 if call.receiver is None else 1
+    if type(buffer := call.argument(position, "buffering")) is int and buffer > _HEAD_BYTES:
+        # A large buffer is only reserved.
+        call = call.with_argument(position, "buffering", -1)
     file = call.run()
     stage.open_files[:] = [*(other for other in stage.open_files if not other.closed), file]
     return file

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.anatomy import all_rows, is_table, owner_of, shape_of, tables_in, take_rows
+from memguard.rehearsal.anatomy import all_rows, is_table, shape_of, take_rows
 from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
 from memguard.rehearsal.findings import Amount
 from memguard.rehearsal.numbers import FEW_ROWS, SCALED, at_full_size, plain
@@ -21,7 +21,6 @@ from memguard.rehearsal.stage import Stage
 # A piece this short is taken as it is, where the sample has room for it.
 _SHORT_PIECE = 200
 _KEPT_OF_NONE = 4
-_PAGE = 4096
 _GROUP_TESTS = {"transform", "isin", "map"}
 _LAGGING = {"shift", "rolling", "diff", "pct_change", "merge", "join", "map", "reindex", "concat"}
 
@@ -84,8 +83,6 @@ def _subscript(call: Call, stage: Stage) -> Any:
     indexer = type(container).__name__ if call.module == "pandas.core.indexing" else ""
     table = container.obj if indexer else container
     storing = call.name == "__setitem__"
-    if storing:
-        _touch(table, key, stage)
     extent = stage.extents.of(table) if shape_of(table) else None
     if extent is None or not extent.scaled:
         return PASS
@@ -198,48 +195,6 @@ def _rows_first(result: Any, rows: float, kept: int) -> tuple[float, ...]:
     return (rows,) if (shape_of(result) or (None,))[0] == kept else ()
 
 
-def _touch(table: Any, key: Any, stage: Stage) -> None:
-    """A write to reserved memory makes the pages that it reaches resident."""
-    extent = stage.extents.of(table) if is_table(table) else None
-    if extent is None:
-        return
-    first = key[0] if type(key) is tuple and key else key
-    share = 1.0
-    if not stage.loop_lengths and isinstance(table, np.ndarray) and table.flags.c_contiguous:
-        rows = None
-        if isinstance(first, int | np.integer):
-            rows = 1.0
-        elif type(first) is slice and _is_positional(first):
-            rows = scale_slice(first, extent.sample[0], extent.full[0])[1]
-        if rows is not None:
-            share = min(1, rows / max(extent.full[0], 1))
-    # Without huge pages, scattered writes reach only the small pages that they fall on.
-    sparse = stage.loop_lengths or (type(key) is tuple and type(key[-1]) is not slice)
-    few = (
-        min(share, extent.full[0] * _PAGE / max(extent.full_cells * table.itemsize, 1))
-        if sparse and isinstance(table, np.ndarray) and not stage.loop_lengths
-        else share
-    )
-    stage.ledger.touch(table, Amount(share, few, share).times(_share_of_owner(table, stage)))
-
-
-def _share_of_owner(view: Any, stage: Stage) -> float:
-    """How much of an array's memory a view of it lies in. A loop's views may cover all of it."""
-    if not isinstance(view, np.ndarray) or not view.flags.forc or stage.loop_lengths:
-        return 1
-    return min(1, stage.full_bytes(view) / max(stage.full_bytes(owner_of(view)), 1))
-
-
-def note_written(tables: Any, stage: Stage) -> None:
-    for table in tables_in(tables):
-        stage.ledger.touch(table, Amount.within(_share_of_owner(table, stage)))
-
-
-def _write_in_place(call: Call, stage: Stage) -> Any:
-    note_written(next(call.operands(), None), stage)
-    return PASS
-
-
 def first_rows(call: Call, stage: Stage) -> Any:
     """`head(n)`, `sample(n)`, `nlargest(n)`."""
     extent = stage.extents.of(call.receiver) if is_table(call.receiver) else None
@@ -288,12 +243,6 @@ def _drop_rows(call: Call, stage: Stage) -> Any:
 
 RULES: Rules = [
     ("*", "__getitem__ __setitem__", _subscript),
-    (
-        "numpy pandas",
-        "fill fill_diagonal copyto put place putmask shuffle __iadd__ __isub__ __imul__ "
-        "__itruediv__ __ior__ at",
-        _write_in_place,
-    ),
     ("pandas", "head tail sample nlargest nsmallest limit", first_rows),
     ("numpy pandas pyarrow", "take", _take),
     ("pandas pyarrow", "dropna query filter drop_nulls drop_null", _drop_rows),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from memguard.rehearsal.accounts.meter import Trace
+from memguard.rehearsal.accounts.reserved import may_have_been_reserving
 from memguard.rehearsal.cell import Cell, names_bound, parse_cell, root_name
 from memguard.rehearsal.findings import Amount, Findings, Halt
 from memguard.rehearsal.functions import REHEARSED_FILE
@@ -145,9 +146,11 @@ class Performance:
             return
         self._out_of_memory = True
         shape, dtype = getattr(error, "shape", None), getattr(error, "dtype", None)
-        if shape and dtype:
+        if not (shape and dtype):
+            return
+        self.stage.tracing.forget_refused_array()
+        if not may_have_been_reserving(error):
             size = math.prod(shape) * dtype.itemsize
-            self.stage.tracing.forget_refused_array()
             sizing = self.stage.log.sizing()
             sizing.peak = sizing.peak.at_least(self.stage.growth() + Amount.within(size))
             sizing.floor = True
