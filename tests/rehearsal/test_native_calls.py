@@ -40,6 +40,8 @@ def namespace():
 @pytest.fixture
 def judged(namespace, monkeypatch):
     monkeypatch.setattr("memguard.fixes.find_fixes", lambda *_: ())
+    # What earlier tests left in the heap would otherwise be taken off each figure.
+    monkeypatch.setattr("memguard.host.pages.resident_spare", lambda: 0)
 
     def judge(code, megabytes):
         budget = Budget(2 * megabytes * MB, megabytes * MB, megabytes * MB, "a test")
