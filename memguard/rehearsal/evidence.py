@@ -15,7 +15,10 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 def firm_peak(cell: Cell, findings: Findings) -> float:
-    """The low end of the peak, less all that rests on samples of objects or on a loop's start."""
+    """The low end of the peak, less all that rests on samples of objects or on a loop's start.
+
+    A native call counts wherever it is, with a margin: the guard may be unable to stop it.
+    """
     loops = [statement for statement in cell.statements if isinstance(statement, _LOOPS)]
     nested = {id(inner) for loop in loops for inner in ast.walk(loop) if inner is not loop}
     looped = nested | set(map(id, loops))

@@ -26,8 +26,8 @@ from memguard.rehearsal.samples.scale import Scale
 from memguard.sources import Cost
 
 _FIRST_STEP = 2_000_000
-# Of working memory that is extended from a sample, since a library may work in blocks.
-_SURE_SHARE = 0.5
+# How much is sure of working memory that is extended from a sample: a library may work in blocks.
+_SURE_SHARE = 1 / 3
 
 
 @dataclass

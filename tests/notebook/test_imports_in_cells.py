@@ -11,7 +11,8 @@ def on(module_kernel):
         "import pathlib, sys\nimport numpy as np, pandas as pd\n"
         "df = pd.DataFrame(np.random.default_rng(0).integers(0, 100, (200_000, 200), 'int8'))\n"
         "for name, text in dict(\n"
-        "    slow='import time; time.sleep(3)', broken='raise SystemError', endless='while 1: pass'\n"
+        "    slow='import time; time.sleep(3)', broken='raise SystemError',\n"
+        "    endless='while True: pass',\n"
         ").items():\n"
         "    pathlib.Path(f'{name}.py').write_text(text)\n"
         # The fixes would be rehearsed too, each with its imports.

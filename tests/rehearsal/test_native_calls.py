@@ -1,4 +1,4 @@
-"""The always-on mode refuses one native call that is well above what is free, and no Python loop."""
+"""The always-on mode refuses a native call that is well above what is free."""
 
 import pytest
 from forecasts import MB, notebook
@@ -86,3 +86,8 @@ def test_one_that_is_near_or_runs_python_only_warns(judged, code, megabytes):
     result = judged(code, megabytes)
     assert result.verdict == "tight", result
     assert result.peak > megabytes * MB
+
+
+def test_one_that_depends_on_the_samples_values_only_warns(judged):
+    result = judged(f"if plane[:, 0].mean() > 0.1:\n    {FIT}", 400)
+    assert result.verdict == "tight", result

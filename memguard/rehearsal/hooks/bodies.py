@@ -9,7 +9,8 @@ from memguard.rehearsal.words import names
 
 _MULTIPLYING = names(
     "concat concatenate crosstab explode get_dummies hstack merge ones outer pivot pivot_table "
-    "read_csv read_parquet reindex repeat resample stack tile toarray todense unstack vstack"
+    "read_csv read_parquet reindex repeat resample stack tile toarray todense unstack vstack "
+    "fit fit_predict fit_transform train"
 )
 
 
