@@ -109,4 +109,3 @@ class Findings:
     # By the function that holds the expression ("" for the cell) and its place in that source.
     sightings: dict[tuple[str, Span], Sighting] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    untouched: int = 0

@@ -77,8 +77,8 @@ def test_a_slice_pins_its_parent(arrays):
     assert_kept(forecast("a = (X + 1)[:10].copy()", arrays), 0)
 
 
-def test_untouched_zeros_are_passed_on_to_the_guard():
-    assert forecast("a = np.zeros((100_000, 1000))")._untouched == pytest.approx(800 * MB, rel=0.01)
+def test_untouched_zeros_take_nothing():
+    assert forecast("a = np.zeros((100_000, 1000))").peak < 5 * MB
 
 
 def test_filling_zeros_from_an_earlier_cell_takes_their_memory():

@@ -33,8 +33,6 @@ class _Buffer:
     # What tracemalloc counts for it; 0 if it is older than the tracing.
     traced: int
     resident: Amount
-    # The part of an `np.zeros` that has not been written to.
-    untouched: float = 0
     in_heap: float = 0
     # All of an `np.zeros`, written to or not.
     reserved: float = 0
@@ -65,7 +63,6 @@ class Ledger:
         self._opening = Amount()
         self._in_heap = 0.0
         self._in_heap_at_opening = 0.0
-        self._released_untouched = 0.0
 
     def open(self) -> None:
         """Start counting from here."""
@@ -98,12 +95,6 @@ class Ledger:
     def loose(self) -> int:
         return tracemalloc.get_traced_memory()[0] - self._traced
 
-    @property
-    def most_untouched(self) -> float:
-        """Address space that was reserved and has not been written to."""
-        new = (buffer.untouched for buffer in self._buffers.values() if buffer.traced)
-        return self._released_untouched + sum(new)
-
     def add(self, table: Any, extent: Extent, *, untouched: bool = False) -> None:
         """Follow the buffers of a table that are new."""
         extra_columns = _extra_columns(table, extent)
@@ -125,8 +116,7 @@ class Ledger:
         resident = Amount() if untouched else Amount.within(full, doubt)
         reference = weakref.ref(owner, lambda _: self._release(key))
         in_heap = resident.best if full <= LARGEST_IN_HEAP else 0
-        reserved = full * untouched
-        self._buffers[key] = _Buffer(reference, traced, resident, reserved, in_heap, reserved)
+        self._buffers[key] = _Buffer(reference, traced, resident, in_heap, full * untouched)
         self._in_heap += in_heap
         self._traced += traced
         self._resident += resident
@@ -135,7 +125,6 @@ class Ledger:
         buffer = self._buffers.pop(key)
         self._traced -= buffer.traced
         self._in_heap -= buffer.in_heap
-        self._released_untouched = max(self._released_untouched, buffer.untouched)
         self._resident -= buffer.resident
 
     def has_untouched(self, table: Any) -> bool:
@@ -150,7 +139,6 @@ class Ledger:
             if buffer and buffer.reserved:
                 now, left = buffer.resident, Amount.within(buffer.reserved) - buffer.resident
                 touched = Amount(*map(operator.mul, astuple(share), astuple(left)))
-                buffer.untouched -= touched.best
                 self._set_resident(buffer, now + touched)
 
     def confirm(self, array: Array, size: float) -> None:

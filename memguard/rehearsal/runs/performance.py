@@ -73,7 +73,6 @@ class Performance:
                 stage.tracing.run(False, report, stage.log.findings, stage.log.current)
                 if not self._execute(code, bound):
                     break
-            stage.log.findings.untouched = round(stage.ledger.most_untouched)
         finally:
             stage.tracing.stop()
             np.setbufsize(buffer_size)
