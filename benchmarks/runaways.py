@@ -17,6 +17,7 @@ from pathlib import Path
 
 from cell_files import CellFile, add_pattern, cell_files
 from kernel import DIED, HUNG, KILLED, Kernel
+from matrix_trials import DECLARE
 from tables import header, row
 
 ROOM = 600 * 10**6
@@ -31,7 +32,7 @@ GUARDS = {
     "No guard": "",
     "Fixed `RLIMIT_AS`": RLIMIT.format(name="RLIMIT_AS", field="VmSize", room=ROOM),
     "Fixed `RLIMIT_DATA`": RLIMIT.format(name="RLIMIT_DATA", field="VmData", room=ROOM),
-    "memguard": "",
+    "memguard": DECLARE.format(room=ROOM),
 }
 STOPPED, FINISHED, PARTIAL = "stopped", "finished", "went on with part of its data"
 DEATHS = {KILLED: "killed", DIED: "crashed", HUNG: "hung"}
@@ -52,7 +53,7 @@ def outcome(cell: CellFile, kernel: Kernel, guard: str) -> str:
     code = cell.code
     if guard == "memguard":
         # A runaway gets no forecast, which would refuse most of them before they ran.
-        code = f"%%memguard --limit +{ROOM}{' --force --rehearse 0' * (not is_safe(cell))}\n{code}"
+        code = f"%%memguard{' --force --rehearse 0' * (not is_safe(cell))}\n{code}"
     kernel.run(GUARDS[guard])
     _, error = kernel.watched(code, with_children=cell.has_workers, room=ROOM, seconds=PATIENCE)
     if death := DEATHS.get((error or "").partition(":")[0]):

@@ -45,6 +45,7 @@ class Execution:
         # The latest part that was guarded.
         self._guarded: GuardedCell | None = None
         self._has_own_flags = False
+        self._depth = 0
 
     async def run(self, parts: list[Part], run: RunNodes) -> bool:
         failed = False
@@ -171,10 +172,17 @@ class Execution:
     def _error(self) -> BaseException | None:
         return error_of(self.result)
 
-    def _run_statement(self, run: Callable[..., Any], code: Any, *args: Any, **kwargs: Any) -> Any:
+    async def _run_statement(self, run: RunNodes, code: Any, *args: Any, **kwargs: Any) -> bool:
         if self._guarded:
             self._guarded.before_code(code)
-        return run(code, *args, **kwargs)
+        self._depth += 1
+        try:
+            return await run(code, *args, **kwargs)
+        finally:
+            self._depth -= 1
+            # The statement that ran this one, as `%%capture` does, now goes on.
+            if self._depth and self._guarded:
+                self._guarded.before_code(None)
 
     def _format(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Make a value's display, as for the cell's last expression."""

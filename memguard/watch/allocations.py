@@ -36,14 +36,8 @@ _SMALL = 2**20
 _LEAST_BALLAST_ROOM = 100 * 10**6
 # The packages whose threads are in every kernel, and allocate next to nothing.
 _KERNEL = {
-    "IPython",
-    "debugpy",
-    "ipykernel",
-    "jupyter_client",
-    "memguard",
-    "tornado",
-    "tqdm",
-    "zmq",
+    *("IPython", "ipykernel", "jupyter_client", "memguard", "tornado", "tqdm", "zmq"),
+    *("_pydev_bundle", "_pydevd_bundle", "debugpy", "pydevd"),
 }
 
 
@@ -256,11 +250,11 @@ class Allocations:
 
 
 def _runs_alone() -> bool:
-    """Whether no other thread runs code of its own, to which the limit would apply as well."""
+    """Whether no other thread is in the user's code or a library's, which the limit would hit."""
     for thread, innermost in sys._current_frames().items():
         if thread != threading.get_ident():
-            for frame in frames.stack(innermost):
-                package = frames.module(frame).partition(".")[0]
-                if package not in _KERNEL and package not in sys.stdlib_module_names:
-                    return False
+            package = frames.module(innermost).partition(".")[0]
+            is_waiting = package in _KERNEL or package in sys.stdlib_module_names
+            if not is_waiting or any(map(frames.is_users, frames.stack(innermost))):
+                return False
     return True

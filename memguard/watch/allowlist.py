@@ -34,7 +34,7 @@ _NUMPY = Library(
     Refusable.AT_ANY_LIMIT,
     only=_names(
         """T abs all any append arange argmax argmin argsort array asarray ascontiguousarray astype
-        clip column_stack concatenate copy cumsum diff dtype fill flatten float32 float64 fromiter
+        clip column_stack concatenate copy cumsum diff dtype fill flatten float32 float64
         full full_like hstack indices inf int8 int16 int32 int64 item linspace max mean meshgrid
         min nan nbytes ndim newaxis nonzero ones ones_like outer pi prod random ravel repeat reshape
         resize round shape size sort split stack std sum take tile tobytes tolist transpose uint8

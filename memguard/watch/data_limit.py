@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from memguard.host import proc
+from memguard.host import native, proc
 from memguard.watch.board import Refusable
 from memguard.watch.link import Link
 from memguard.watch.sentry import slide, unclamp
@@ -112,6 +112,12 @@ class DataLimit:
                 with self.locked():
                     self._board.lifted = self._lifts = self._lifts - 1
                     self._resume()
+
+    def release_unused(self) -> None:
+        """Have the allocators return their spare pages, which then don't count as reserved."""
+        native.release_unused()
+        with self.locked():
+            self._resume()
 
     def system_refuses(self, size: int) -> bool:
         """Whether an allocation of this size fails without the guard too."""

@@ -16,7 +16,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from memguard import host
-from memguard.host import facilities, native, proc
+from memguard.host import facilities, proc
 from memguard.records import Stop
 from memguard.sizes import format_size
 from memguard.watch import board as boards
@@ -274,7 +274,7 @@ class Supervisor:
             return bool(self._board.breached)
         # What the allocators keep for reuse is no reason to stop.
         if time.monotonic() > self._trimmed + 0.25:
-            native.release_unused()
+            self.limit.release_unused()
             self._trimmed = time.monotonic()
         return self._used() >= stop
 
