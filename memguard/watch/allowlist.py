@@ -45,7 +45,7 @@ _NUMPY = Library(
     never=_names("@ matmul matvec multivariate_normal vecdot vecmat"),
     otherwise=Library(
         Refusable.AT_REAL_LIMIT,
-        never=_names("bincount empty empty_like linalg load memmap ndarray zeros"),
+        never=_names("bincount empty empty_like linalg memmap mmap_mode ndarray zeros"),
     ),
 )
 # Only what builds no hash table: those crash when refused, and may stay half empty.
@@ -53,8 +53,8 @@ _PANDAS = Library(
     Refusable.AT_REAL_LIMIT,
     only=_names(
         """DataFrame Series add assign astype columns concat copy dt explode head iloc index items
-        read_csv read_feather read_parquet repeat shape str take to_dict to_list to_numpy tolist
-        values"""
+        read_csv read_feather read_parquet read_pickle repeat shape str take to_dict to_list
+        to_numpy tolist values"""
     ),
     classes=("DataFrame", "Series"),
 )
@@ -85,6 +85,10 @@ LIBRARIES = {
             """Tensor FloatTensor UntypedStorage compile distributed empty empty_like empty_strided
             from_file hub load new_empty resize_"""
         ),
+    ),
+    **dict.fromkeys(
+        _names("bz2 gzip lzma pickle zipfile zlib"),
+        Library(Refusable.AT_REAL_LIMIT, never=_names("LZMACompressor bufsize compress preset")),
     ),
     **dict.fromkeys(
         _names(
