@@ -9,6 +9,7 @@ second plain run shows the machine's noise. The forecast is left out: it has a b
 from __future__ import annotations
 
 import argparse
+import json
 import random
 import statistics
 import tempfile
@@ -78,6 +79,11 @@ def loop_that_catches() -> None:
             continue
 
 
+def json_lines() -> None:
+    for _ in range(300_000):
+        json.loads('{"id": 7, "tags": ["a", "b"]}')
+
+
 def group_by() -> None:
     for _ in range(10):
         FRAME.groupby("key")["value"].mean()
@@ -90,6 +96,7 @@ CELLS: dict[str, Callable[[], None]] = {
     "two million small arrays": small_arrays,
     "the same in unlisted code": small_arrays_among_pandas,
     "a loop with `except Exception`": loop_that_catches,
+    "small JSON texts": json_lines,
     "a pandas group-by": group_by,
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import mmap
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +51,17 @@ def arrow_pools() -> list[Any]:
     names = [name for name in arrow.supported_memory_backends() if name != "system"]
     pools = [getattr(arrow, f"{name}_memory_pool")() for name in names]
     return [pool for pool in pools if pool.max_memory()]
+
+
+@functools.cache
+def new_handler_setter() -> Any:
+    """C++'s ``std::set_new_handler``, or None if its library isn't loaded."""
+    try:
+        setter = ctypes.CDLL("libstdc++.so.6", os.RTLD_NOLOAD)["_ZSt15set_new_handlerPFvvE"]
+    except (OSError, AttributeError):
+        return None
+    setter.restype, setter.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    return setter
 
 
 def malloc_spare() -> int:

@@ -45,7 +45,8 @@ class Execution:
         # The latest part that was guarded.
         self._guarded: GuardedCell | None = None
         self._has_own_flags = False
-        self._depth = 0
+        # The top-level statements that are running: more than one under `%%capture`.
+        self._statements: list[Any] = []
 
     async def run(self, parts: list[Part], run: RunNodes) -> bool:
         failed = False
@@ -175,14 +176,17 @@ class Execution:
     async def _run_statement(self, run: RunNodes, code: Any, *args: Any, **kwargs: Any) -> bool:
         if self._guarded:
             self._guarded.before_code(code)
-        self._depth += 1
+        self._statements.append(code)
         try:
-            return await run(code, *args, **kwargs)
+            failed = await run(code, *args, **kwargs)
         finally:
-            self._depth -= 1
-            # The statement that ran this one, as `%%capture` does, now goes on.
-            if self._depth and self._guarded:
-                self._guarded.before_code(None)
+            self._statements.pop()
+        self._resume_statement()
+        return failed
+
+    def _resume_statement(self) -> None:
+        if self._guarded and self._statements:
+            self._guarded.before_code(self._statements[-1])
 
     def _format(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Make a value's display, as for the cell's last expression."""
@@ -192,7 +196,9 @@ class Execution:
             return original(*args, **kwargs)
         guarded.before_code(None)
         with patched(self._shell, "showtraceback", partial(drawing.raise_if_stop, guarded.is_stop)):
-            return original(*args, **kwargs)
+            formatted = original(*args, **kwargs)
+        self._resume_statement()
+        return formatted
 
     def _hold_back_stops(self, show: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Show an error as IPython would, unless it is what a library made of a stop."""

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import _imp
-import functools
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from types import CodeType, FrameType
 from typing import Any
 
@@ -26,13 +25,13 @@ from memguard.watch import (
     tracing,
 )
 from memguard.watch.board import Board, Refusable
+from memguard.watch.cpp_allocations import NewHandler
 from memguard.watch.data_limit import DataLimit
-from memguard.watch.listed_calls import ListedCall
 from memguard.watch.numpy_requests import Requests
 from memguard.watch.patches import Patches
 from memguard.watch.session import Session
 
-_SMALL = 2**20
+_SMALL = _MESSAGE = 2**20
 _LEAST_BALLAST_ROOM = 100 * 10**6
 # The packages whose threads are in every kernel, and allocate next to nothing.
 _KERNEL = {
@@ -59,6 +58,8 @@ class Allocations:
         self._on_load = on_load
         self._board, self._limit, self.room, self._sessions = board, limit, room, sessions
         self._patches = Patches()
+        self._listed_calls = listed_calls.Wrappers(self._limit_for_call)
+        self._new_handler = NewHandler(board, limit)
         self._ballast = ballast.Ballast(limit)
         self._ballast_room: int | None = None
         self._is_on = self._may_limit = False
@@ -75,6 +76,8 @@ class Allocations:
             self._is_on, self._may_limit = True, may_limit
             for name in ("create_dynamic", "exec_dynamic"):
                 self._patches.wrap(_imp, name, self._loading)
+            if may_limit and (messages := sys.modules.get("jupyter_client.session")):
+                self._patches.wrap(messages.Session, "serialize", self._serializing)
         self.allow(Refusable.NO)
 
     def end(self, *, in_fork: bool = False) -> None:
@@ -83,6 +86,8 @@ class Allocations:
         if self._may_limit and not in_fork:
             self._limit.remove()
             self._ballast.drop()
+        self._new_handler.remove()
+        self._listed_calls.remove()
         self._patches.undo()
         self._is_on, self._numpy, self._requests, self._ballast_room = False, None, None, None
 
@@ -97,31 +102,32 @@ class Allocations:
         refusable = found.refusable if self._may_limit and _runs_alone() else Refusable.NO
         may_fill = bool(found.arrays) and reserved.exceed(found.arrays, self.room())
         may_hide = refusable and found.catches
-        tracer = tracing.Tracer(
-            self._before_line if may_fill else None,
-            self._on_error if may_hide else None,
-            functools.partial(self.allow, Refusable.NO) if may_hide else None,
-        )
         # A refusal that could be caught unseen would change the cell's result silently.
-        self.allow(Refusable.NO if may_hide and sys.gettrace() else refusable)
+        self.allow(Refusable.NO if may_hide and sys.gettrace() else refusable, found.slack)
         if may_fill or may_hide:
-            tracer.start()
+            self._trace(may_fill=may_fill, may_hide=bool(may_hide))
 
-    def allow(self, refusable: Refusable) -> None:
+    def allow(self, refusable: Refusable, slack: int = 0) -> None:
         if not self._is_on:
             return
         self._watch_numpy()
-        if self._may_limit:
-            for owner, name, listed in listed_calls.loaded():
-                self._patches.wrap(owner, name, functools.partial(self._limiting, listed))
-            self._limit.apply(refusable)
-            if self._ballast_room is None and self._needs_limit_soon():
-                self.take_ballast()
+        if not self._may_limit:
+            return
+        self._listed_calls.install()
+        if refusable is Refusable.AT_REAL_LIMIT:
+            self._new_handler.install()
+        else:
+            self._new_handler.remove()
+        self._limit.apply(refusable, slack if refusable else 0)
+        if self._ballast_room is None and self._needs_limit_soon():
+            self.take_ballast()
 
     def tick(self) -> None:
         if self._numpy and self._requests:
             self._numpy.credit()
             self._requests.follow_limit()
+        if self._is_on and self._may_limit:
+            self._listed_calls.install()
 
     def needs_ballast(self) -> bool:
         """Whether the room has shrunk to where Arrow's spare space could carry the run past it."""
@@ -138,9 +144,11 @@ class Allocations:
 
     def refuse(self, size: int, frame: FrameType, *, surely_safe: bool) -> bool:
         session = self._session()
-        # A run that is ending needs small arrays to clean up.
-        if session is None or (size < _SMALL and (session.stopping or session.refused_at)):
+        if session is None:
             return False
+        is_ending = session.stopping or session.refused_at
+        if is_ending and size < _SMALL and session.target.thread == threading.get_ident():
+            return False  # It needs small arrays to clean up.
         callers = native_callers.on_this_thread(session.target.older_calls, beyond="numpy")
         is_unlisted = native_callers.suspected([frame]) if callers is None else callers
         if is_unlisted and not (surely_safe or lines.would_kill(self._board, size)):
@@ -152,7 +160,21 @@ class Allocations:
         if tracer := tracing.current():
             tracer.on_line = self._before_line
         elif frames.is_users(frame):
-            tracing.Tracer(self._before_line).start()
+            self._trace(may_fill=True, may_hide=False)
+
+    def _trace(self, *, may_fill: bool, may_hide: bool) -> None:
+        def goes_on(frame: FrameType) -> bool:
+            # Speed doesn't matter to a cell that is heading for a stop.
+            own = filter(frames.is_users, frames.stack(frame))
+            if tracer.on_line and any(reserved.would_exceed(each, self.room()) for each in own):
+                return True
+            if may_hide:
+                self.allow(Refusable.NO)
+            return False
+
+        on_line = self._before_line if may_fill else None
+        tracer = tracing.Tracer(on_line, self._on_error if may_hide else None, goes_on)
+        tracer.start()
 
     def _needs_limit_soon(self) -> bool:
         """Whether the address-space limit is on, and backs up the tightest limit."""
@@ -190,41 +212,38 @@ class Allocations:
 
         return call
 
-    def _limiting(self, listed: ListedCall, function: Callable[..., Any]) -> Callable[..., Any]:
-        """``function``, under the address-space limit whenever it could come near that."""
+    def _serializing(self, serialize: Callable[..., Any]) -> Callable[..., Any]:
+        """A kernel packs its messages with orjson if it can, and that crashes when refused."""
 
-        @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            before = self._raise_for(listed, args, kwargs)
-            try:
-                return function(*args, **kwargs)
-            except BaseException as error:
-                if before is not None:
-                    self._limit.ensure_headroom()
-                    self._note_error(error, sys._getframe(1))
-                frames.hide_from(error)
-                raise
-            finally:
-                if before is not None:
-                    self.allow(before)
+            self._limit.ensure_room_for(_MESSAGE)
+            return serialize(*args, **kwargs)
 
         return call
 
-    def _raise_for(self, listed: ListedCall, args: Any, kwargs: Any) -> Refusable | None:
-        """Set the limit for a listed call, if it needs that. Returns what to go back to."""
+    def _limit_for_call(
+        self, refusable: Refusable, size: float
+    ) -> AbstractContextManager[None] | None:
+        """The address-space limit for a listed call, if it could come near and has none yet."""
         board = self._board
-        if not self._is_on or board.refusable >= listed.refusable or board.lifted:
+        if not self._is_on or board.refusable >= refusable or board.lifted:
             return None
+        limit = board.limit if refusable is Refusable.AT_ANY_LIMIT else board.real_limit
+        is_near = size * 2 > min(limit, board.ceiling) - board.used
+        return self._limited(refusable) if is_near and _runs_alone() else None
+
+    @contextmanager
+    def _limited(self, refusable: Refusable) -> Iterator[None]:
+        before = Refusable(self._board.refusable), self._board.slack
+        self.allow(refusable)
         try:
-            size = listed.most_bytes(*args, **kwargs)
-        except Exception:  # The call itself will say what is wrong with its arguments.
-            return None
-        limit = board.limit if listed.refusable == Refusable.AT_ANY_LIMIT else board.real_limit
-        if size * 2 <= min(limit, board.ceiling) - board.used or not size or not _runs_alone():
-            return None
-        before = Refusable(board.refusable)
-        self.allow(listed.refusable)
-        return before
+            yield
+        except Exception as error:
+            self._limit.ensure_headroom()
+            self._note_error(error, sys._getframe())
+            raise
+        finally:
+            self.allow(*before)
 
     def _before_line(self, frame: FrameType) -> None:
         session = self._session()
@@ -252,9 +271,9 @@ class Allocations:
 def _runs_alone() -> bool:
     """Whether no other thread is in the user's code or a library's, which the limit would hit."""
     for thread, innermost in sys._current_frames().items():
-        if thread != threading.get_ident():
-            package = frames.module(innermost).partition(".")[0]
-            is_waiting = package in _KERNEL or package in sys.stdlib_module_names
-            if not is_waiting or any(map(frames.is_users, frames.stack(innermost))):
-                return False
+        stack = frames.stack(innermost) if thread != threading.get_ident() else []
+        packages = [frames.module(frame).partition(".")[0] for frame in stack]
+        is_working = bool(stack) and packages[0] not in sys.stdlib_module_names
+        if any(map(frames.is_users, stack)) or (is_working and _KERNEL.isdisjoint(packages)):
+            return False
     return True

@@ -34,47 +34,40 @@ _NUMPY = Library(
     Refusable.AT_ANY_LIMIT,
     only=_names(
         """T abs all any append arange argmax argmin argsort array asarray ascontiguousarray astype
-        clip column_stack concatenate copy cumsum diff dtype fill flatten float32 float64
-        full full_like hstack indices inf int8 int16 int32 int64 item linspace max mean meshgrid
-        min nan nbytes ndim newaxis nonzero ones ones_like outer pi prod random ravel repeat reshape
-        resize round shape size sort split stack std sum take tile tobytes tolist transpose uint8
-        var vstack where"""
+        clip column_stack concatenate copy corrcoef cov cumsum diff dot dtype einsum fill flatten
+        float32 float64 full full_like hstack indices inf int8 int16 int32 int64 item linspace max
+        mean meshgrid min nan nbytes ndim newaxis nonzero ones ones_like outer pi prod random ravel
+        repeat reshape resize round shape size sort split stack std sum take tile tobytes tolist
+        transpose uint8 var vstack where"""
     ),
     classes=("ndarray",),
-    # BLAS ends the process when it is refused its buffer of a few dozen MB.
-    never=_names("@ matmul matvec multivariate_normal vecdot vecmat"),
     otherwise=Library(
         Refusable.AT_REAL_LIMIT,
         never=_names("bincount empty empty_like linalg memmap mmap_mode ndarray zeros"),
     ),
 )
-# Only what builds no hash table: those crash when refused, and may stay half empty.
-_PANDAS = Library(
-    Refusable.AT_REAL_LIMIT,
-    only=_names(
-        """DataFrame Series add assign astype columns concat copy dt explode head iloc index items
-        read_csv read_feather read_parquet read_pickle repeat shape str take to_dict to_list
-        to_numpy tolist values"""
-    ),
-    classes=("DataFrame", "Series"),
+# These reach BLAS, which ends the process when it is refused the buffer that it reserves.
+BLAS = _names(
+    """@ convolve corrcoef correlate cov dot einsum inner kron matmul matvec multivariate_normal
+    polyfit polynomial tensordot vdot vecdot vecmat"""
 )
-# A larger index would be hashed by the first `series[label]`.
-MOST_LABELS = 100_000
+BLAS_BUFFER = 2**27
 
 PYTHON = _names(
     """abc array bisect builtins cmath collections copy csv dataclasses datetime decimal enum
     fractions functools glob heapq io itertools json math operator pathlib posixpath random re
-    statistics string textwrap time typing"""
+    reprlib statistics string textwrap time typing"""
 )
 
 LIBRARIES = {
     **dict.fromkeys(PYTHON, Library(Refusable.AT_ANY_LIMIT)),
-    "tqdm": Library(Refusable.AT_ANY_LIMIT),
+    # These hold much of the process, which they don't run, so what they refer to isn't followed.
+    **dict.fromkeys(_names("logging tqdm warnings"), Library(Refusable.AT_ANY_LIMIT)),
+    "gc": Library(Refusable.AT_ANY_LIMIT, only=_names("collect disable enable")),
     "os": Library(
         Refusable.AT_ANY_LIMIT, only=_names("close getcwd listdir open path read sep walk write")
     ),
     "numpy": _NUMPY,
-    "pandas": _PANDAS,
     "pyarrow": Library(
         Refusable.AT_REAL_LIMIT,
         never=_names("acero allocate_buffer csv group_by join join_asof read_csv read_json"),
@@ -82,8 +75,8 @@ LIBRARIES = {
     "torch": Library(
         Refusable.AT_REAL_LIMIT,
         never=_names(
-            """Tensor FloatTensor UntypedStorage compile distributed empty empty_like empty_strided
-            from_file hub load new_empty resize_"""
+            """UntypedStorage compile distributed empty empty_like empty_strided from_file hub mmap
+            new_empty resize_"""
         ),
     ),
     **dict.fromkeys(
@@ -102,9 +95,9 @@ LIBRARIES = {
 GPU_USERS = _names("cv2 jax jaxlib torch xgboost")
 # Built-in functions that run code which can't be seen, or that reserve without filling.
 OTHER_BUILTINS = _names("__import__ breakpoint bytes eval exec globals locals vars")
-# Methods that reserve as much as they are told, and keywords and methods that reserve ahead.
+# Methods that reserve as much as they are told, and a keyword that does.
 SIZED_READS = _names("read read1 readline")
-RESERVING = _names("buffering encode")
+RESERVING = _names("buffering")
 
 # Native code that passes on a Python exception, from a callback or from NumPy's allocator.
 PASSES_ON_ERRORS = _names("duckdb h5py lxml numpy pandas pyarrow scipy sklearn spacy torch")

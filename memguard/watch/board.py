@@ -52,8 +52,10 @@ class Board(ctypes.Structure):
     mapped: int
     # Address space that was mapped and unused before the running statement.
     older_reservations: int
-    # Room for the stacks of a library's threads, and a level that the limit must not go below.
+    # Room for the stacks of a library's threads, and for the buffers that BLAS reserves.
     stacks: int
+    slack: int
+    # A level that the limit must not go below.
     granted: int
 
     # The watcher's findings. `ceiling` is what RAM and the cgroups allow at present.

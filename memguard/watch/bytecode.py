@@ -5,15 +5,14 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _NOISE = ("EXTENDED_ARG", "NOP", "PRECALL", "PUSH_NULL")
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-# A call that names one of these, as in `engine="pyarrow"`, runs that library.
-_ENGINES = ("fastparquet", "numba", "pyarrow")
 # No library reports a refused allocation as one of these.
 _NARROW_ERRORS = frozenset(
     """AssertionError AttributeError FileNotFoundError ImportError IndexError JSONDecodeError
@@ -32,7 +31,7 @@ class Mentions(NamedTuple):
     with_arguments: frozenset[str]
     imports: frozenset[str]
     awaits: bool
-    # Whether it has an `except` that could catch the error of a refused allocation.
+    # Whether it has an `except` or a `finally` that could drop the error of a refused allocation.
     catches: bool
 
 
@@ -55,12 +54,12 @@ def mentions(code: CodeType) -> Mentions:
                         with_arguments.add(step.argval)
                 case "IMPORT_NAME":
                     imports.add(step.argval)
-                case "LOAD_CONST" if type(step.argval) is str and step.argval in _ENGINES:
-                    imports.add(step.argval)
                 case "CHECK_EXC_MATCH" | "CHECK_EG_MATCH":
                     catches |= not _matched(steps[:index]) <= _NARROW_ERRORS
-                case "PUSH_EXC_INFO":  # A bare `except` drops the error at once.
-                    catches |= steps[index + 1].opname == "POP_TOP"
+                    otherwise = steps[index + 1].argval or 0
+                    catches |= _takes_any_error(s for s in steps if s.offset >= otherwise)
+                case "PUSH_EXC_INFO":
+                    catches |= _takes_any_error(steps[index + 1 :])
                 case "SETUP_FINALLY":  # Python 3.10's `try`, of whatever kind.
                     catches = True
                 case name if "MATRIX" in name or (name == "BINARY_OP" and "@" in step.argrepr):
@@ -70,9 +69,8 @@ def mentions(code: CodeType) -> Mentions:
 
 
 class Call(NamedTuple):
-    """The call that a frame is in."""
+    """The call that a frame is in. It has no names if the frame is at an operator."""
 
-    # What its statement has mentioned so far.
     names: set[str]
     # Whether its result goes straight into arithmetic.
     is_operand: bool
@@ -80,13 +78,17 @@ class Call(NamedTuple):
 
 def running_call(frame: FrameType) -> Call:
     steps = list(dis.get_instructions(frame.f_code))
-    at = sum(step.offset <= frame.f_lasti for step in steps)
-    before = takewhile(_continues_statement, reversed(steps[:at]))
-    after = takewhile(_continues_statement, steps[at:])
-    return Call(
-        {step.argval for step in before if step.opcode in dis.hasname or "FAST" in step.opname},
-        any(_is_arithmetic(step) for step in after),
-    )
+    at = sum(step.offset <= frame.f_lasti for step in steps) - 1
+    if "CALL" not in steps[at].opname:
+        return Call(set(), False)
+    if sys.version_info < (3, 11):  # Its instructions have no columns.
+        first = max(n for n in range(at + 1) if _begins_statement(steps, n))
+        return Call(_names(steps[first:at]), any(map(_is_arithmetic, steps[at + 1 : at + 3])))
+    call = _span(steps[at])
+    inside = (step for step in steps[:at] if call[0] <= _span(step)[1] <= call[1])
+    around = (s for s in steps[at:] if _span(s)[0] <= call[0] and call[1] <= _span(s)[1])
+    user = next((step for step in around if _span(step) != call), None)
+    return Call(_names(inside), user is not None and _is_arithmetic(user))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -102,8 +104,23 @@ def _matched(steps: list[dis.Instruction]) -> set[object]:
     return {step.argval for step in clause if step.opname.startswith("LOAD")}
 
 
-def _continues_statement(step: dis.Instruction) -> bool:
-    return not step.opname.startswith(("STORE", "POP", "RETURN", "RESUME", "FOR_ITER"))
+def _takes_any_error(steps: Iterable[dis.Instruction]) -> bool:
+    """Whether the handler that begins here is a bare `except` or a `finally`."""
+    first = next(step for step in steps if not step.opname.startswith(("LOAD", "BUILD")))
+    return first.opname not in ("CHECK_EXC_MATCH", "RERAISE", "WITH_EXCEPT_START")
+
+
+def _names(steps: Iterable[dis.Instruction]) -> set[str]:
+    return {s.argval for s in steps if s.opname.startswith("LOAD") and s.opname != "LOAD_CONST"}
+
+
+def _span(step: Any) -> tuple[tuple[int, int], tuple[int, int]]:
+    line, end_line, column, end_column = (number or 0 for number in step.positions or [0] * 4)
+    return (line, column), (end_line, end_column)
+
+
+def _begins_statement(steps: list[dis.Instruction], index: int) -> bool:
+    return not index or steps[index - 1].opname.startswith(("STORE", "POP_TOP", "RETURN"))
 
 
 def _is_arithmetic(step: dis.Instruction) -> bool:

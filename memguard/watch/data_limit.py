@@ -29,7 +29,7 @@ class DataLimit:
         self._threads = threading.RLock()
         self._depth = self._lifts = 0
         self._gave_headroom = False
-        self._lift_at_once: Callable[[], object] = int
+        self._set_own_limit: Callable[[], object] = int
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -44,8 +44,8 @@ class DataLimit:
                 if not self._depth:
                     self._link.lock.release()
 
-    def apply(self, refusable: Refusable) -> None:
-        """Set the limit for the code that runs next. The watcher moves it from then on."""
+    def apply(self, refusable: Refusable, slack: int) -> None:
+        """Set the limit for the next code, plus ``slack``. The watcher moves it from then on."""
         board = self._board
         self.ensure_headroom()
         with self.locked():
@@ -54,9 +54,9 @@ class DataLimit:
                 cores = len(os.sched_getaffinity(0))
                 board.stacks = 2 * cores * (stack if stack > 0 else _DEFAULT_STACK)
             unclamp(board, 0)
-            self._lift_at_once = functools.partial(setrlimit, RLIMIT_DATA, getrlimit(RLIMIT_DATA))
+            self._set_own_limit = functools.partial(setrlimit, RLIMIT_DATA, getrlimit(RLIMIT_DATA))
             board.may_clamp, board.refusable, board.granted = 1, refusable, 0
-            self._gave_headroom = False
+            board.slack, self._gave_headroom = slack, False
             if refusable:
                 self._resume()
 
@@ -77,9 +77,23 @@ class DataLimit:
         if not self._gave_headroom and self.is_exhausted():
             # Not as one statement: unpacking a pair makes an iterator.
             self._gave_headroom = True
-            self._board.lifted = 1
-            self._lift_at_once()
+            self.lift_at_once()
             self.grant(3 * _ARENA)
+
+    def ensure_room_for(self, size: int) -> None:
+        """Make sure that this thread can allocate ``size`` bytes, even at the limit."""
+        if self._board.clamped and not self._link.forgotten:
+            try:
+                # A reading would let another thread run, and be out of date by then.
+                bytes(size)
+            except MemoryError:
+                self.lift_at_once()
+                self.grant(size + _ARENA)
+
+    def lift_at_once(self) -> None:
+        """Lift the limit until the next ``grant``, without making even a small object."""
+        self._board.lifted = 1
+        self._set_own_limit()
 
     def grant(self, size: int) -> None:
         """Keep the limit at least ``size`` above what is mapped now."""
@@ -92,8 +106,8 @@ class DataLimit:
     def restore_in_fork(self) -> None:
         """The board is the parent's, and may have changed since the fork."""
         if self._board.may_clamp or self._board.soft == getrlimit(RLIMIT_DATA)[0]:
-            self._lift_at_once()
-        self._lift_at_once = int
+            self._set_own_limit()
+        self._set_own_limit = int
 
     @contextmanager
     def lifted(self) -> Iterator[None]:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import ast
+import ctypes
 import functools
+import inspect
 import linecache
 import operator
+import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -18,36 +22,56 @@ _OPERATORS = {
     ast.FloorDiv: operator.floordiv,
     ast.Pow: operator.pow,
 }
+_MAY_NOT_RUN = (ast.If, ast.IfExp, ast.BoolOp, ast.While, ast.Lambda, ast.FunctionDef)
 _HIGHEST_POWER = 100
 _POINTER = 8
 
 
-def nodes(frame: FrameType) -> Iterator[ast.AST]:
-    """All parts of the line's statements. There are none if it isn't whole Python by itself."""
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno, frame.f_globals)
-    return ast.walk(_parse(line.strip()))
+def nodes(frame: FrameType, line: int | None = None) -> Iterator[ast.AST]:
+    """The parts of a line that surely run with it. A line must be whole Python by itself."""
+    text = linecache.getline(frame.f_code.co_filename, line or frame.f_lineno, frame.f_globals)
+    queue: list[ast.AST] = [_parse(text.strip())]
+    for node in queue:
+        if not isinstance(node, _MAY_NOT_RUN):
+            yield node
+            queue += ast.iter_child_nodes(node)
 
 
 def variables(frame: FrameType) -> Mapping[str, Any]:
-    return ChainMap(frame.f_locals, frame.f_globals)
+    found, code = frame.f_locals, frame.f_code
+    # Before Python 3.13 this is a copy that the frame keeps, and that would outlive a `del`.
+    is_kept = (3, 11) <= sys.version_info < (3, 13) and code.co_flags & inspect.CO_OPTIMIZED
+    if is_kept and "locals" not in code.co_names:
+        kept, found = found, dict(found)
+        kept.clear()
+        # Without this, a trace function's return would empty the real variables too.
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+    return ChainMap(found, frame.f_globals)
 
 
 def integer(node: ast.AST, values: Mapping[str, Any]) -> int | None:
-    """The value of arithmetic on whole numbers. It runs none of the user's code."""
-    found: Any = None
-    match node:
-        case ast.Constant(value):
-            found = value
-        case ast.Name(name):
-            found = values.get(name)
-        case ast.UnaryOp(ast.USub(), operand):
-            found = integer(ast.BinOp(ast.Constant(0), ast.Sub(), operand), values)
-        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            first, second = integer(left, values), integer(right, values)
-            is_slow = type(sign) is ast.Pow and (second or 0) > _HIGHEST_POWER
-            if first is not None and second and not is_slow:
-                found = _OPERATORS[type(sign)](first, second)
+    """The value of plain arithmetic, if it is a whole number. It runs none of the user's code."""
+    found = _number(node, values)
     return found if type(found) is int else None
+
+
+def _number(node: ast.AST, values: Mapping[str, Any]) -> Any:
+    found: Any = None
+    with suppress(TypeError, ValueError, ArithmeticError):  # A part is None, or out of range.
+        match node:
+            case ast.Constant(value):
+                found = value
+            case ast.Name(name):
+                found = values.get(name)
+            case ast.Call(ast.Name("int"), [operand], []):
+                found = int(_number(operand, values))
+            case ast.UnaryOp(ast.USub(), operand):
+                found = -_number(operand, values)
+            case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+                first, second = _number(left, values), _number(right, values)
+                if type(sign) is not ast.Pow or second <= _HIGHEST_POWER:
+                    found = _OPERATORS[type(sign)](first, second)
+    return found if type(found) in (int, float) else None
 
 
 def largest_size(frame: FrameType) -> int:
@@ -66,7 +90,7 @@ def largest_size(frame: FrameType) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _parse(line: str) -> ast.Module:
-    for text in (line, line.partition(":")[2].strip()):  # The second is for `try: x = ...`.
+    for text in (line, line.removeprefix("try:").strip()):
         try:
             return ast.parse(text)
         except (SyntaxError, ValueError, RecursionError):

@@ -41,6 +41,10 @@ def current_lines(board: Board) -> Lines:
     return lines(min(board.limit, board.ceiling), board.baseline)
 
 
+def real_lines(board: Board) -> Lines:
+    return lines(min(board.real_limit, board.ceiling), board.baseline)
+
+
 def would_kill(board: Board, growth: int) -> bool:
     """Whether the system itself would end the kernel for growing by this much."""
     return board.used + growth > board.ceiling and not board.has_swap
@@ -51,7 +55,7 @@ def refusal_level(board: Board, used: int) -> int | None:
     if board.refusable == Refusable.AT_ANY_LIMIT:
         return current_lines(board).wall
     if board.refusable == Refusable.AT_REAL_LIMIT:
-        return lines(min(board.real_limit, board.ceiling), board.baseline).wall
+        return real_lines(board).wall
     # Any other code may crash of it. That is worth the risk only with a kill moments away.
     at = lines(board.ceiling, board.baseline)
     is_near = used >= (at.stop + at.wall) // 2
@@ -65,10 +69,13 @@ def data_limit(board: Board, own: Status) -> int | None:
     if level is None:
         return None
     room, reserved = level - used, own.data - own.anon
+    board.older_reservations = min(board.older_reservations, reserved)
+    # Listed code goes on to fill what it has reserved, as a list is filled with its items.
+    pending = reserved - board.older_reservations
     if board.refusable == Refusable.AT_ANY_LIMIT:
-        # This code goes on to fill what it has reserved, as a list is filled with its items.
-        board.older_reservations = min(board.older_reservations, reserved)
-        room -= reserved - board.older_reservations
-    elif board.refusable and used < current_lines(board).stop:
-        room = max(room, board.stacks)
-    return max(own.data + room, board.granted, 1)
+        room -= pending
+    elif board.refusable:
+        # Some of a library's is only thread stacks, and arenas that its allocator keeps.
+        room -= max(0, min(pending - board.stacks, room // 2))
+        room = max(room, board.stacks) if used < current_lines(board).stop else room
+    return max(own.data + room + board.slack, board.granted, 1)

@@ -1,18 +1,25 @@
-"""Library calls that run under the address-space limit even in a statement that isn't listed."""
+"""Library calls that run under the address-space limit even in a statement that isn't listed.
+
+pandas is limited only here. Any of its statements may build a hash table, which crashes if refused.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from memguard.watch import classes
+from memguard.watch import classes, frames
 from memguard.watch.board import Refusable
 
 # Generous bounds, which only keep small calls from paying for the limit.
-_BYTES_A_ROW, _BYTES_A_FILE_BYTE, _BYTES_A_CHARACTER = 10_000, 1000, 50
+_BYTES_A_ROW, _BYTES_A_FILE_BYTE, _BYTES_A_CHARACTER = 100_000, 1000, 50
+# After this many small calls a function is left alone until the next tick, which costs under 1%.
+_MOST_SMALL_CALLS = 100
 
 
 class ListedCall(NamedTuple):
@@ -21,14 +28,25 @@ class ListedCall(NamedTuple):
     most_bytes: Callable[..., float]
 
 
-def _parsed(decoder: Any, text: Any, *_: Any, **__: Any) -> float:
+def _decoded(decoder: Any, text: str, *_: Any, **__: Any) -> float:
     has_hooks = decoder.object_hook or decoder.object_pairs_hook
     return 0 if has_hooks else len(text) * _BYTES_A_CHARACTER
 
 
-def _computed(*arguments: Any, **_: Any) -> float:
-    arrays = (each for each in arguments if type(each).__module__.startswith(("numpy", "pyarrow")))
+def _encoded(encoder: Any, value: Any) -> float:
+    is_plain = type(encoder).__module__ == "json.encoder" and "default" not in vars(encoder)
+    return len(value) * _BYTES_A_ROW if is_plain and type(value) in (list, dict) else 0
+
+
+def _by_rows(*arguments: Any, **_: Any) -> float:
+    packages = ("numpy", "pandas", "pyarrow")
+    arrays = (each for each in arguments if type(each).__module__.startswith(packages))
     return max((len(a) for a in arrays if hasattr(a, "__len__")), default=0) * _BYTES_A_ROW
+
+
+def _converted(values: Any, dtype: Any, *_: Any, **__: Any) -> float:
+    is_numpys = type(dtype).__module__.startswith("numpy")  # Categories take a hash table.
+    return _by_rows(values) if is_numpys else 0
 
 
 def _file(source: Any, *_: Any, **__: Any) -> float:
@@ -37,37 +55,111 @@ def _file(source: Any, *_: Any, **__: Any) -> float:
     return math.inf if os.path.isdir(source) else os.path.getsize(source) * _BYTES_A_FILE_BYTE
 
 
+def _file_of_method(reader: Any, source: Any, *_: Any, **__: Any) -> float:
+    return _file(source)
+
+
 def _csv(source: Any, options: dict[str, Any]) -> float:
     is_plain = options.get("engine") != "pyarrow" and not options.get("converters")
     return _file(source) if is_plain else 0
 
 
-_JSON = ListedCall(Refusable.AT_ANY_LIMIT, _parsed)
-_COMPUTE = ListedCall(Refusable.AT_REAL_LIMIT, _computed)
-_FILE = ListedCall(Refusable.AT_REAL_LIMIT, _file)
-_METHOD_ON_FILE = ListedCall(Refusable.AT_REAL_LIMIT, lambda _, source, *__, **___: _file(source))
+_ANY, _REAL = Refusable.AT_ANY_LIMIT, Refusable.AT_REAL_LIMIT
+_ROWS = ListedCall(_REAL, _by_rows)
+# How pandas joins, sorts, filters and transforms the text that it keeps in Arrow.
+_ARROW_FUNCTIONS = """take filter cast if_else coalesce list_flatten binary_join
+    binary_join_element_wise binary_repeat replace_substring replace_substring_regex split_pattern
+    split_pattern_regex utf8_capitalize utf8_center utf8_lower utf8_lpad utf8_ltrim_whitespace
+    utf8_normalize utf8_rpad utf8_rtrim_whitespace utf8_slice_codeunits utf8_split_whitespace
+    utf8_title utf8_trim utf8_trim_whitespace utf8_upper"""
 
-# Each is a module, a class in it or nothing, and a function.
+# By a module, and a class in it or nothing.
 _CALLS = {
-    ("json.decoder", "JSONDecoder", "raw_decode"): _JSON,
-    ("pandas.io.parsers.readers", "", "_read"): ListedCall(Refusable.AT_REAL_LIMIT, _csv),
-    ("pandas.io.parquet", "PyArrowImpl", "read"): _METHOD_ON_FILE,
-    ("pyarrow.parquet", "", "read_table"): _FILE,
-    # How pandas joins, sorts, filters and transforms the text that it keeps in Arrow.
-    **{
-        ("pyarrow.compute", "", name): _COMPUTE
-        for name in (
-            *("take", "filter", "cast", "if_else", "binary_join_element_wise", "binary_repeat"),
-            *("replace_substring", "replace_substring_regex", "utf8_lower", "utf8_upper"),
-        )
-    },
+    ("json.decoder", "JSONDecoder"): {"raw_decode": ListedCall(_ANY, _decoded)},
+    ("json.encoder", "JSONEncoder"): {"encode": ListedCall(_ANY, _encoded)},
+    ("pandas._libs.lib", ""): {"ensure_string_array": _ROWS},
+    ("pandas.core.arrays.arrow.array", "ArrowExtensionArray"): {"to_numpy": _ROWS},
+    ("pandas.core.base", "IndexOpsMixin"): {"to_list": _ROWS, "tolist": _ROWS},
+    ("pandas.core.dtypes.astype", ""): {"_astype_nansafe": ListedCall(_REAL, _converted)},
+    ("pandas.io.parquet", "PyArrowImpl"): {"read": ListedCall(_REAL, _file_of_method)},
+    ("pandas.io.parsers.readers", ""): {"_read": ListedCall(_REAL, _csv)},
+    ("pyarrow.compute", ""): dict.fromkeys(_ARROW_FUNCTIONS.split(), _ROWS),
+    ("pyarrow.parquet", ""): {"read_table": ListedCall(_REAL, _file)},
 }
 
+# Given how a call may be refused and its most bytes: what to run it in, or None for nothing.
+Limiter = Callable[[Refusable, float], AbstractContextManager[None] | None]
 
-def loaded() -> Iterator[tuple[Any, str, ListedCall]]:
-    """The owner and name of each listed call whose library is loaded."""
-    for (module, kind, name), call in _CALLS.items():
-        if owner := sys.modules.get(module):
-            owner = classes.members(owner).get(kind) if kind else owner
-            if name in classes.members(owner):
-                yield owner, name, call
+
+class Wrappers:
+    """Stands in front of the listed calls of the libraries that are loaded."""
+
+    def __init__(self, limiter: Limiter) -> None:
+        self._limiter = limiter
+        self._made: dict[tuple[Any, str], _Wrapper] = {}
+        self._module_count = 0
+
+    def install(self) -> None:
+        """Call for each statement and each tick."""
+        if self._module_count != len(sys.modules):
+            self._module_count = len(sys.modules)
+            for owner, name, listed in _loaded():
+                if (owner, name) not in self._made:
+                    self._made[owner, name] = _Wrapper(owner, name, listed, self._limiter)
+        for wrapper in self._made.values():
+            wrapper.install()
+
+    def remove(self) -> None:
+        for wrapper in self._made.values():
+            wrapper.remove()
+
+
+class _Wrapper:
+    def __init__(self, owner: Any, name: str, listed: ListedCall, limiter: Limiter) -> None:
+        self._owner, self._name, self._listed, self._limiter = owner, name, listed, limiter
+        self._members, self._small_calls = classes.members(owner), 0
+        self._function = function = self._members[name]
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                limit = self._limit_for(args, kwargs)
+                if limit is None:
+                    return function(*args, **kwargs)
+                with limit:
+                    return function(*args, **kwargs)
+            except BaseException as error:
+                frames.hide_from(error)
+                raise
+
+        # pandas blames a warning on the first frame that isn't in its own folder.
+        if hasattr(function, "__code__") and function.__module__.startswith("pandas."):
+            call.__code__ = call.__code__.replace(co_filename=function.__code__.co_filename)
+        self._call = functools.wraps(function)(call)
+
+    def install(self) -> None:
+        self._small_calls = 0
+        if self._members.get(self._name) is self._function:
+            setattr(self._owner, self._name, self._call)
+
+    def remove(self) -> None:
+        if self._members.get(self._name) is self._call:
+            setattr(self._owner, self._name, self._function)
+
+    def _limit_for(self, args: Any, kwargs: Any) -> AbstractContextManager[None] | None:
+        try:
+            size = self._listed.most_bytes(*args, **kwargs)
+        except Exception:  # The call itself will say what is wrong with its arguments.
+            size = 0
+        limit = self._limiter(self._listed.refusable, size) if size else None
+        self._small_calls += limit is None
+        if self._small_calls > _MOST_SMALL_CALLS:
+            self.remove()
+        return limit
+
+
+def _loaded() -> Iterator[tuple[Any, str, ListedCall]]:
+    for (module, kind), calls in _CALLS.items():
+        owner = sys.modules.get(module)
+        owner = classes.members(owner).get(kind) if kind else owner
+        members = classes.members(owner)
+        yield from ((owner, name, call) for name, call in calls.items() if name in members)

@@ -123,7 +123,7 @@ class Allocator:
             address = self._malloc(given["context"], given["size"])
         if not isinstance(error, RecursionError):
             error.__traceback__ = None
-            again = type(kind.__name__, (kind,), {"__new__": lambda cls: error})
+            again = type(kind.__name__, (kind,), {"__new__": lambda *_: error})
             thread = ctypes.c_ulong(threading.get_ident())
             # After an ordinary call Python would raise it here. After unpacking it doesn't.
             [_] = map(

@@ -8,18 +8,17 @@ from typing import Any
 
 class Patches:
     def __init__(self) -> None:
-        self._made: dict[tuple[Any, str], tuple[Any, Any]] = {}
+        self._made: list[tuple[Any, str, Any, Any]] = []
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
-        """Replace ``owner.name`` with ``wrapper`` of it, unless that has been done."""
-        if (owner, name) not in self._made:
-            original = getattr(owner, name)
-            setattr(owner, name, replacement := wrapper(original))
-            self._made[owner, name] = original, replacement
+        """Replace ``owner.name`` with ``wrapper`` of it."""
+        original = getattr(owner, name)
+        setattr(owner, name, replacement := wrapper(original))
+        self._made.append((owner, name, original, replacement))
 
     def undo(self) -> None:
         """Put everything back, except what the cell has itself replaced since."""
         while self._made:
-            (owner, name), (original, replacement) = self._made.popitem()
+            owner, name, original, replacement = self._made.pop()
             if getattr(owner, name) is replacement:
                 setattr(owner, name, original)

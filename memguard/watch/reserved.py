@@ -28,9 +28,14 @@ def exceed(arrays: Iterable[Any], room: int) -> bool:
     return sum(array.nbytes for array in large) > room and sum(map(_growth, large)) > room
 
 
-def growth(frame: FrameType) -> int:
+def would_exceed(frame: FrameType, room: int) -> bool:
+    """Whether a line of the frame's code would take more than ``room``, as its variables are."""
+    return any(growth(frame, line) > room for line in {n for *_, n in frame.f_code.co_lines() if n})
+
+
+def growth(frame: FrameType, line: int | None = None) -> int:
     """The memory that the plain writes on the frame's line would take."""
-    targets = {ast.dump(target): target for target in _writes(line_source.nodes(frame))}
+    targets = {ast.dump(target): target for target in _writes(line_source.nodes(frame, line))}
     variables = line_source.variables(frame) if targets else {}
     views = (_view(target, variables) for target in targets.values())
     return sum(_growth(view) for view in views if view is not None)

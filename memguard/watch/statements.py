@@ -25,14 +25,16 @@ _SCALARS = frozenset(
 _MOST_VALUES = 400
 # A longer container is judged by this many items at its start, and a list by its last one too.
 _MOST_ITEMS, _SAMPLE = 32, 4
-# Where NumPy and pandas keep what they offer at the top. Any other part counts as a name.
-_INNER_PACKAGES = {"_core", "_libs", "core", "io", "lib"}
+# Where NumPy keeps what it offers at the top. Any other part of a package counts as a name.
+_INNER_PACKAGES = {"_core", "core", "lib"}
 # The C halves of listed modules, where they have other names.
 _ALIASES = {"posix": "os", "genericpath": "posixpath", "sre": "re"}
 
 
 class Statement(NamedTuple):
     refusable: Refusable = Refusable.NO
+    # What it may reserve and never fill.
+    slack: int = 0
     # Whether it could catch the error of a refused allocation.
     catches: bool = False
     # The NumPy arrays that it reaches.
@@ -43,7 +45,7 @@ def examine(code: CodeType, variables: Mapping[str, Any]) -> Statement:
     walk = _Walk()
     walk.code(code, variables)
     walk.finish()
-    return Statement(walk.refusable(), walk.catches, tuple(walk.arrays))
+    return Statement(walk.refusable(), walk.slack(), walk.catches, tuple(walk.arrays))
 
 
 class _Walk:
@@ -92,6 +94,10 @@ class _Walk:
             return Refusable.NO
         found = (allowlist.refusable(package, names) for package in packages)
         return min(found, default=Refusable.AT_ANY_LIMIT)
+
+    def slack(self) -> int:
+        uses_blas = "numpy" in self._packages and not self._names.isdisjoint(allowlist.BLAS)
+        return allowlist.BLAS_BUFFER * ((os.cpu_count() or 1) + 1) if uses_blas else 0
 
     def _add(self, values: Iterable[Any]) -> None:
         for value in values:
@@ -146,6 +152,7 @@ class _Walk:
         module = classes.module(kind)
         if frames.is_users_module(module):
             members = classes.members(kind)
+            self.catches |= "__exit__" in members
             for base in classes.bases(kind)[1:]:
                 self._class(base)
             # What `dataclass` and the like note on a class is not code that runs.
@@ -164,10 +171,7 @@ class _Walk:
             self.arrays.append(value)
             return value.flat[:_SAMPLE] if value.dtype.kind == "O" else ()
         package = str(classes.module(kind)).partition(".")[0].lstrip("_")
-        if package == "pandas" and kind.__name__ in ("DataFrame", "Series"):
-            is_range = type(value.index).__name__ == "RangeIndex"
-            self._listed &= is_range or len(value.index) <= allowlist.MOST_LABELS
-        elif package == "numpy" and callable(value):
+        if package == "numpy" and callable(value):
             self._use(getattr(value, "__module__", package))
             self._names.add(getattr(value, "__name__", ""))
         elif package in allowlist.PYTHON or frames.is_users_module(classes.module(kind)):

@@ -18,15 +18,15 @@ _MOST_EVENTS = 3000
 
 
 class Tracer:
-    """Calls ``on_line`` and ``on_error`` in the user's frames, and ``on_end`` when it gives up."""
+    """Calls ``on_line`` and ``on_error`` in the user's frames, until ``goes_on`` says no."""
 
     def __init__(
         self,
         on_line: Callable[[FrameType], None] | None,
         on_error: Callable[[BaseException, FrameType], None] | None = None,
-        on_end: Callable[[], None] | None = None,
+        goes_on: Callable[[FrameType], bool] | None = None,
     ) -> None:
-        self.on_line, self._on_error, self._on_end = on_line, on_error, on_end
+        self.on_line, self._on_error, self._goes_on = on_line, on_error, goes_on
         self._events = _MOST_EVENTS
 
     def start(self) -> bool:
@@ -43,10 +43,10 @@ class Tracer:
             return None
         self._events -= 1
         if self._events < 0 and not frames.in_the_guard(frame):
-            stop()
-            if self._on_end:
-                self._on_end()
-            return None
+            self._events = _MOST_EVENTS
+            if not (self._goes_on and self._goes_on(frame)):
+                stop()
+                return None
         if event == "line" and self.on_line:
             self.on_line(frame)
         elif event == "exception" and self._on_error:

@@ -67,3 +67,13 @@ def test_what_the_guard_wraps_can_be_kept_and_mocked(script):
         patch.stop()
         assert json.loads("1") == 1 and kept("[2]") == ([2], 3)
     """)
+
+
+def test_a_librarys_warning_still_points_at_the_users_line(script):
+    script("""
+        import warnings, pandas as pd
+        open("ragged.csv", "w").write("a,b\\n1,2\\n3,4,5\\n")
+        with warnings.catch_warnings(record=True) as heard, guard():
+            pd.read_csv("ragged.csv", on_bad_lines="skip", skipfooter=1)
+        assert heard and {warning.filename for warning in heard} == {__file__}
+    """)

@@ -64,6 +64,22 @@ RUNAWAYS = {
         "def y(n):\n    with open('t', 'w') as f:\n        return [0] * n",
         "x = y(100_000_000)",
     ),
+    "zeros, filled after a loop": (
+        "def y(n):\n    z = np.zeros(n)\n    for _ in range(9000):\n        n += 1\n    z[:] = n",
+        "y(100_000_000)",
+    ),
+    "all pairs of many small arrays": (
+        "def y(n):\n    v = np.array([np.random.rand(3) for _ in range(n)])\n    return v @ v.T",
+        "x = y(12_000)",
+    ),
+    "after a progress bar is shown": (
+        "from tqdm.auto import tqdm",
+        "for _ in tqdm(range(2)):\n    x = [0] * 60_000_000",
+    ),
+    "swallowed by a context manager": (
+        "class y:\n    def __enter__(self): pass\n    def __exit__(self, *_): return True",
+        "with y():\n    x = [0] * 100_000_000",
+    ),
     "swallowed by numpy's caller": (
         "",
         "x = []\nfor _ in range(4):\n    try: x.append(np.ones(15_000_000))\n"
@@ -104,8 +120,7 @@ RUNAWAYS = {
 
 # These may pass a limit of the user's own, but not a real one.
 NATIVE_RUNAWAYS = {
-    "parquet": ("", "x = pd.read_parquet('large.parquet')"),
-    "parquet among other code": ("", "x = pd.read_parquet('large.parquet').groupby('c0').sum()"),
+    "parquet": ("", "x = pd.read_parquet('large.parquet').groupby('c0').sum()"),
     "csv": (
         "open('t.csv', 'w').write(('7,' * 39 + '7\\n') * 1_500_000)",
         "x = pd.read_csv('t.csv')",
@@ -113,6 +128,11 @@ NATIVE_RUNAWAYS = {
     "text in a join": (
         "y = pd.DataFrame({'k': 0, 't': pd.array(['t' * 300] * 1200, 'string[pyarrow]')})",
         "x = y.merge(y, on='k')",
+    ),
+    "text from numbers": ("y = pd.Series(np.arange(6_000_000))", "x = y.astype(str).tolist()"),
+    "lists in parquet": (
+        "pq.write_table(pa.table({'tags': [['x', 'y']] * 3_000_000}), 'lists.parquet')",
+        "x = pd.read_parquet('lists.parquet')",
     ),
     "arrow": ("", "x = pa.repeat(1, 100_000_000)"),
 }
@@ -140,10 +160,17 @@ HARMLESS = {
     ),
     "untouched zeros": "x = np.zeros(10**9, bool); x[:5000] = True; y = bytes(10**9)",
     "a mostly empty array": "x = np.empty(10**8)\nx[:1000] = 1\nx[-1000:].fill(2)",
+    "zeros beside arithmetic": "y = 10**8\nx = np.zeros(y), np.empty(y + 1 if y else 1)",
+    "a write that doesn't run": "x = np.zeros(10**8)\nif not x.size: x[:] = 1\nlambda: x.fill(1)",
+    "a deleted local beside zeros": (
+        "x = np.zeros(10**8)\ndef y():\n    z = np.ones(20_000_000)\n    x[0:1] = z[0]\n    del z\n"
+        "    return np.ones(20_000_000)\ny = y()"
+    ),
+    "a matrix product": "x = np.ones((5000, 20)) @ np.ones((20, 5500))",
     "a read buffer": "open('f', 'w').write('short')\nx = open('f', 'rb').read(2**30)",
     "a compressor's workspace": "import lzma\nx = lzma.compress(b'short', preset=9)",
     "an array that the system refuses": "try: np.ones((10**7, 10**7))\nexcept MemoryError: pass",
-    "a list that the system refuses": "y = 10**13\ntry: [0] * y\nexcept MemoryError: pass",
+    "a list that the system refuses": "y = 1e13\ntry: [0] * int(y)\nexcept MemoryError: pass",
     "its own MemoryError": "try: raise MemoryError('mine')\nexcept MemoryError: pass",
 }
 
@@ -164,16 +191,11 @@ def kernel(shared):
     assert {pid for pid in proc.descendants(shared.pid) if proc.status(pid)} == helpers
 
 
-@pytest.fixture(params=["the user's limit", "a real limit"])
-def header(request, kernel):
-    """The header of a cell that has ``ROOM``. Call it just before the cell."""
-
-    def declare():
-        kernel.must(f"os.environ['MEM_LIMIT'] = str(memguard.budget().used + {ROOM})")
-        return HEADER.partition(" --limit")[0] + "\n"
-
-    yield declare if request.param == "a real limit" else lambda: HEADER
-    kernel.must("os.environ.pop('MEM_LIMIT', None)")
+def declare_real_limit(kernel):
+    """Give the kernel ``ROOM`` under a real limit, and return the header that leaves it at that."""
+    kernel.must("%memguard free")
+    kernel.must(f"os.environ['MEM_LIMIT'] = str(memguard.budget().used + {ROOM})")
+    return HEADER.partition(" --limit")[0] + "\n"
 
 
 def run_measured(kernel, cell, header=HEADER):
@@ -202,16 +224,23 @@ def test_a_runaway_ends_in_one_error_within_the_limit(kernel, preparation, cell)
 
 
 @pytest.mark.parametrize(("preparation", "cell"), NATIVE_RUNAWAYS.values(), ids=NATIVE_RUNAWAYS)
-def test_pandas_and_arrow_stay_within_a_real_limit(kernel, header, preparation, cell):
-    kernel.must(preparation)
-    result, peak = run_measured(kernel, cell, first_line := header())
+def test_pandas_and_arrow_stay_within_a_real_limit(tmp_path, preparation, cell):
+    """Each has a new kernel, since what malloc's threads have kept is reused without asking."""
+    with Kernel(tmp_path) as kernel:
+        kernel.must(f"{SETUP}\n{preparation}")
+        result, peak = run_measured(kernel, cell, declare_real_limit(kernel))
     assert result.error == "MemoryLimitError", result
-    assert peak <= ROOM or first_line == HEADER
+    assert peak <= ROOM
 
 
 @pytest.mark.parametrize("cell", HARMLESS.values(), ids=HARMLESS)
-def test_a_harmless_cell_finishes(kernel, header, cell):
-    kernel.must(header() + cell)
+def test_a_harmless_cell_finishes_under_either_kind_of_limit(kernel, cell):
+    kernel.must(HEADER + cell)
+    kernel.must("x = y = None")
+    try:
+        kernel.must(declare_real_limit(kernel) + cell)
+    finally:
+        kernel.must("del os.environ['MEM_LIMIT']")
 
 
 def test_unlisted_code_passes_the_limit_and_the_card_says_by_how_much(kernel):

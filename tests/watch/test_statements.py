@@ -1,5 +1,7 @@
 """Which statements run under the address-space limit."""
 
+import sys
+
 import pytest
 
 from memguard.watch import statements
@@ -8,7 +10,7 @@ from memguard.watch.board import Refusable
 ANY, REAL, NO = Refusable.AT_ANY_LIMIT, Refusable.AT_REAL_LIMIT, Refusable.NO
 
 SETUP = """
-import collections, dataclasses, functools, json, lzma, os, re, threading
+import collections, dataclasses, functools, gc, json, logging, lzma, os, re, threading
 import numpy as np, pandas as pd, pyarrow as pa, pyarrow.csv
 from lzma import compress as squeeze
 from numpy import zeros as blank
@@ -28,7 +30,6 @@ def indirect(data): return packer.pack(data)
 def closure(f): return lambda: f(b"")
 
 row, packer, array, frame = Row(5), Packer(), np.ones(3), pd.DataFrame({"a": [1]})
-labelled = pd.Series(0, index=np.arange(200_000)[::-1])
 hidden, lazy, bound = closure(squeeze), map(squeeze, []), functools.partial(squeeze)
 steps, records = {"last": [squeeze]}, [{"id": n, "tags": [n]} for n in range(1000)]
 objects, counts = np.array([lzma.LZMACompressor()]), collections.Counter("abc")
@@ -42,10 +43,9 @@ CASES = {
     "with open(os.path.join('a', 'b')) as f: x = json.loads(f.read())": ANY,
     "x = re.findall('a', Path('f').read_text())": ANY,
     "x = np.sqrt(np.ones(9) * array).tolist()": ANY,
-    "x = array @ array": REAL,
+    "x = array @ array": ANY,
+    "logging.info('a'); x = json.dumps(records).encode(); gc.collect()": ANY,
     "x = np.unique(array)": REAL,
-    "x = pd.read_parquet('f', engine='pyarrow')": REAL,
-    "x = frame['a'].astype(str).str.split()": REAL,
     "x = pa.repeat(1, 10**9)": REAL,
     # These reserve more than they fill.
     "x = np.zeros(10**9)": NO,
@@ -55,9 +55,9 @@ CASES = {
     "x = open('f', 'rb', buffering=2**30)": NO,
     "threading.Thread(target=plain).start()": NO,
     # These crash when they are refused.
-    "x = labelled[5]": NO,
+    "x = frame['a'][5]": NO,
     "x = frame.merge(frame)": NO,
-    "x = pd.read_csv('f', engine='pyarrow')": NO,
+    "x = frame.astype('category')": NO,
     "x = pa.csv.read_csv('f')": NO,
     "x = solve(array, array)": NO,
     # Unlisted code, however it is reached.
@@ -68,7 +68,7 @@ CASES = {
     "x = steps['last'][0](b'')": NO,
     "x = objects[0].compress(b'')": NO,
     "x = eval('squeeze')(b'')": NO,
-    "import zlib": NO,
+    "import ctypes": NO,
     "os.system('true')": NO,
 }
 
@@ -87,10 +87,24 @@ def test_a_statement_is_refused_memory_only_if_all_its_code_is_listed(examine, c
     assert examine(code).refusable is refusable
 
 
-@pytest.mark.parametrize("clause", ["except:", "except Exception:", "except (KeyError, Error):"])
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "except:",
+        "except Exception:",
+        "except (KeyError, Error):",
+        "except KeyError: 0\n except:",
+        "finally:",
+    ],
+)
 def test_a_handler_that_could_hide_a_refusal_is_seen(examine, clause):
-    assert examine(f"def f():\n try: g()\n {clause} pass").catches
+    assert examine(f"def f():\n try: g()\n {clause} return").catches
+
+
+def test_a_handler_that_passes_a_refusal_on_needs_no_tracing(examine):
     assert not examine("with open('f') as f: g()").catches
+    if sys.version_info >= (3, 11):
+        assert not examine("try: g()\nexcept KeyError: 0\nexcept ValueError as e: 0").catches
 
 
 def test_none_of_the_users_code_is_run(examine):

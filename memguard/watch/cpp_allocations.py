@@ -1,0 +1,52 @@
+"""Letting C++ have small blocks at the limit. Arrow's buffers survive a refusal, but they don't.
+
+C++ calls a handler whenever ``new`` fails, and then tries again. The guard's handler hands out the
+reserve in small steps, until the allocation that fails is one that Arrow or Python checks.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import Any
+
+from memguard.host import native
+from memguard.watch import lines
+from memguard.watch.board import Board
+from memguard.watch.data_limit import DataLimit
+
+_STEP = 2**20
+
+
+class NewHandler:
+    def __init__(self, board: Board, limit: DataLimit) -> None:
+        self._board, self._limit = board, limit
+        self._steps_left = 0
+        self._set: Any = None
+        self._callback = ctypes.CFUNCTYPE(None)(self._on_failure)
+
+    def install(self) -> None:
+        if "pyarrow.lib" not in sys.modules or not (setter := native.new_handler_setter()):
+            return
+        at = lines.real_lines(self._board)
+        self._steps_left = (at.limit - at.wall) * 2 // 3 // _STEP
+        if self._set is None:
+            self._set = setter
+            if previous := setter(self._callback):  # Someone else's stays in place.
+                setter(previous)
+                self._set = None
+
+    def remove(self) -> None:
+        setter, self._set = self._set, None
+        if setter:
+            setter(None)
+
+    def _on_failure(self) -> None:
+        self._limit.lift_at_once()
+        self._steps_left -= 1
+        try:
+            if self._steps_left <= 0:
+                self.remove()  # With no handler `new` throws, which most libraries expect.
+            self._limit.grant(_STEP)
+        except MemoryError:  # The watcher was just moving the limit. `new` will call again.
+            return
