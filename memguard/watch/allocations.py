@@ -14,6 +14,7 @@ from typing import Any
 from memguard.watch import (
     ballast,
     frames,
+    kernel_messages,
     line_source,
     lines,
     listed_calls,
@@ -31,7 +32,7 @@ from memguard.watch.numpy_requests import Requests
 from memguard.watch.patches import Patches
 from memguard.watch.session import Session
 
-_SMALL = _MESSAGE = 2**20
+_SMALL = 2**20
 _LEAST_BALLAST_ROOM = 100 * 10**6
 # The packages whose threads are in every kernel, and allocate next to nothing.
 _KERNEL = {
@@ -76,8 +77,8 @@ class Allocations:
             self._is_on, self._may_limit = True, may_limit
             for name in ("create_dynamic", "exec_dynamic"):
                 self._patches.wrap(_imp, name, self._loading)
-            if may_limit and (messages := sys.modules.get("jupyter_client.session")):
-                self._patches.wrap(messages.Session, "serialize", self._serializing)
+            if may_limit:
+                kernel_messages.keep_room(self._patches, self._limit)
         self.allow(Refusable.NO)
 
     def end(self, *, in_fork: bool = False) -> None:
@@ -209,15 +210,6 @@ class Allocations:
                 if self._numpy is None:
                     self._watch_numpy()
                 self._on_load()
-
-        return call
-
-    def _serializing(self, serialize: Callable[..., Any]) -> Callable[..., Any]:
-        """A kernel packs its messages with orjson if it can, and that crashes when refused."""
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            self._limit.ensure_room_for(_MESSAGE)
-            return serialize(*args, **kwargs)
 
         return call
 

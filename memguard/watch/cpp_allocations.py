@@ -42,11 +42,10 @@ class NewHandler:
             setter(None)
 
     def _on_failure(self) -> None:
-        self._limit.lift_at_once()
-        self._steps_left -= 1
         try:
+            self._limit.grant(_STEP)
+            self._steps_left -= 1
             if self._steps_left <= 0:
                 self.remove()  # With no handler `new` throws, which most libraries expect.
-            self._limit.grant(_STEP)
         except MemoryError:  # The watcher was just moving the limit. `new` will call again.
             return

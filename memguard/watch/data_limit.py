@@ -21,6 +21,7 @@ if sys.platform != "win32":
 _DEFAULT_STACK = 8 * 2**20
 # With less than this left, Python can't count on a new arena for its small objects.
 _ARENA = 3 * 2**19
+_HEADROOM = 3 * _ARENA
 
 
 class DataLimit:
@@ -75,33 +76,34 @@ class DataLimit:
     def ensure_headroom(self) -> None:
         """Once in a statement, make sure that the guard's own code can work."""
         if not self._gave_headroom and self.is_exhausted():
-            # Not as one statement: unpacking a pair makes an iterator.
             self._gave_headroom = True
-            self.lift_at_once()
-            self.grant(3 * _ARENA)
+            self.grant(_HEADROOM)
 
     def ensure_room_for(self, size: int) -> None:
-        """Make sure that this thread can allocate ``size`` bytes, even at the limit."""
+        """Make sure that this thread can reserve ``size`` bytes, even at the limit."""
         if self._board.clamped and not self._link.forgotten:
             try:
                 # A reading would let another thread run, and be out of date by then.
                 bytes(size)
             except MemoryError:
-                self.lift_at_once()
-                self.grant(size + _ARENA)
-
-    def lift_at_once(self) -> None:
-        """Lift the limit until the next ``grant``, without making even a small object."""
-        self._board.lifted = 1
-        self._set_own_limit()
+                self.grant(size)
 
     def grant(self, size: int) -> None:
-        """Keep the limit at least ``size`` above what is mapped now."""
+        """Keep the limit at least ``size`` above what is mapped now, until the next statement."""
+        board = self._board
+        if not board.clamped:
+            return
+        # Not even a number can be made until the limit is off. These two lines make none.
+        board.lifted = 1
+        self._set_own_limit()
+        # The watcher takes over at once, since the lock may hand the GIL to a runaway call.
+        granted = board.granted
+        board.granted = max(granted, max(board.soft, board.mapped) + size)
+        board.lifted = self._lifts
         with self.locked():
             if own := proc.status(os.getpid()):
-                self._board.granted = max(self._board.granted, own.data + size)
-            self._board.lifted = self._lifts
-            slide(self._board, os.getpid())
+                board.granted = max(granted, own.data + size)
+            slide(board, os.getpid())
 
     def restore_in_fork(self) -> None:
         """The board is the parent's, and may have changed since the fork."""

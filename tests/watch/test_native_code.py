@@ -126,23 +126,3 @@ def test_a_stopped_pool_does_not_leave_its_caller_waiting(script, pool, call):
 
         ThreadPoolExecutor(1).submit(work).result(50)
     """)
-
-
-def test_a_kernel_can_pack_a_message_when_the_limit_is_reached(script):
-    """The gauge's thread may run between a refusal and the guard's answer to it."""
-    script("""
-        from jupyter_client.session import Session
-        from memguard import watch
-        session, kept = Session(), []
-        message = session.msg("stream", {"text": "x" * 20_000})
-        with guard("+100MB"):
-            supervisor = watch._supervisor
-            supervisor.limit.apply(watch.board.Refusable.AT_ANY_LIMIT, 0)
-            try:
-                while True:
-                    kept.append(bytes(40_000_000 >> min(len(kept) // 2, 12)))
-            except MemoryError:
-                packed = session.serialize(message)
-                kept.clear()
-        assert len(packed[-1]) > 20_000
-    """)

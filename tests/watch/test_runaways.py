@@ -166,6 +166,8 @@ HARMLESS = {
         "x = np.zeros(10**8)\ndef y():\n    z = np.ones(20_000_000)\n    x[0:1] = z[0]\n    del z\n"
         "    return np.ones(20_000_000)\ny = y()"
     ),
+    # Where orjson is installed, the kernel's own thread reserves several times this to send it.
+    "a long message": "print('x' * 36_000_000, flush=True)\nx = time.sleep(0.3)",
     "a matrix product": "x = np.ones((5000, 20)) @ np.ones((20, 5500))",
     "a read buffer": "open('f', 'w').write('short')\nx = open('f', 'rb').read(2**30)",
     "a compressor's workspace": "import lzma\nx = lzma.compress(b'short', preset=9)",
