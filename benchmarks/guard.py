@@ -58,6 +58,11 @@ def numpy_temporaries() -> None:
         (VALUES * 2 + VALUES) * (VALUES - 1)
 
 
+def temporaries_among_pandas() -> None:
+    FRAME.head()
+    numpy_temporaries()
+
+
 def small_arrays() -> None:
     point = np.ones(3)
     for _ in range(1_000_000):
@@ -93,8 +98,9 @@ CELLS: dict[str, Callable[[], None]] = {
     "a Python loop": python_loop,
     "millions of small objects": small_objects,
     "800 kB NumPy temporaries": numpy_temporaries,
+    "those in unlisted code": temporaries_among_pandas,
     "two million small arrays": small_arrays,
-    "the same in unlisted code": small_arrays_among_pandas,
+    "as many in unlisted code": small_arrays_among_pandas,
     "a loop with `except Exception`": loop_that_catches,
     "small JSON texts": json_lines,
     "a pandas group-by": group_by,

@@ -63,7 +63,7 @@ class Allocations:
         self._new_handler = NewHandler(board, limit)
         self._ballast = ballast.Ballast(limit)
         self._ballast_room: int | None = None
-        self._is_on = self._may_limit = False
+        self._is_on = self._may_limit = self._needs_numpy = False
         self._numpy: numpy_allocator.Allocator | None = None
         self._requests: Requests | None = None
 
@@ -111,6 +111,8 @@ class Allocations:
     def allow(self, refusable: Refusable, slack: int = 0) -> None:
         if not self._is_on:
             return
+        # An exact address-space limit refuses arrays too, at no cost.
+        self._needs_numpy = refusable is not Refusable.AT_ANY_LIMIT or slack > 0
         self._watch_numpy()
         if not self._may_limit:
             return
@@ -190,7 +192,10 @@ class Allocations:
         return next(own, sessions[0] if sessions else None)
 
     def _watch_numpy(self) -> None:
-        if self._is_on and (allocator := numpy_allocator.find()):
+        if self._numpy and not self._needs_numpy:
+            self._numpy.remove()
+            self._numpy = None
+        elif self._is_on and self._needs_numpy and (allocator := numpy_allocator.find()):
             self._requests = self._requests or Requests(allocator, self._board, self._limit, self)
             self._requests.follow_limit()
             self._numpy = allocator

@@ -25,10 +25,10 @@ _MODULES = ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath")
 _DEFAULT_HANDLER, _FUNCTIONS = 306, 128
 _MALLOC, _CALLOC = 1, 2
 
-# A call through Python takes a microsecond, as long as a small array's whole life. So it sees
+# A call through Python takes a few microseconds, more than a small array's whole life. So it sees
 # only this many at a stretch and in a second, which keeps its cost near 1%.
-_MOST_CALLS, _LEAST_CALLS, _CALLS_A_SECOND = 2000, 400, 10_000
-_CALLS_BETWEEN_DEPTH_CHECKS = 8
+_MOST_CALLS, _LEAST_CALLS, _CALLS_A_SECOND = 600, 300, 2000
+_CALLS_BETWEEN_DEPTH_CHECKS = 32
 
 Allocate = Callable[[], int]
 

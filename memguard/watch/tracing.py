@@ -13,8 +13,8 @@ from typing import Any
 
 from memguard.watch import frames
 
-# Each line of the user's and each call takes about a microsecond more.
-_MOST_EVENTS = 3000
+# Each line of the user's and each call takes a microsecond or two more.
+_MOST_EVENTS = 1500
 
 
 class Tracer:
