@@ -13,6 +13,7 @@ from typing import Any
 from memguard import host
 from memguard.errors import MemoryLimitError
 from memguard.records import Budget, Stop
+from memguard.sizes import format_size
 from memguard.watch import frames, leftovers, lines, refusals, workers
 from memguard.watch.interrupts import Target, Urgency
 from memguard.watch.record import Record
@@ -46,7 +47,7 @@ class Session:
         self.record = Record(baseline, outermost=outermost)
         self.lines = lines.lines(budget.limit, self.record.baseline)
         self.notes: list[str] = []
-        self.stopping = False
+        self.stopping = self.has_run_code = False
         self.refused_at: float | None = None
         self._may_have_caught = False
         self.killed_by_watcher = 0
@@ -67,6 +68,14 @@ class Session:
         """Follow the trend. ``ceiling`` is what other processes now leave."""
         limit = min(self.budget.limit, ceiling)
         self.record.refit(lines.lines(limit, self.record.baseline).stop if self.enforce else limit)
+
+    def note_ceiling(self, ceiling: int) -> None:
+        """Lower the budget of a stopped run, if other processes have taken much of it."""
+        lost, budget = self.budget.limit - ceiling, self.budget
+        if lost > max(50 * lines.MB, budget.free // 20):
+            self.notes.append(f"Other processes took {format_size(lost)} while this ran.")
+            free = max(0, budget.free - lost)
+            self.budget = replace(budget, limit=budget.limit - lost, free=free)
 
     def note_place(self, frame: FrameType | None) -> None:
         if self.target.is_suspended() and frame is not None and not self._place:

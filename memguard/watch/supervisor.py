@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import dataclasses
 import functools
 import os
 import signal
@@ -18,7 +17,6 @@ from typing import Any
 from memguard import host
 from memguard.host import facilities, proc
 from memguard.records import Stop
-from memguard.sizes import format_size
 from memguard.watch import board as boards
 from memguard.watch import frames, lines, refusals, signals, tracing
 from memguard.watch.allocations import Allocations
@@ -102,8 +100,10 @@ class Supervisor:
         self.limit.ensure_headroom()
         if self._board.breached:
             self._mark_stopping()
-        if code and (session.stopping or session.refused_at):
+        # At the very start, nobody would yet catch it and finish the run.
+        if code and session.has_run_code and (session.stopping or session.refused_at):
             raise refusals.Stopped
+        session.has_run_code = True
         with self._lock:
             self._polars.prepare()
             self._allocations.before_code(code, variables)
@@ -121,7 +121,7 @@ class Supervisor:
             )
             if stopped := session.is_stop(error) and not interrupted:
                 session.killed_by_watcher = self._board.killed
-                self._note_shrunken_limit(session)
+                session.note_ceiling(self._board.ceiling)
                 session.stopping = True
                 session.wait_for_helpers(self._urgency())
         finally:
@@ -391,10 +391,3 @@ class Supervisor:
                 previous(details)
 
         return on_error
-
-    def _note_shrunken_limit(self, session: Session) -> None:
-        lost, budget = session.budget.limit - self._board.ceiling, session.budget
-        if lost > max(50 * lines.MB, budget.free // 20):
-            session.notes.append(f"Other processes took {format_size(lost)} while this ran.")
-            free = max(0, budget.free - lost)
-            session.budget = dataclasses.replace(budget, limit=budget.limit - lost, free=free)
