@@ -267,10 +267,12 @@ class Allocations:
 
 def _runs_alone() -> bool:
     """Whether no other thread is in the user's code or a library's, which the limit would hit."""
-    for thread, innermost in sys._current_frames().items():
-        stack = frames.stack(innermost) if thread != threading.get_ident() else []
+    others = sys._current_frames()
+    # Kept here, this frame would be a cycle, and hold its callers' variables.
+    del others[threading.get_ident()]
+    for stack in map(frames.stack, others.values()):
         packages = [frames.module(frame).partition(".")[0] for frame in stack]
-        is_working = bool(stack) and packages[0] not in sys.stdlib_module_names
+        is_working = packages[0] not in sys.stdlib_module_names
         if any(map(frames.is_users, stack)) or (is_working and _KERNEL.isdisjoint(packages)):
             return False
     return True

@@ -174,4 +174,4 @@ def test_the_guard_is_told_of_each_statement_and_of_other_work(kernel):
     )
     kernel.must("%memguard on\nplt.plot([1])\nlen(told)\n")
     kernel.must("%memguard off\nRun.before_code = tell")
-    assert kernel.value("told[:4]") == ["plt", "len", None, None]
+    assert kernel.value("told[:5]") == ["plt", "len", None, "len", None]
