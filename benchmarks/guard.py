@@ -89,6 +89,12 @@ def json_lines() -> None:
         json.loads('{"id": 7, "tags": ["a", "b"]}')
 
 
+def small_frames() -> None:
+    part = FRAME.iloc[:5000]
+    for _ in range(1000):
+        pd.concat([part, part])["key"].astype("int32").tolist()
+
+
 def group_by() -> None:
     for _ in range(10):
         FRAME.groupby("key")["value"].mean()
@@ -103,6 +109,7 @@ CELLS: dict[str, Callable[[], None]] = {
     "as many in unlisted code": small_arrays_among_pandas,
     "a loop with `except Exception`": loop_that_catches,
     "small JSON texts": json_lines,
+    "many small pandas calls": small_frames,
     "a pandas group-by": group_by,
 }
 

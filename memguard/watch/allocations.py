@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import CodeType, FrameType
 from typing import Any
 
@@ -80,6 +80,7 @@ class Allocations:
             if may_limit:
                 kernel_messages.keep_room(self._patches, self._limit)
         self.allow(Refusable.NO)
+        self.tick()
 
     def end(self, *, in_fork: bool = False) -> None:
         if self._numpy:
@@ -105,6 +106,7 @@ class Allocations:
         may_hide = refusable and found.catches
         # A refusal that could be caught unseen would change the cell's result silently.
         self.allow(Refusable.NO if may_hide and sys.gettrace() else refusable, found.slack)
+        self.tick()
         if may_fill or may_hide:
             self._trace(may_fill=may_fill, may_hide=bool(may_hide))
 
@@ -116,7 +118,6 @@ class Allocations:
         self._watch_numpy()
         if not self._may_limit:
             return
-        self._listed_calls.install()
         if refusable is Refusable.AT_REAL_LIMIT:
             self._new_handler.install()
         else:
@@ -126,6 +127,7 @@ class Allocations:
             self.take_ballast()
 
     def tick(self) -> None:
+        """Put back the hook and the wrappers that have stepped aside to save time."""
         if self._numpy and self._requests:
             self._numpy.credit()
             self._requests.follow_limit()
@@ -223,11 +225,13 @@ class Allocations:
     ) -> AbstractContextManager[None] | None:
         """The address-space limit for a listed call, if it could come near and has none yet."""
         board = self._board
-        if not self._is_on or board.refusable >= refusable or board.lifted:
+        limit = board.real_limit if refusable is Refusable.AT_REAL_LIMIT else board.limit
+        if not self._is_on or board.lifted or size * 2 <= min(limit, board.ceiling) - board.used:
             return None
-        limit = board.limit if refusable is Refusable.AT_ANY_LIMIT else board.real_limit
-        is_near = size * 2 > min(limit, board.ceiling) - board.used
-        return self._limited(refusable) if is_near and _runs_alone() else None
+        if not refusable:
+            self._watch_numpy()
+            return nullcontext()
+        return self._limited(refusable) if refusable > board.refusable and _runs_alone() else None
 
     @contextmanager
     def _limited(self, refusable: Refusable) -> Iterator[None]:

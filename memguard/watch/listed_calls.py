@@ -9,6 +9,7 @@ import functools
 import math
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -18,8 +19,11 @@ from memguard.watch.board import Refusable
 
 # Generous bounds, which only keep small calls from paying for the limit.
 _BYTES_A_ROW, _BYTES_A_FILE_BYTE, _BYTES_A_CHARACTER = 100_000, 1000, 50
-# After this many small calls a function is left alone until the next tick, which costs under 1%.
-_MOST_SMALL_CALLS = 100
+_BYTES_A_NUMBER = 32
+# Once its quick calls have cost this many microseconds, a function is left alone until the next
+# tick. A look at a call takes about one, and setting the limit or the hook for it about a hundred.
+_MOST_COST, _COST_OF_A_LIMIT = 200, 100
+_QUICK_SECONDS = 0.01
 
 
 class ListedCall(NamedTuple):
@@ -47,6 +51,14 @@ def _by_rows(*arguments: Any, **_: Any) -> float:
 def _converted(values: Any, dtype: Any, *_: Any, **__: Any) -> float:
     is_numpys = type(dtype).__module__.startswith("numpy")  # Categories take a hash table.
     return _by_rows(values) if is_numpys else 0
+
+
+def _joined_frames(parts: Any, axes: Any, *_: Any, **__: Any) -> float:
+    return math.prod(map(len, axes)) * _BYTES_A_NUMBER
+
+
+def _joined_columns(parts: Any, *_: Any, **__: Any) -> float:
+    return sum(map(len, parts)) * _BYTES_A_NUMBER
 
 
 def _file(source: Any, *_: Any, **__: Any) -> float:
@@ -81,6 +93,14 @@ _CALLS = {
     ("pandas.core.arrays.arrow.array", "ArrowExtensionArray"): {"to_numpy": _ROWS},
     ("pandas.core.base", "IndexOpsMixin"): {"to_list": _ROWS, "tolist": _ROWS},
     ("pandas.core.dtypes.astype", ""): {"_astype_nansafe": ListedCall(_REAL, _converted)},
+    # These end a loop over many small pieces, which has used up the calls of NumPy's hook. They
+    # get no limit, and only put the hook back.
+    ("pandas.core.reshape.concat", ""): {
+        "_concat_indexes": ListedCall(Refusable.NO, _joined_columns),
+        "_make_concat_multiindex": ListedCall(Refusable.NO, _joined_columns),
+        "concat_compat": ListedCall(Refusable.NO, _joined_columns),
+        "concatenate_managers": ListedCall(Refusable.NO, _joined_frames),
+    },
     ("pandas.io.parquet", "PyArrowImpl"): {"read": ListedCall(_REAL, _file_of_method)},
     ("pandas.io.parsers.readers", ""): {"_read": ListedCall(_REAL, _csv)},
     ("pyarrow.compute", ""): dict.fromkeys(_ARROW_FUNCTIONS.split(), _ROWS),
@@ -117,7 +137,7 @@ class Wrappers:
 class _Wrapper:
     def __init__(self, owner: Any, name: str, listed: ListedCall, limiter: Limiter) -> None:
         self._owner, self._name, self._listed, self._limiter = owner, name, listed, limiter
-        self._members, self._small_calls = classes.members(owner), 0
+        self._members, self._cost = classes.members(owner), 0
         self._function = function = self._members[name]
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -125,8 +145,11 @@ class _Wrapper:
                 limit = self._limit_for(args, kwargs)
                 if limit is None:
                     return function(*args, **kwargs)
+                began = time.monotonic()
                 with limit:
-                    return function(*args, **kwargs)
+                    result = function(*args, **kwargs)
+                self._charge(_COST_OF_A_LIMIT * (time.monotonic() < began + _QUICK_SECONDS))
+                return result
             except BaseException as error:
                 frames.hide_from(error)
                 raise
@@ -137,7 +160,7 @@ class _Wrapper:
         self._call = functools.wraps(function)(call)
 
     def install(self) -> None:
-        self._small_calls = 0
+        self._cost = 0
         if self._members.get(self._name) is self._function:
             setattr(self._owner, self._name, self._call)
 
@@ -150,11 +173,13 @@ class _Wrapper:
             size = self._listed.most_bytes(*args, **kwargs)
         except Exception:  # The call itself will say what is wrong with its arguments.
             size = 0
-        limit = self._limiter(self._listed.refusable, size) if size else None
-        self._small_calls += limit is None
-        if self._small_calls > _MOST_SMALL_CALLS:
+        self._charge(1)
+        return self._limiter(self._listed.refusable, size) if size else None
+
+    def _charge(self, cost: int) -> None:
+        self._cost += cost
+        if self._cost > _MOST_COST:
             self.remove()
-        return limit
 
 
 def _loaded() -> Iterator[tuple[Any, str, ListedCall]]:

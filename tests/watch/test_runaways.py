@@ -56,6 +56,10 @@ RUNAWAYS = {
     "zeros, as an operand": ("", "x = np.zeros(100_000_000) + 1"),
     "numpy among other code": ("", "x = os.getpid(), np.ones((10_000, 1)) * np.ones(10_000)"),
     "numpy in pandas": ("y = pd.DataFrame({'k': [0] * 6000})", "x = y.merge(y, on='k')"),
+    "many small frames, joined": (
+        "y = pd.DataFrame({'v': np.ones(5000)})",
+        "x = pd.concat([y.iloc[n % 2 :] for n in range(9000) if (y.v.iloc[:2] + n).any()])",
+    ),
     "json among other code": (
         "y = '[' + '\"ab\",' * 8_000_000 + '0]'",
         "x = os.getpid(), json.loads(y)",
