@@ -18,8 +18,7 @@ from memguard.watch import classes, frames
 from memguard.watch.board import Refusable
 
 # Generous bounds, which only keep small calls from paying for the limit.
-_BYTES_A_ROW, _BYTES_A_FILE_BYTE, _BYTES_A_CHARACTER = 100_000, 1000, 50
-_BYTES_A_NUMBER = 32
+_BYTES_A_ROW, _BYTES_A_CHARACTER, _BYTES_A_NUMBER = 100_000, 50, 32
 # Once its quick calls have cost this many microseconds, a function is left alone until the next
 # tick. A look at a call takes about one, and setting the limit or the hook for it about a hundred.
 _MOST_COST, _COST_OF_A_LIMIT = 200, 100
@@ -64,7 +63,8 @@ def _joined_columns(parts: Any, *_: Any, **__: Any) -> float:
 def _file(source: Any, *_: Any, **__: Any) -> float:
     if not isinstance(source, str | os.PathLike):
         source = source.name  # pandas opens the file itself.
-    return math.inf if os.path.isdir(source) else os.path.getsize(source) * _BYTES_A_FILE_BYTE
+    # A few compressed kilobytes can fill any room.
+    return math.inf if os.path.exists(source) else 0
 
 
 def _file_of_method(reader: Any, source: Any, *_: Any, **__: Any) -> float:
