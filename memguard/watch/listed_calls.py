@@ -20,8 +20,8 @@ from memguard.watch.board import Refusable
 # Generous bounds, which only keep small calls from paying for the limit.
 _BYTES_A_ROW, _BYTES_A_CHARACTER, _BYTES_A_NUMBER = 100_000, 50, 32
 # Once its quick calls have cost this many microseconds, a function is left alone until the next
-# tick. A look at a call takes about one, and setting the limit or the hook for it about a hundred.
-_MOST_COST, _COST_OF_A_LIMIT = 200, 100
+# tick. The others are what it takes to look at a call, and to set the limit or the hook for it.
+_MOST_COST, _COST_OF_A_LOOK, _COST_OF_A_LIMIT = 200, 15, 100
 _QUICK_SECONDS = 0.01
 
 
@@ -173,7 +173,7 @@ class _Wrapper:
             size = self._listed.most_bytes(*args, **kwargs)
         except Exception:  # The call itself will say what is wrong with its arguments.
             size = 0
-        self._charge(1)
+        self._charge(_COST_OF_A_LOOK)
         return self._limiter(self._listed.refusable, size) if size else None
 
     def _charge(self, cost: int) -> None:
