@@ -80,7 +80,7 @@ class Allocations:
             if may_limit:
                 kernel_messages.keep_room(self._patches, self._limit)
         self.allow(Refusable.NO)
-        self.tick()
+        self.tick(afresh=True)
 
     def end(self, *, in_fork: bool = False) -> None:
         if self._numpy:
@@ -106,7 +106,7 @@ class Allocations:
         may_hide = refusable and found.catches
         # A refusal that could be caught unseen would change the cell's result silently.
         self.allow(Refusable.NO if may_hide and sys.gettrace() else refusable, found.slack)
-        self.tick()
+        self.tick(afresh=True)
         if may_fill or may_hide:
             self._trace(may_fill=may_fill, may_hide=bool(may_hide))
 
@@ -126,13 +126,13 @@ class Allocations:
         if self._ballast_room is None and self._needs_limit_soon():
             self.take_ballast()
 
-    def tick(self) -> None:
+    def tick(self, *, afresh: bool = False) -> None:
         """Put back the hook and the wrappers that have stepped aside to save time."""
         if self._numpy and self._requests:
             self._numpy.credit()
             self._requests.follow_limit()
         if self._is_on and self._may_limit:
-            self._listed_calls.install()
+            self._listed_calls.install(afresh=afresh)
 
     def needs_ballast(self) -> bool:
         """Whether the room has shrunk to where Arrow's spare space could carry the run past it."""

@@ -19,10 +19,12 @@ from memguard.watch.board import Refusable
 
 # Generous bounds, which only keep small calls from paying for the limit.
 _BYTES_A_ROW, _BYTES_A_CHARACTER, _BYTES_A_NUMBER = 100_000, 50, 32
-# Once its quick calls have cost this many microseconds, a function is left alone until the next
-# tick. The others are what it takes to look at a call, and to set the limit or the hook for it.
+# Once its quick calls have cost this many microseconds in a tick, a function is left alone for a
+# while. The others are what it takes to look at a call, and to set the limit or the hook for it.
 _MOST_COST, _COST_OF_A_LOOK, _COST_OF_A_LIMIT = 200, 15, 100
 _QUICK_SECONDS = 0.01
+# Swapping a method slows its callers for a while, so one in a hot loop stays away this long.
+_REST_SECONDS = 0.25
 
 
 class ListedCall(NamedTuple):
@@ -119,15 +121,16 @@ class Wrappers:
         self._made: dict[tuple[Any, str], _Wrapper] = {}
         self._module_count = 0
 
-    def install(self) -> None:
-        """Call for each statement and each tick."""
+    def install(self, *, afresh: bool) -> None:
+        """Call for each tick, and ``afresh`` for each statement."""
         if self._module_count != len(sys.modules):
             self._module_count = len(sys.modules)
             for owner, name, listed in _loaded():
                 if (owner, name) not in self._made:
                     self._made[owner, name] = _Wrapper(owner, name, listed, self._limiter)
         for wrapper in self._made.values():
-            wrapper.install()
+            if afresh or time.monotonic() > wrapper.rests_until:
+                wrapper.install()
 
     def remove(self) -> None:
         for wrapper in self._made.values():
@@ -138,6 +141,7 @@ class _Wrapper:
     def __init__(self, owner: Any, name: str, listed: ListedCall, limiter: Limiter) -> None:
         self._owner, self._name, self._listed, self._limiter = owner, name, listed, limiter
         self._members, self._cost = classes.members(owner), 0
+        self.rests_until = 0.0
         self._function = function = self._members[name]
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -179,6 +183,7 @@ class _Wrapper:
     def _charge(self, cost: int) -> None:
         self._cost += cost
         if self._cost > _MOST_COST:
+            self.rests_until = time.monotonic() + _REST_SECONDS
             self.remove()
 
 
