@@ -4,10 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # `make test EXTRAS=all` also installs Ray, Dask, spaCy, Keras and the rest, whose tests otherwise skip.
 EXTRAS ?= dev
-# Passed on to pytest or JupyterLab, such as `--no-skips` or `--allow-root`.
+# Passed on to tests/run.py or JupyterLab, such as `--parts readers` or `--allow-root`.
 OPTIONS ?=
+INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo demos lab install test lint suite test-old matrix bench clean
+.PHONY: demo demos lab install test lint suite browser test-colab test-old matrix bench clean
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python demo_notebooks/run_demo.py
@@ -20,19 +21,23 @@ lab: $(VENV)/demo.installed
 
 install: $(VENV)/$(EXTRAS).installed
 
-test: lint suite
-
-lint: install
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
-
-suite: install
+test: install
 	$(BIN)/python tests/run.py $(OPTIONS)
 
+lint: install
+	$(BIN)/python tests/run.py --parts lint
+
+suite: install
+	$(BIN)/python tests/run.py --without lint $(OPTIONS)
+
+browser: install
+	$(BIN)/python tests/run.py --parts browser $(OPTIONS)
+
+test-colab:
+	$(MAKE) suite VENV=.venv-colab EXTRAS=colab PYTHON=python3.13
+
 test-old:
-	$(MAKE) suite VENV=.venv-old EXTRAS=old
+	$(MAKE) suite VENV=.venv-old EXTRAS=old PYTHON=python3.10
 
 # The slice of benchmarks/matrix.py that CI runs.
 matrix: $(VENV)/matrix.installed
@@ -40,7 +45,7 @@ matrix: $(VENV)/matrix.installed
 
 # `make bench SECTIONS="guard readers"` runs only those.
 bench: $(VENV)/bench.installed
-	$(MAKE) install VENV=.venv-old EXTRAS=bench-old
+	$(MAKE) install VENV=.venv-pandas2 EXTRAS=bench-old
 	$(BIN)/python benchmarks/run.py $(SECTIONS)
 
 clean:
@@ -50,5 +55,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(INSTALL) --editable '.[$*]'
 	touch $@

@@ -10,14 +10,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from memguard.clusters.staging import stages
     from memguard.errors import MemoryLimitError
     from memguard.forecasting import forecast
     from memguard.host import budget
-    from memguard.lean import batches, chunks, on_dask, read_csv, read_many, read_parquet, shrink
+    from memguard.libraries.dask.block import on_dask
+    from memguard.libraries.ray.stages import stages
     from memguard.notebook import dashboard, load_ipython_extension, unload_ipython_extension
+    from memguard.readers import batches, chunks, read_csv, read_many, read_parquet, shrink
     from memguard.records import Budget, Fix, Forecast, Report, Stage, Step
-    from memguard.run import guard, last_report
+    from memguard.run import guard, last_report, spill
 
 __all__ = [
     "Budget",
@@ -40,19 +41,21 @@ __all__ = [
     "read_many",
     "read_parquet",
     "shrink",
+    "spill",
     "stages",
     "unload_ipython_extension",
 ]
 
 _HOMES = {
-    "clusters.staging": ("stages",),
+    "libraries.ray.stages": ("stages",),
     "errors": ("MemoryLimitError",),
     "forecasting": ("forecast",),
     "host": ("budget",),
-    "lean": ("batches", "chunks", "on_dask", "read_csv", "read_many", "read_parquet", "shrink"),
+    "libraries.dask.block": ("on_dask",),
+    "readers": ("batches", "chunks", "read_csv", "read_many", "read_parquet", "shrink"),
     "notebook": ("dashboard", "load_ipython_extension", "unload_ipython_extension"),
     "records": ("Budget", "Fix", "Forecast", "Report", "Stage", "Step"),
-    "run": ("guard", "last_report"),
+    "run": ("guard", "last_report", "spill"),
 }
 
 

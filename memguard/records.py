@@ -14,10 +14,12 @@ Outcome = Literal["finished", "failed", "refused", "stopped", "forecast-only"]
 
 
 class _Record:
+    """Gives a record its ``to_dict``, and its card as text and as HTML."""
+
     def to_dict(self) -> dict[str, Any]:
         """The record as dicts, lists, strings and numbers, which ``json.dumps`` accepts."""
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        return {f.name: _plain(getattr(self, f.name)) for f in fields if f.name[0] != "_"}
+        return {f.name: _plain(getattr(self, f.name)) for f in fields}
 
     def __repr__(self) -> str:
         from memguard import views
@@ -38,6 +40,12 @@ def _plain(value: Any) -> Any:
     return value
 
 
+# Ray begins to write objects to disk when its store is this full.
+SPILLS_AT = 0.8
+# How the `basis` of a loop that may go on for ever ends.
+NO_KNOWN_END = "a loop with no known end"
+
+
 @dataclass(frozen=True, repr=False)
 class Budget(_Record):
     """How much memory the kernel and its descendants may use, and where that limit comes from."""
@@ -46,8 +54,6 @@ class Budget(_Record):
     used: int
     free: int
     source: str
-    # Where the limit is the user's own, the one at which the system kills the kernel.
-    _real_limit: int | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,19 +74,29 @@ class Step(_Record):
 
 @dataclass(frozen=True, repr=False)
 class Fix(_Record):
-    """A whole cell, rewritten to need less. Unless ``exact``, ``caveat`` says what changes."""
+    """A whole cell, rewritten to need less. Unless ``exact``, ``caveat`` says what changes.
+
+    ``fits`` says whether it is expected to run in the free memory without being stopped.
+    """
 
     title: str
     code: str
     peak: int
     exact: bool
     caveat: str = ""
-    _fits: bool = True
+    fits: bool = True
 
 
 @dataclass(frozen=True, repr=False)
 class Forecast(_Record):
-    """What a cell is expected to need. With the verdict ``unknown``, ``peak`` is a lower bound."""
+    """What a cell is expected to need. With the verdict ``unknown``, ``peak`` is a lower bound.
+
+    ``code`` is the text that was forecast, without the magic. ``fixes_skipped`` is true where the
+    always-on mode saved time by not looking for fixes. ``from_earlier_run`` is true where the
+    figures come from what the cell took on inputs of the same size. ``on_disk`` is what a cell that
+    spills is expected to have there, which the other figures leave out. ``constraint`` says
+    what makes the cell tight, where that is a cluster and not the kernel's memory.
+    """
 
     peak: int
     low: int
@@ -91,14 +107,20 @@ class Forecast(_Record):
     fixes: tuple[Fix, ...]
     budget: Budget
     notes: tuple[str, ...] = ()
-    # The cell's text without the magic, which the views compare fixes with.
-    _code: str = ""
-    _sought_fixes: bool = True
+    code: str = ""
+    fixes_skipped: bool = False
+    from_earlier_run: bool = False
+    on_disk: int = 0
+    constraint: str = ""
 
 
 @dataclass(frozen=True, repr=False)
 class Report(_Record):
-    """What happened to one cell or block. ``timeline`` is pairs of seconds and used bytes."""
+    """What happened to one cell or block. ``timeline`` is pairs of seconds and used bytes.
+
+    ``applied_fix`` is the fix that ran in place of the cell, and ``stop`` is where it was stopped.
+    ``interrupted`` is true where the user's interrupt ended the run, or its forecast.
+    """
 
     outcome: Outcome
     forecast: Forecast | None
@@ -108,13 +130,13 @@ class Report(_Record):
     timeline: tuple[tuple[float, int], ...]
     budget: Budget
     notes: tuple[str, ...] = ()
-    # The fix that ran in place of the cell.
-    _applied: Fix | None = None
-    _stop: Stop | None = None
+    applied_fix: Fix | None = None
+    stop: Stop | None = None
+    interrupted: bool = False
 
 
-@dataclass(frozen=True)
-class Stop:
+@dataclass(frozen=True, repr=False)
+class Stop(_Record):
     """Where a run was stopped, and what it left behind."""
 
     line: int | None
@@ -124,6 +146,14 @@ class Stop:
     # Names that the cell had bound or grown, with their sizes, largest first.
     partial_results: tuple[tuple[str, int], ...] = ()
     ended_processes: int = 0
+    # The first and last of the lines that ran to their end, and of those that ran in part.
+    ran: tuple[int, int] | None = None
+    ran_in_part: tuple[int, int] | None = None
+    # Earlier variables that the cell reassigned, deleted or resized, and those that it may have
+    # changed in place. `created` are its new ones.
+    changed: tuple[str, ...] = ()
+    may_have_changed: tuple[str, ...] = ()
+    created: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)

@@ -27,7 +27,7 @@ def limit() -> str | int | None:
 
 
 class DefaultSeconds(float):
-    """A time that is a standing setting, and not one that was given for this cell."""
+    """A time that comes from a standing setting, and was not given for this cell."""
 
 
 def rehearse() -> float | None:
@@ -51,9 +51,23 @@ def record() -> bool:
     return _switch("record", default=True)
 
 
+def rescue() -> bool:
+    """Whether the variables of a kernel that is lost are saved."""
+    return _switch("rescue", default=True)
+
+
 def record_folder() -> str | None:
     """The folder in which to keep the folder of records, if one is set."""
-    value, origin = _lookup("record_folder")
+    return _folder("record_folder")
+
+
+def spill_folder() -> str | None:
+    """The folder for spilled arrays and rescued variables, if one is set."""
+    return _folder("spill_folder")
+
+
+def _folder(name: str) -> str | None:
+    value, origin = _lookup(name)
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     if path is None or (isinstance(path, str) and "\0" not in path and 0 < len(path) < 1000):
         return path

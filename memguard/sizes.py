@@ -27,7 +27,7 @@ _SIZE = re.compile(r"(\+)?\s*(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*([a-z]{0,3}|
 
 
 @dataclass(frozen=True)
-class Size:
+class SizeSpec:
     """A parsed SIZE: bytes, bytes above what is used, or a share of the detected limit."""
 
     kind: Literal["bytes", "above", "share"]
@@ -40,19 +40,19 @@ class Size:
         return int(self.amount) + (used if self.kind == "above" else 0)
 
 
-def parse_size(size: object) -> Size:
+def parse_size(size: object) -> SizeSpec:
     """Read a SIZE, or raise an ``OptionError`` that shows the forms."""
     if isinstance(size, numbers.Integral) and not isinstance(size, bool) and int(size) > 0:
-        return Size("bytes", Fraction(int(size)))
+        return SizeSpec("bytes", Fraction(int(size)))
     match = _SIZE.fullmatch(size.strip().lower()) if isinstance(size, str) else None
     if match:
         above, amount, unit = bool(match[1]), Fraction(match[2]), match[3]
         if unit == "%" and not above and 0 < amount <= 100:
-            return Size("share", amount / 100)
+            return SizeSpec("share", amount / 100)
         # "1.5" with no unit is more likely a slip for 1.5GB than a byte and a half.
         whole = _UNITS.get(unit) != 1 or amount.denominator == 1
         if unit in _UNITS and whole and amount * _UNITS[unit] >= 1:
-            return Size("above" if above else "bytes", amount * _UNITS[unit])
+            return SizeSpec("above" if above else "bytes", amount * _UNITS[unit])
     raise OptionError(f"{repr(size)[:60]} is not a size. Write it like {FORMS}.")
 
 

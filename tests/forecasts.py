@@ -11,6 +11,7 @@ import pytest
 
 from memguard import forecasting
 from memguard.records import Budget
+from memguard.settings import DefaultSeconds
 
 MB = 10**6
 ROOMY = Budget(10**15, 0, 10**15, "a test")
@@ -25,18 +26,22 @@ def notebook(setup="", **variables):
     return namespace
 
 
-def forecast(code, namespace=None, *, contained=True, budget=ROOMY, seconds=6):
+def without_seccomp():
+    """As on macOS and Windows: the rehearsal is in a spawned child that can't be sealed."""
+    return mock.patch("memguard.sandbox.available", return_value=False)
+
+
+def forecast(code, namespace=None, *, sealed=True, budget=ROOMY, seconds=6):
+    """Unless it is ``sealed``, the time is given as a setting, which allows no more native code."""
     code = textwrap.dedent(code).strip("\n")
     namespace = notebook() if namespace is None else namespace
     # What earlier tests left in the heap would otherwise be taken off each figure.
     with mock.patch("memguard.host.pages.resident_spare", return_value=0):
-        if contained:
+        if sealed:
             return forecasting.forecast_cell(code, namespace, budget, rehearse=seconds)
-        with (
-            mock.patch("memguard.rehearsal.containment.available", return_value=False),
-            mock.patch("memguard.rehearsal.DEFAULT_REHEARSE_SECONDS", seconds),
-        ):
-            return forecasting.forecast_cell(code, namespace, budget)
+        with without_seccomp():
+            setting = DefaultSeconds(seconds)
+            return forecasting.forecast_cell(code, namespace, budget, rehearse=setting)
 
 
 def assert_peak(result, megabytes, within=0.12):

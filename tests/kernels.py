@@ -93,6 +93,9 @@ class Kernel:
     def __init__(self, folder: Path | str, env: dict[str, str] | None = None) -> None:
         ours = ("MEMGUARD_", "ARROW_DEFAULT_MEMORY_POOL")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+        inherited["MEMGUARD_RAISE_FAILURES"] = "1"
+        # A kernel that a test makes crash must leave nothing in the machine's own folder.
+        inherited["MEMGUARD_SPILL_FOLDER"] = os.environ.get("XDG_STATE_HOME", "")
         # ipykernel handles output differently when it sees this.
         inherited.pop("PYTEST_CURRENT_TEST", None)
         self.manager = ThisPythonManager(ip="127.0.0.1")
@@ -111,7 +114,7 @@ class Kernel:
         return self.manager.provisioner.pid
 
     def run(self, code: str, *, interrupt_on: str | None = None, timeout=PATIENCE) -> Result:
-        """Run a cell. With ``interrupt_on``, interrupt it as a user would once it prints that."""
+        """Run a cell. With ``interrupt_on``, interrupt it as a user would once it shows that."""
         request, result = self.client.execute(code, stop_on_error=False), Result()
         deadline = time.monotonic() + timeout
         while True:
@@ -119,7 +122,7 @@ class Kernel:
             result.messages.append(message)
             if message["content"].get("execution_state") == "idle":
                 break
-            if interrupt_on and interrupt_on in result.stdout:
+            if interrupt_on and interrupt_on in result.stdout + result.card:
                 interrupt_on = None
                 self.manager.interrupt_kernel()
         result.reply = self._next(self.client.get_shell_msg, request, deadline)["content"]

@@ -1,18 +1,23 @@
-"""The docs name what the code has, and their links lead somewhere."""
+"""The docs name what the code has, their links lead somewhere, and the guide's examples run."""
 
 import dataclasses
 import inspect
+import json
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from kernels import Kernel
 
 import memguard
 from memguard.notebook import flags
 from memguard.notebook.magics import LINE_USAGE, MemGuard
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 
 
@@ -52,7 +57,7 @@ def test_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links_in(PAGES[0]))
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= set(links_in(PAGES[0]))
 
 
 def test_the_reference_has_every_function_with_its_arguments():
@@ -80,6 +85,38 @@ def test_the_reference_has_every_setting():
     settings = MemGuard.class_trait_names(config=True)
     assert sorted(rows_under("Settings")) == sorted(settings)
     assert all(f"`MEMGUARD_{name.upper()}`" in REFERENCE for name in settings)
+
+
+def test_the_reference_has_every_field_of_a_stored_record():
+    stored = json.loads((ROOT / "tests/watch/samples/record_format_1.json").read_text())
+    fields = {*stored, "told", "rescued", *(f"cell.{name}" for name in stored["cell"])}
+    assert set(rows_under("The stored format")) == fields
+
+
+def write_the_guides_files(folder):
+    rows = np.arange(3000)
+    trips = pd.DataFrame({"zone": rows % 3, "fare": rows % 10 + 0.5, "tipped": rows % 2})
+    trips.to_parquet(folder / "trips.parquet")
+    trips.to_csv(folder / "trips.csv", index=False)
+    trips.to_json(folder / "reviews.jsonl", orient="records", lines=True)
+    (folder / "shards").mkdir()
+    trips[:1000].to_csv(folder / "shards/1.csv", index=False)
+    trips[1000:].to_csv(folder / "shards/2.csv", index=False)
+
+
+def test_the_guides_examples_run_in_order(tmp_path):
+    """The last is a configuration file, which tests/notebook/test_unattended.py tries."""
+    guide = (ROOT / "docs/guide.md").read_text()
+    *examples, configuration = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+    assert configuration.startswith("c.")
+    if not find_spec("dask"):
+        examples = [example for example in examples if "dask" not in example]
+    write_the_guides_files(tmp_path)
+    with Kernel(tmp_path, {"MEMGUARD_REHEARSE": "30"}) as kernel:
+        for example in examples:
+            kernel.must(example)
+        assert kernel.value("[len(trips), float(total), data.rows]") == [3000, 15_000, 3000]
+        assert kernel.value("run.report.outcome") == "finished"
 
 
 def test_the_layout_is_the_real_one():

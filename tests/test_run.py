@@ -13,7 +13,7 @@ from memguard.errors import OptionError
 from memguard.run import Options, Run
 
 LOSSY = Fix("lossy", "x = 1", 1, exact=False, caveat="changes x")
-TOO_LARGE = Fix("too large", "x = 2", 10**15, exact=True, _fits=False)
+TOO_LARGE = Fix("too large", "x = 2", 10**15, exact=True, fits=False)
 EXACT = Fix("exact", "x = 3", 1, exact=True)
 
 
@@ -29,7 +29,7 @@ def forecaster(monkeypatch):
 
     def forecast(code, namespace, budget, **options):
         forecast.code, forecast.namespace, forecast.options = code, dict(namespace), options
-        return Forecast(1, 1, 1, 1, forecast.verdict, (), forecast.fixes, budget, _code=code)
+        return Forecast(1, 1, 1, 1, forecast.verdict, (), forecast.fixes, budget, code=code)
 
     forecast.verdict, forecast.fixes, forecast.code = "fits", (), None
     monkeypatch.setattr(forecasting, "forecast_cell", forecast)
@@ -143,7 +143,7 @@ def test_a_block_without_source_is_only_guarded(forecaster):
 def test_a_local_that_the_block_deletes_is_freed(forecaster):
     def work():
         # A mapping of its own, since a used heap might keep a block that is freed.
-        block = mmap.mmap(-1, 50_000_000, mmap.MAP_PRIVATE)
+        block = mmap.mmap(-1, 50_000_000, access=mmap.ACCESS_COPY)
         block.write(b"1" * 50_000_000)
         with guard() as run:
             forecaster.namespace = None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from memguard.fixes.flow import COMPREHENSIONS, LOOPS, Fate, binds, in_scope
+from memguard.cells.bindings import DEFINITIONS, binds, in_scope
+from memguard.cells.editing import keyword
+from memguard.cells.flow import COMPREHENSIONS, LOOPS, Fate
 from memguard.fixes.script import Script
-from memguard.fixes.text import keyword
 from memguard.fixes.variables import value_given
-from memguard.rehearsal.cell import DEFINITIONS
-from memguard.rehearsal.words import names
+from memguard.words import names
 
 # Their functions give new arrays, but for the views.
 _LIBRARIES = names("numpy scipy cv2 PIL skimage imageio matplotlib librosa")
@@ -36,7 +36,7 @@ def is_new(script: Script, node: ast.expr | None, steps: int = _MOST_STEPS) -> b
             return is_new(script, _only_value(script, node), steps - 1)
         case ast.Call(function) if not any(keyword(node, n) for n in ("out", "dst", "copy")):
             library, _, name = script.function(function).partition(".")
-            if results := _results_of(script, function):
+            if results := results_of(script, function):
                 return all(is_new(script, result, steps - 1) for result in results)
             if library in _LIBRARIES:
                 viewed = node.args[0] if node.args else None
@@ -46,7 +46,7 @@ def is_new(script: Script, node: ast.expr | None, steps: int = _MOST_STEPS) -> b
     return False
 
 
-def _results_of(script: Script, function: ast.expr) -> list[ast.expr | None]:
+def results_of(script: Script, function: ast.expr) -> list[ast.expr | None]:
     """What a function that the cell shows may return. A decorator may keep it, as a cache does."""
     named = getattr(function, "id", None)
     found = [n for n in script.parents if isinstance(n, ast.FunctionDef) and n.name == named]

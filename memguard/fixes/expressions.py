@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from memguard.fixes.script import Script
-from memguard.rehearsal.words import names
+from memguard.words import names
 
 TEXT_METHODS = names(
     "lower upper title capitalize casefold strip lstrip rstrip contains startswith endswith match "
@@ -27,7 +27,7 @@ _STEADY = names(
     "Timestamp Timedelta datetime date timedelta datetime64 to_datetime to_timedelta int float str "
     "len list set tuple range dict zip sorted abs round min max sum mean median std quantile "
     "unique tolist keys set_index to_dict log sqrt lower upper strip split join Path"
-)
+) | (UFUNCS - {"power"})  # Random generators have a `power` too.
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _NUMERIC = re.compile(r"(u?int|float|bool)", re.IGNORECASE)
 
@@ -49,9 +49,18 @@ def is_steady(node: ast.AST) -> bool:
     return True
 
 
+def ufunc_at(script: Script, node: ast.expr) -> Any:
+    """The ufunc that an expression names, if it gives one value for each element; else None."""
+    function = script.lookup(node)
+    if type(function).__name__ != "ufunc" or function.signature or function.nout != 1:
+        return None
+    # It rounds integers, which a null in another chunk would have made floats.
+    return None if function.__name__ == "reciprocal" else function
+
+
 def is_column(script: Script, node: ast.Attribute, label: str) -> bool:
-    sighting = script.seen(node)
-    table = sighting.operands[0] if sighting and sighting.operands else None
+    observation = script.seen(node)
+    table = observation.operands[0] if observation and observation.operands else None
     return table is not None and label in table.columns and not is_frame_attribute(label)
 
 
@@ -65,3 +74,12 @@ def are_iso_dates(column: Any) -> bool:
     """Whether pandas would guess the same format from any of a column's first texts."""
     dates = column.dropna()
     return len(dates) > 0 and all(_ISO_DATE.match(str(date)) for date in dates)
+
+
+def iso_format(column: Any) -> str:
+    """The one format that pandas guesses from each of a column's ISO dates; else empty."""
+    from pandas.tseries.api import guess_datetime_format
+
+    dates = column.dropna() if are_iso_dates(column) else ()
+    formats = {guess_datetime_format(str(date)) for date in dates}
+    return (formats.pop() or "") if len(formats) == 1 else ""

@@ -12,8 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from memguard.fixes.flow import bound_anywhere, names_in
-from memguard.rehearsal.functions import definition_of, is_own, source_of
+from memguard.cells.bindings import bound_anywhere
+from memguard.cells.flow import names_in
+from memguard.cells.functions import definition_of, is_own, source_of
 
 _MOST_HELPERS = 20
 _MISSING = object()
@@ -21,6 +22,8 @@ _MISSING = object()
 
 @dataclass(frozen=True)
 class Helper:
+    """The source of a function from an earlier cell, which a rewrite may copy and edit."""
+
     name: str
     text: str
     # Where its definition begins in the cell or file that it came from.

@@ -10,9 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from memguard.cells.editing import Edit, argument, keyword, literal, wrapped
 from memguard.fixes.script import Script
-from memguard.fixes.text import Edit, argument, keyword, literal, wrapped
-from memguard.rehearsal.findings import Glimpse, Sighting
+from memguard.rehearsal.model.details import ReadInChunks
+from memguard.rehearsal.model.findings import CallObservation, TableSummary
 
 _HEAD_ROWS = 200
 _LONGEST_INLINE_MAP = 50
@@ -36,7 +37,7 @@ READERS = {
 
 
 @dataclass(frozen=True)
-class Load:
+class ReadCall:
     """A whole read by pandas, or by one of memguard's readers."""
 
     call: ast.Call
@@ -46,11 +47,11 @@ class Load:
     # It is `read_many`, and `source` is its list.
     many: bool
     source: ast.expr
-    sighting: Sighting | None
+    observation: CallObservation | None
 
     @property
-    def frame(self) -> Glimpse | None:
-        return self.sighting.result if self.sighting else None
+    def frame(self) -> TableSummary | None:
+        return self.observation.result if self.observation else None
 
     @property
     def given(self) -> set[str]:
@@ -83,47 +84,49 @@ def reader_named(script: Script, node: ast.AST | None) -> str:
     return name if library in ("pandas", "memguard") and name in READERS else ""
 
 
-def load_at(script: Script, node: ast.AST | None) -> Load | None:
+def load_at(script: Script, node: ast.AST | None) -> ReadCall | None:
     if not isinstance(node, ast.Call):
         return None
-    function, sighting = script.function(node.func), script.seen(node)
+    function, observation = script.function(node.func), script.seen(node)
     many = function == "memguard.read_many"
     reader = reader_named(script, argument(node, 1, "reader") if many else node.func)
     if not reader:
         return None
     source = argument(node, 0, "paths" if many else READERS[reader])
     in_pieces = any(option.arg in ("chunksize", "iterator") for option in node.keywords)
-    if source is None or in_pieces or (sighting and sighting.facts.get("chunked")):
+    if source is None or in_pieces or (observation and observation.detail(ReadInChunks)):
         return None
     if len(node.args) > 1 + (many or reader.startswith("read_sql")):
         return None
-    return Load(node, reader, function.startswith("memguard."), many, source, sighting)
+    return ReadCall(node, reader, function.startswith("memguard."), many, source, observation)
 
 
-def loads(script: Script) -> Iterator[Load]:
+def loads(script: Script) -> Iterator[ReadCall]:
     """The reads that are large enough to matter."""
     for node in script.nodes():
         if load := load_at(script, node):
-            times = load.sighting.times if load.sighting else 1
+            times = load.observation.times if load.observation else 1
             timed = script.lines[load.call.lineno - 1].lstrip().startswith("%time")
             if timed or (load.frame and script.is_notable(size_of(load.frame) * times)):
                 yield load
 
 
-def lean_call(script: Script, load: Load) -> str | None:
+def lean_call(script: Script, load: ReadCall) -> str | None:
     """The name of the lean function that takes the same arguments as a read, if there is one."""
     if load.reader in ("read_csv", "read_parquet") and not load.many:
         return f"{script.module('memguard')}.{load.reader}"
     return None
 
 
-def real_arguments(load: Load) -> tuple[list[Any], dict[str, Any]] | None:
+def real_arguments(load: ReadCall) -> tuple[list[Any], dict[str, Any]] | None:
     """The files and options of a read that ran once, if all of them are plain data."""
-    sighting = load.sighting
-    if sighting is None or sighting.times > 1 or load.reader.startswith("read_sql"):
+    observation = load.observation
+    if observation is None or observation.times > 1 or load.reader.startswith("read_sql"):
         return None
-    options = {k: v for k, v in sighting.arguments.items() if isinstance(k, str)}
-    source = options.pop("paths" if load.many else READERS[load.reader], sighting.arguments.get(0))
+    options = {k: v for k, v in observation.arguments.items() if isinstance(k, str)}
+    source = options.pop(
+        "paths" if load.many else READERS[load.reader], observation.arguments.get(0)
+    )
     paths = source if load.many and isinstance(source, list | tuple) else [source]
     local = all(isinstance(path, str) and os.path.exists(path) for path in paths)
     if not local or not paths or load.given - set(options):
@@ -132,23 +135,25 @@ def real_arguments(load: Load) -> tuple[list[Any], dict[str, Any]] | None:
     return list(paths), options
 
 
-def head_of(load: Load, **more: Any) -> Any:
+def head_of(load: ReadCall, file: int = 0, rows: int = _HEAD_ROWS, **more: Any) -> Any:
     """The first rows of a text file as the read would give them, or None."""
     arguments = real_arguments(load)
     if arguments is None or load.reader not in ("read_csv", "read_table"):
         return None
     import pandas as pd
 
-    options = {**arguments[1], **more, "nrows": _HEAD_ROWS}
+    options = {**arguments[1], **more, "nrows": rows}
+    columns = options.pop("columns", None)
     if options.get("engine") == "pyarrow":
         del options["engine"]
     with warnings.catch_warnings(), suppress(ValueError, OSError, TypeError, LookupError):
         warnings.simplefilter("ignore")
-        return getattr(pd, load.reader)(arguments[0][0], **options)
+        head = getattr(pd, load.reader)(arguments[0][file], **options)
+        return head if columns is None else head[columns]
     return None
 
 
-def in_chunks(script: Script, load: Load) -> str | None:
+def in_chunks(script: Script, load: ReadCall) -> str | None:
     """A call of ``memguard.chunks`` that adds up to a read, with chunks sized to the budget."""
     if load.frame is None or load.frame.kind != "pandas.DataFrame":
         return None
@@ -166,21 +171,21 @@ def in_chunks(script: Script, load: Load) -> str | None:
     return f"{script.module('memguard')}.chunks({', '.join(arguments)})"
 
 
-def size_of(table: Glimpse) -> int:
+def size_of(table: TableSummary) -> int:
     """A table's bytes, with a guess at the objects that its columns point to."""
     return table.nbytes + table.dtypes.count("object") * table.shape[0] * _OBJECT_BYTES
 
 
-def renumbers(script: Script, load: Load) -> bool:
+def renumbers(script: Script, load: ReadCall) -> bool:
     """Whether a read numbers its rows afresh, which its chunks don't."""
     given = keyword(load.call, "ignore_index")
     return load.many and given is not None and script.constant(given) is not False
 
 
-def with_dtypes(script: Script, load: Load, dtypes: dict[Any, str]) -> list[Edit]:
+def with_dtypes(script: Script, load: ReadCall, dtypes: dict[Any, str]) -> list[Edit]:
     """Give a read a ``dtype`` map. What the user's own map says still holds."""
     statement, given = script.flow.statement_of(load.call), keyword(load.call, "dtype")
-    own = load.sighting.arguments.get("dtype") if load.sighting else None
+    own = load.observation.arguments.get("dtype") if load.observation else None
     if given is not None and not isinstance(own, dict):
         return []
     items = [f"{literal(label)}: {literal(dtype)}" for label, dtype in dtypes.items()]

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from memguard.fixes.flow import Fate, binds, free_names, in_scope
+from memguard.cells.bindings import binds, binds_or_changes, in_scope
+from memguard.cells.editing import Edit, argument
+from memguard.cells.flow import Fate, free_names
 from memguard.fixes.loads import load_at, reader_named
 from memguard.fixes.script import Script
-from memguard.fixes.text import Edit, argument
 from memguard.fixes.variables import assigned_name, without_statement
-from memguard.rehearsal.cell import names_bound
-from memguard.rehearsal.words import names
+from memguard.words import names
 
 # Calls that only build a path or an option, so it doesn't matter when or how often they run.
 _PURE_CALLS = names("join joinpath str format Path zfill strftime fspath list dict range tuple")
@@ -21,6 +21,8 @@ _ESCAPES = (ast.Return, ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Non
 
 @dataclass
 class Parts:
+    """The code for the paths and the reader of files that a cell reads one by one."""
+
     paths: str
     # The reader, and then its options.
     reader: list[str]
@@ -232,7 +234,7 @@ def _returning(
         isinstance(item, ast.Name)
         and plain
         and not changed
-        and not any(item.id in names_bound(s) for s in later)
+        and not any(item.id in binds_or_changes(s) for s in later)
     ):
         return [without_statement(script, adding), script.after(block[-1], result)]
     return None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from memguard.cells.editing import Edit
 from memguard.fixes.script import Script
-from memguard.fixes.text import Edit
 
 _NAMES_SHOWN = 4
 NARROWER = (
@@ -19,6 +20,8 @@ AS_READ = "Join the files as they are read"
 
 @dataclass(frozen=True)
 class Proposal:
+    """One rewrite's edits to a cell, and what the user must know about them."""
+
     title: str
     edits: Sequence[Edit]
     # What ends up different. The rewrite is exact if this is empty.
@@ -31,9 +34,22 @@ class Proposal:
     peak: int | None = None
     # Text found in the steps that it edits and that were unsized before, as they still will be.
     stays_unsized: str = ""
+    # It is offered only if running the cell on disk may not do, and after that fix.
+    slower_than_disk: bool = False
 
 
 Rewrite = Callable[[Script], Iterable[Proposal]]
+
+
+class Ranked(NamedTuple):
+    """A rewrite, and its place in the order of preference: the lowest rank is tried first."""
+
+    rank: int
+    rewrite: Rewrite
+    # Its peak doesn't depend on the size of the files.
+    on_disk: bool = False
+    # The cell is most likely wrong as it is, so this comes before running it on disk.
+    mends_a_mistake: bool = False
 
 
 def listed(labels: Iterable[object]) -> str:

@@ -8,31 +8,39 @@ import itertools
 import re
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from memguard.fixes.flow import Flow, bound_anywhere, names_in
+from memguard.cells.bindings import DEFINITIONS, bound_anywhere, root_name
+from memguard.cells.editing import CellText, Edit
+from memguard.cells.flow import Flow, names_in
+from memguard.cells.functions import global_names, is_own_module, own_functions_of
+from memguard.cells.parsing import parse_python
 from memguard.fixes.helpers import helpers_of
-from memguard.fixes.text import Edit, Text
 from memguard.records import Forecast
-from memguard.rehearsal.cell import parse_python
-from memguard.rehearsal.findings import Findings, Glimpse, Sighting
+from memguard.rehearsal.model.findings import CallObservation, Findings, TableSummary
+from memguard.words import names, shortened
 
 # A cell magic has to stay on the first line, and so does the title of a Colab form.
 _HEADER = re.compile(r"\A(?:\s*(?:%%|# ?@title).*\n)*")
-_USUAL_ALIASES = {"pandas": "pd", "numpy": "np", "polars": "pl", "dask.dataframe": "dd"}
+_USUAL_ALIASES = {
+    "pandas": "pd", "numpy": "np", "polars": "pl", "dask.dataframe": "dd",
+    "matplotlib.pyplot": "plt",
+}  # fmt: skip
 _PLAIN = (str, int, float, bool, type(None))
 # A table under this share of the cell's peak isn't worth an edit.
 _NOTABLE_SHARE = 0.03
 
 UNKNOWN: Any = object()
+_CHANGING_METHODS = names("append clear extend insert pop remove setdefault update")
 
 
-class Script(Text):
+class Script(CellText):
     """The text is the cell's body, below copies of the user's functions that it calls."""
 
     def __init__(self, forecast: Forecast, findings: Findings, namespace: dict[str, Any]) -> None:
-        code = forecast._code.replace("\r\n", "\n")
+        code = forecast.code.replace("\r\n", "\n")
         header = _HEADER.match(code)
         self._header = header[0] if header else ""
         body = code[len(self._header) :]
@@ -49,46 +57,47 @@ class Script(Text):
         self.body = self.tree.body[len(self._helpers) :]
         self._taken = set(re.findall(r"\w+", self.text))
         self._bound = bound_anywhere(self.tree)
+        self._assumed: Mapping[str, Any] = {}
         self._imports: dict[str, str] = {}
         self._imported = dict(_imports_in(ast.walk(self.tree)))
         self._sightings = self._placed(findings)
 
-    def _placed(self, findings: Findings) -> dict[tuple[int, ...], Sighting]:
+    def _placed(self, findings: Findings) -> dict[tuple[int, ...], CallObservation]:
         shifts, line = {}, 1
         for helper in self._helpers:
             shifts[helper.name] = line - helper.line
             line += helper.text.count("\n")
         shifts[""] = line - 1 - self._header.count("\n")
         return {
-            (first + shifts[home], column, last + shifts[home], end): sighting
-            for (home, (first, column, last, end)), sighting in findings.sightings.items()
+            (first + shifts[home], column, last + shifts[home], end): observation
+            for (home, (first, column, last, end)), observation in findings.observations.items()
             if home in shifts
         }
 
-    def seen(self, node: Any) -> Sighting | None:
+    def seen(self, node: Any) -> CallObservation | None:
         """What an expression turned out to be, if it involved anything large."""
         if not isinstance(node, ast.expr):
             return None
         span = (node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0)
         return self._sightings.get(span)
 
-    def result(self, node: ast.AST) -> Glimpse | None:
-        sighting = self.seen(node)
-        return sighting.result if sighting else None
+    def result(self, node: ast.AST) -> TableSummary | None:
+        observation = self.seen(node)
+        return observation.result if observation else None
 
     def nodes(self) -> list[ast.expr | ast.stmt]:
         """Every placed node, in the order of the text."""
         placed = (node for node in self.parents if isinstance(node, ast.expr | ast.stmt))
         return sorted(placed, key=lambda node: (node.lineno, node.col_offset))
 
-    def calls(self, libraries: str, names: str) -> Iterator[tuple[ast.Call, Sighting]]:
+    def calls(self, libraries: str, names: str) -> Iterator[tuple[ast.Call, CallObservation]]:
         """The calls that were seen to be one of these functions or methods."""
         for node in self.nodes():
-            sighting = self.seen(node) if isinstance(node, ast.Call) else None
-            if sighting and sighting.library in libraries.split():
+            observation = self.seen(node) if isinstance(node, ast.Call) else None
+            if observation and observation.library in libraries.split():
                 assert isinstance(node, ast.Call)
-                if sighting.name in names.split() and self.function(node.func) != "builtins.map":
-                    yield node, sighting
+                if observation.name in names.split() and self.function(node.func) != "builtins.map":
+                    yield node, observation
 
     def is_notable(self, size: float) -> bool:
         return size >= self.forecast.peak * _NOTABLE_SHARE
@@ -158,7 +167,18 @@ class Script(Text):
         """As ``constant``, for a name that only a string at ``place`` mentions."""
         return self._held_by(ast.copy_location(ast.Name(name, ast.Load()), place))
 
+    @contextmanager
+    def assuming(self, values: Mapping[str, Any]) -> Iterator[None]:
+        """Take these as constants too: a function's variables, while one call of it is followed."""
+        outer, self._assumed = self._assumed, values
+        try:
+            yield
+        finally:
+            self._assumed = outer
+
     def _held_by(self, name: ast.Name) -> Any:
+        if name.id in self._assumed:
+            return self._assumed[name.id]
         uses = [n for n in self.parents if isinstance(n, ast.Name) and n.id == name.id]
         stores = [use for use in uses if not isinstance(use.ctx, ast.Load)]
         if name.id not in self._bound:
@@ -171,19 +191,40 @@ class Script(Text):
                     value = self.constant(source) if earlier else UNKNOWN
                 case _:
                     value = UNKNOWN
-        changed = isinstance(value, list | dict) and any(map(self._may_change, uses))
+        changed = isinstance(value, list | dict) and (
+            any(map(self._may_change, uses)) or self._is_changed_by_a_function(name.id)
+        )
         return value if _is_plain(value) and not changed else UNKNOWN
 
     def _may_change(self, use: ast.Name) -> bool:
         parent = self.parents[use]
+        if not isinstance(use.ctx, ast.Load):
+            return False
         if isinstance(parent, ast.Subscript) and parent.value is use:
             return not isinstance(parent.ctx, ast.Load)
-        return isinstance(parent, ast.Attribute)
+        while isinstance(parent, ast.keyword | ast.List | ast.Tuple | ast.Dict):
+            parent = self.parents[parent]
+        if isinstance(parent, ast.Call):
+            return self._is_users(root_name(parent.func))
+        # Under another name it could be changed unseen.
+        return isinstance(parent, ast.Attribute | ast.Assign | ast.NamedExpr | ast.Return)
+
+    def _is_users(self, name: str | None) -> bool:
+        """Whether the name is that of a function, class, object or module of the user's."""
+        value = self.namespace.get(name or "")
+        defined = any(isinstance(node, DEFINITIONS) and node.name == name for node in self.parents)
+        return defined or is_own_module(value) or any(own_functions_of(value))
+
+    def _is_changed_by_a_function(self, variable: str) -> bool:
+        """Whether a function from an earlier cell, which this one names, may add to a global."""
+        values = (self.namespace.get(name) for name in names_in(self.tree))
+        used = (global_names(each.__code__) for value in values for each in own_functions_of(value))
+        return any(variable in words and words & _CHANGING_METHODS for words in used)
 
     def quote(self, node: ast.expr | ast.stmt) -> str:
         """A node's text for a caveat, since line numbers shift as a cell is rewritten."""
         code = " ".join(self.of(node).replace("`", " ").split())
-        return f"`{code[:57]}...`" if len(code) > 60 else f"`{code}`"
+        return f"`{shortened(code, 60)}`"
 
     def fresh(self, name: str) -> str:
         """``name``, numbered if the cell or the notebook already uses it."""
@@ -215,14 +256,26 @@ class Script(Text):
             self._imports[alias] = f"import {name}" + f" as {alias}" * (alias != name)
         return alias
 
+    def member(self, module: str, name: str) -> str:
+        """What to call a module's function or class. The finished cell imports it if need be."""
+        path = f"{module}.{name}"
+        statements = itertools.takewhile(_is_import, self.body)
+        if (name, path) in _imports_in(statements):
+            return name
+        loaded = getattr(sys.modules.get(module), name, UNKNOWN)
+        is_same = self.lookup(ast.Name(name)) is loaded is not UNKNOWN
+        alias = name if is_same or self._can_import_as(name) else self.fresh(name)
+        self._imports[alias] = f"from {module} import {name}" + f" as {alias}" * (alias != name)
+        return alias
+
     def _can_import_as(self, alias: str) -> bool:
         return alias not in self.namespace and alias not in self._bound
 
     def rewritten(self, edits: Iterable[Edit]) -> str:
         """The whole cell with edits made. Raises ``SyntaxError`` if they don't leave it valid."""
-        draft = Text(self.edited(edits))
+        draft = CellText(self.edited(edits))
         copies, body = self._separate(draft)
-        cell = Text(body)
+        cell = CellText(body)
         used = names_in(draft.tree)
         imports = "".join(f"{line}\n" for alias, line in self._imports.items() if alias in used)
         leading = list(itertools.takewhile(_is_import, cell.tree.body))
@@ -232,7 +285,7 @@ class Script(Text):
         text = body[:place] + added + body[place:]
         return self._header + text.removesuffix("\n") + self._ending
 
-    def _separate(self, draft: Text) -> tuple[list[str], str]:
+    def _separate(self, draft: CellText) -> tuple[list[str], str]:
         """The helpers that changed, under new names so that the originals stay, and the body."""
         definitions = self._definitions(draft)
         changed = {h.name for h in self._helpers if h.text != definitions[h.name][1]}
@@ -244,7 +297,7 @@ class Script(Text):
             for node in draft.parents
             if isinstance(node, ast.Name) and node.id in names
         ]
-        renamed = Text(draft.edited(renames))
+        renamed = CellText(draft.edited(renames))
         definitions = self._definitions(renamed)
         copies = [
             re.sub(r"def\s+\w+", f"def {names[name]}", text, count=1)
@@ -253,7 +306,7 @@ class Script(Text):
         ]
         return copies, renamed.text[sum(len(text) for _, text in definitions.values()) :]
 
-    def _definitions(self, draft: Text) -> dict[str, tuple[ast.stmt, str]]:
+    def _definitions(self, draft: CellText) -> dict[str, tuple[ast.stmt, str]]:
         found, start = {}, 0
         for helper, node in zip(self._helpers, draft.tree.body, strict=False):
             end = draft.line_start((node.end_lineno or 0) + 1)

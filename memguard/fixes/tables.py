@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from memguard.fixes.flow import Fate, names_in
+from memguard.cells.flow import Fate, names_in
 from memguard.fixes.proposal import listed
 from memguard.fixes.script import Script
 
@@ -16,7 +16,7 @@ def is_frame(value: object) -> bool:
 
 def bytes_of(value: Any) -> int:
     """Roughly what a table, or a list or dict of them, holds."""
-    from memguard.rehearsal.anatomy import is_table, shallow_bytes
+    from memguard.values.tables import is_table, shallow_bytes
 
     if type(value) in (list, tuple, dict):
         items = value.values() if type(value) is dict else value

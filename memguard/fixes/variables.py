@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable
 
-from memguard.fixes.flow import binds, free_names, straight
+from memguard.cells.bindings import binds
+from memguard.cells.editing import Edit
+from memguard.cells.flow import free_names, straight
 from memguard.fixes.script import Script
-from memguard.fixes.text import Edit
 
 
 def assigned_name(statement: ast.AST | None) -> str | None:
@@ -74,6 +75,15 @@ def _is_old(script: Script, name: str, deletion: ast.stmt) -> bool:
         return True
     earlier = (s for s in straight(scope.body) if script.start(s) < script.start(deletion))
     return sum(name in binds(s) and name not in free_names(s) for s in earlier) > 1
+
+
+def has_value(script: Script, name: str, before: ast.stmt) -> bool:
+    """Whether a name may hold a value before a statement, which a failure there would leave."""
+    scope = script.flow.scope_of(before)
+    if not isinstance(scope, ast.Module):
+        return any(isinstance(n, ast.Global) and name in n.names for n in ast.walk(scope))
+    earlier = (s for s in script.nodes() if script.end(s) <= script.start(before))
+    return name in script.namespace or any(name in binds(s) for s in earlier)
 
 
 def _parameters(scope: ast.AST) -> set[str]:

@@ -19,7 +19,9 @@ _POOL = 2**14
 _HEADER = struct.Struct("I4x24xIIII")
 
 
-class Pool(NamedTuple):
+class BlockPool(NamedTuple):
+    """One pool's arena, the size of its blocks, and how many of them are in use."""
+
     arena: int
     block: int
     in_use: int
@@ -30,9 +32,9 @@ class Pool(NamedTuple):
 
 
 class Arena(NamedTuple):
-    """Only the pools that have ever been used are counted, as only those are resident."""
+    """An arena's pools. Only those that have ever been used count, as only those are resident."""
 
-    pools: Counter[Pool]
+    pools: Counter[BlockPool]
 
     @property
     def resident(self) -> int:
@@ -43,13 +45,13 @@ class Arena(NamedTuple):
         return sum(pool.block * pool.in_use * count for pool, count in self.pools.items())
 
 
-def locate(addresses: Iterable[int], deadline: float) -> dict[int, tuple[Pool, Arena]]:
+def locate(addresses: Iterable[int], deadline: float) -> dict[int, tuple[BlockPool, Arena]]:
     """Where these objects lie. Any that time, the allocator or the system hides is left out."""
     try:
         memory = os.open("/proc/self/mem", os.O_RDONLY)
     except OSError:
         return {}
-    known: dict[int, tuple[Pool, Arena] | None] = {}
+    known: dict[int, tuple[BlockPool, Arena] | None] = {}
     found = {}
     try:
         for address in addresses:
@@ -66,7 +68,7 @@ def locate(addresses: Iterable[int], deadline: float) -> dict[int, tuple[Pool, A
     return found
 
 
-def _pools_around(memory: int, start: int) -> dict[int, Pool]:
+def _pools_around(memory: int, start: int) -> dict[int, BlockPool]:
     first = _pool_at(memory, start)
     if first is None:
         return {}
@@ -80,7 +82,7 @@ def _pools_around(memory: int, start: int) -> dict[int, Pool]:
     return pools
 
 
-def _pool_at(memory: int, start: int) -> Pool | None:
+def _pool_at(memory: int, start: int) -> BlockPool | None:
     try:
         in_use, arena, size_class, _, last = _HEADER.unpack(os.pread(memory, _HEADER.size, start))
     except (OSError, OverflowError, struct.error):
@@ -88,4 +90,4 @@ def _pool_at(memory: int, start: int) -> Pool | None:
     block = (size_class + 1) * GRAIN
     # Under another allocator, or another layout, these bytes don't agree with each other.
     is_header = block <= _LARGEST_BLOCK and last == _POOL - block and in_use * block < _POOL
-    return Pool(arena, block, in_use) if is_header else None
+    return BlockPool(arena, block, in_use) if is_header else None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from memguard.host import budget_given, enforced_ceilings, facilities, proc
+from memguard.host import enforced_ceilings, facilities, limits, portable, proc
 from memguard.records import Budget
 
 
 class Breakdown(NamedTuple):
-    """``kernel`` and ``workers`` add up to what is used.
+    """A budget, and who holds its memory. ``kernel`` and ``workers`` add up to what is used.
 
     ``others`` is what other processes hold of the tightest real limit. The budget's limit is
     already that much lower.
@@ -24,17 +24,15 @@ class Breakdown(NamedTuple):
 
 
 def breakdown(limit: str | int | None = None) -> Breakdown:
-    """Read afresh. While there are forked workers, that takes about 17 ms a GB."""
+    """Measure each process afresh. While there are forked workers, that takes about 17 ms a GB."""
     own = os.getpid()
     if facilities.available().proc:
         sizes = proc.used_by_each([own, *proc.descendants(own)])
     else:
-        from memguard.host import portable
-
-        sizes = portable.used_by_each()
+        sizes = portable.own_tree().sizes()
     used = sum(sizes.values())
-    tightest = min(enforced_ceilings(), key=lambda ceiling: ceiling.free)
+    tightest = min(enforced_ceilings(used), key=lambda ceiling: ceiling.free)
     others = max(0, tightest.total - tightest.free - used)
     kernel = sizes.pop(own, 0)
     workers = tuple(sorted(sizes.items(), key=lambda pair: -pair[1]))
-    return Breakdown(budget_given(used, limit), kernel, workers, others)
+    return Breakdown(limits(used, limit).budget, kernel, workers, others)

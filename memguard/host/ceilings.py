@@ -25,26 +25,30 @@ class Ceiling(NamedTuple):
     source: str
 
 
-class _Version(NamedTuple):
+class _CgroupVersion(NamedTuple):
+    """The names of the memory files and statistics in one version of cgroups."""
+
     limit: str
     usage: str
     reclaimable: tuple[bytes, ...]
 
 
 # The file lists leave out shared memory, which can't be reclaimed.
-_V1 = _Version(
+_V1 = _CgroupVersion(
     "memory.limit_in_bytes",
     "memory.usage_in_bytes",
     (b"total_inactive_file ", b"total_active_file "),
 )
-_V2 = _Version(
+_V2 = _CgroupVersion(
     "memory.max", "memory.current", (b"inactive_file ", b"active_file ", b"slab_reclaimable ")
 )
 
 
 class Cgroup(NamedTuple):
+    """One cgroup's folder, from which its limit and usage are read afresh."""
+
     folder: str
-    version: _Version
+    version: _CgroupVersion
     source: str
     # Whether this is the last one that can be seen from here.
     outermost: bool = True
@@ -68,13 +72,37 @@ class Cgroup(NamedTuple):
         held = max(0, (int(usage) if usage.isdigit() else 0) - reclaimable)
         return Ceiling(limit, max(0, limit - held), self.source)
 
+    def free_swap(self) -> int:
+        def room(limit: str, usage: str) -> int:
+            most, used = (read(f"{self.folder}/{name}").strip() for name in (limit, usage))
+            return int(most) - int(used) if most.isdigit() and used.isdigit() else _UNLIMITED
+
+        if self.version is _V2:
+            return max(0, room("memory.swap.max", "memory.swap.current"))
+        # Version 1 limits RAM and swap together.
+        both = room("memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes")
+        return both if both == _UNLIMITED else max(0, both - room(_V1.limit, _V1.usage))
+
+
+def free_swap(cgroups: list[Cgroup], root: str = "") -> int:
+    """How much more this process could be swapped out. A container is often allowed no swap."""
+    free = (field(read(f"{root}/proc/meminfo"), b"SwapFree:") or 0) * 1024
+    return min([free, *(cgroup.free_swap() for cgroup in cgroups)]) if free else 0
+
 
 def ram(root: str = "") -> Ceiling | None:
     text = read(f"{root}/proc/meminfo")
     total, available = field(text, b"MemTotal:"), field(text, b"MemAvailable:")
     if total is None or available is None:
         return None
-    return Ceiling(total * 1024, available * 1024, RAM)
+    return Ceiling(total * 1024, min(total * 1024, available * 1024 + _zfs_cache(root)), RAM)
+
+
+def _zfs_cache(root: str) -> int:
+    """What ZFS gives back on demand. Unlike other caches, it isn't in ``MemAvailable``."""
+    rows = map(bytes.split, read(f"{root}/proc/spl/kstat/zfs/arcstats").splitlines())
+    sizes = {row[0]: int(row[2]) for row in rows if len(row) == 3 and row[2].isdigit()}
+    return max(0, sizes.get(b"size", 0) - sizes.get(b"c_min", 0))
 
 
 def read_all(cgroups: list[Cgroup], root: str = "") -> list[Ceiling]:
@@ -90,7 +118,10 @@ def limited_cgroups(root: str = "") -> list[Cgroup]:
 
 @functools.lru_cache(maxsize=1)
 def _cgroups(membership: bytes, root: str) -> list[Cgroup]:
-    """Limits may change at any time, but where the cgroups are mounted doesn't."""
+    """The memory cgroups around a process, innermost first.
+
+    They are cached: limits may change at any time, but where the cgroups are mounted doesn't.
+    """
     found = []
     for line in os.fsdecode(membership).splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
@@ -102,7 +133,7 @@ def _cgroups(membership: bytes, root: str) -> list[Cgroup]:
     return found
 
 
-def _folders(path: str, version: _Version, root: str) -> list[str]:
+def _folders(path: str, version: _CgroupVersion, root: str) -> list[str]:
     mounts = _mounts(version, root)
     folders: list[str] = []
     for top, mount_point in mounts:
@@ -114,7 +145,7 @@ def _folders(path: str, version: _Version, root: str) -> list[str]:
     return list(dict.fromkeys(folders or [mount_point for _, mount_point in mounts]))
 
 
-def _mounts(version: _Version, root: str) -> list[tuple[str, str]]:
+def _mounts(version: _CgroupVersion, root: str) -> list[tuple[str, str]]:
     """For each mount of the memory hierarchy, the cgroup at its top and where it is mounted."""
     mounts = []
     for line in os.fsdecode(read(f"{root}/proc/self/mountinfo")).splitlines():

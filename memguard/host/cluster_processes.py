@@ -7,7 +7,7 @@ import re
 import sys
 from contextlib import suppress
 
-from memguard.host import proc
+from memguard.host import portable, proc
 
 # Arguments are parted by NUL in /proc, and by a space elsewhere.
 _RAY = re.compile(
@@ -43,10 +43,8 @@ def ray_workers(socket: str) -> list[int] | None:
 
 def started_ray_node(socket: str) -> bool:
     """Whether the Ray node with this socket is among this process's descendants."""
-    if os.path.exists("/proc/self/cmdline"):
+    if sys.platform == "linux":
         return any(_is_ray_node(proc.command(pid), socket) for pid in proc.descendants(os.getpid()))
-    from memguard.host import portable
-
     return any(_is_ray_node(portable.command(pid), socket) for pid in portable.descendants())
 
 

@@ -10,17 +10,24 @@ from memguard.host.ceilings import Ceiling
 from memguard.host.cluster_processes import dask_worker_limit
 from memguard.sizes import parse_size
 
+_MARKERS = {"MEM_LIMIT": "MEM_LIMIT", "SLURM": "SLURM_JOB_ID"}
+
+
+def declared_totals() -> list[tuple[int, str]]:
+    """Each declared limit, with its source."""
+    found = (
+        (_bytes("MEM_LIMIT", unit=""), "MEM_LIMIT"),
+        (_slurm_limit(), "SLURM"),
+        (dask_worker_limit(), "the Dask worker"),
+    )
+    return [(total, source) for total, source in found if total]
+
 
 def declared_ceilings(used: int) -> list[Ceiling]:
     found = []
-    for total, source, marker in (
-        (_bytes("MEM_LIMIT", unit=""), "MEM_LIMIT", "MEM_LIMIT"),
-        (_slurm_limit(), "SLURM", "SLURM_JOB_ID"),
-    ):
-        if total:
-            found.append(Ceiling(total, max(0, total - used - _held_by_others(marker)), source))
-    if total := dask_worker_limit():
-        found.append(Ceiling(total, max(0, total - used), "the Dask worker"))
+    for total, source in declared_totals():
+        others = _held_by_others(_MARKERS[source]) if source in _MARKERS else 0
+        found.append(Ceiling(total, max(0, total - used - others), source))
     return found
 
 
@@ -31,8 +38,13 @@ def _slurm_limit() -> int:
 
 
 def _bytes(variable: str, unit: str) -> int:
-    """0 for a variable that is unset, 0 or garbled: it isn't the user's to correct."""
+    """The size in an environment variable, or 0 if it is unset or garbled.
+
+    It isn't the user's to correct, so a bad one is no error.
+    """
     text = os.environ.get(variable, "").strip()
+    if not text:
+        return 0
     try:
         size = parse_size(text + unit if text.isdecimal() else text)
     except OptionError:
@@ -41,7 +53,10 @@ def _bytes(variable: str, unit: str) -> int:
 
 
 def _held_by_others(marker: str) -> int:
-    """The limit covers the outermost ancestor that was started with it, and all below that."""
+    """What other processes hold under the limit that the variable ``marker`` declares.
+
+    The limit covers the outermost ancestor that was started with it, and all below that.
+    """
     own = top = os.getpid()
     value = os.environ.get(marker)
     while value and (facts := proc.stat(top)) and proc.variable(facts.parent, marker) == value:

@@ -14,6 +14,8 @@ from memguard.host import proc
 
 @dataclass(frozen=True)
 class Facilities:
+    """Which of the features that the guard uses this system has."""
+
     # Linux's /proc, with anonymous memory told apart from files.
     proc: bool
     # An RLIMIT_DATA that the system enforces on every mapping.
@@ -40,7 +42,10 @@ def available() -> Facilities:
 
 
 def _enforces_data_limit() -> bool:
-    """gVisor, and Linux booted with ignore_rlimit_data, take the limit and ignore it."""
+    """Whether RLIMIT_DATA works, found by trying.
+
+    gVisor, and Linux booted with ignore_rlimit_data, take the limit and ignore it.
+    """
     import resource
 
     memory = proc.status(os.getpid())

@@ -1,15 +1,16 @@
-"""What a forked child inherits and how much memory it adds."""
+"""What a child process inherits and how much memory it adds."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import os
 import sys
 import time
 from dataclasses import dataclass
 
-import psutil
+from memguard.host import portable, proc
 
 _LINUX = sys.platform == "linux"
 # Walking page tables takes about this long for a byte of resident memory.
@@ -43,10 +44,10 @@ def _kilobyte_fields(path: str, *names: bytes) -> list[int]:
 
 
 class MemoryMap:
-    """This process's mappings at one moment. Empty where there is no /proc."""
+    """This process's mappings at one moment."""
 
     def __init__(self) -> None:
-        self._lines = os.fsdecode(_read("/proc/self/maps")).split("\n") if _LINUX else []
+        self._lines = os.fsdecode(_read("/proc/self/maps")).split("\n")
 
     def shared_writable(self) -> list[SharedMapping]:
         found = []
@@ -66,13 +67,19 @@ class MemoryMap:
 
 def open_descriptors() -> list[int]:
     """This process's descriptors, with the one that listed them, which is closed by now."""
-    return [int(name) for name in os.listdir("/proc/self/fd" if _LINUX else "/dev/fd")]
+    return [int(name) for name in os.listdir("/proc/self/fd")]
 
 
 def descriptor_path(descriptor: int) -> str:
     """The path that a descriptor was opened at."""
     if _LINUX:
         return os.readlink(f"/proc/self/fd/{descriptor}")
+    if sys.platform == "win32":
+        import msvcrt
+
+        handle, path = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor)), (ctypes.c_wchar * 32768)()
+        ctypes.windll.kernel32.GetFinalPathNameByHandleW(handle, path, len(path), 0)
+        return str(path.value).removeprefix("\\\\?\\")
     import fcntl
 
     return os.fsdecode(fcntl.fcntl(descriptor, _DARWIN_F_GETPATH, bytes(1024)).rstrip(b"\0"))
@@ -81,22 +88,56 @@ def descriptor_path(descriptor: int) -> str:
 def reopen_for_reading(descriptor: int) -> int:
     """A descriptor for the same file with a position and locks of its own."""
     # The way through /proc works for deleted files too.
-    path = f"/proc/self/fd/{descriptor}" if _LINUX else descriptor_path(descriptor)
-    return os.open(path, os.O_RDONLY)
+    return os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
 
 
 def data_size() -> int | None:
-    """The bytes that count against RLIMIT_DATA, or None where that can't be read."""
+    """The bytes that count against a limit on allocations, or None where there is no such limit."""
+    if sys.platform == "win32":
+        return portable.held_by(os.getpid())
     try:
         return _kilobyte_fields("/proc/self/status", b"VmData")[0]
     except (OSError, IndexError):
         return None
 
 
+def is_asleep(pid: int) -> bool:
+    """Whether every thread of a process is waiting for something other than the disk."""
+    try:
+        stats = (_read(f"/proc/{pid}/task/{task}/stat") for task in os.listdir(f"/proc/{pid}/task"))
+        return all(stat.rpartition(b")")[2].split()[0] == b"S" for stat in stats)
+    except (OSError, IndexError):
+        return False
+
+
 def volunteer_for_oom_kill() -> None:
     """Make this process the first that Linux kills when memory runs out."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
+
+
+def held_by(pid: int) -> int:
+    """The memory of one process that can't be reclaimed; 0 once it is gone."""
+    status = proc.status(pid) if _LINUX else None
+    return status.used if status else portable.held_by(pid)
+
+
+class SpawnedMemory:
+    """The memory that a process has added since some moment. It shares none with its parent."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self.count_from_now()
+
+    def count_from_now(self) -> int:
+        """Start counting afresh, and return what the process holds now."""
+        self._start = held_by(self._pid)
+        return self._start
+
+    def measure(self) -> int:
+        return max(held_by(self._pid) - self._start, 0)
+
+    ceiling = measure
 
 
 class ForkMemory:
@@ -114,7 +155,10 @@ class ForkMemory:
         self._ceiling = 0
 
     def ceiling(self) -> int:
-        """Every new page raises the resident size, and every copied one is a fault."""
+        """An upper bound of the memory.
+
+        Every new page raises the resident size, and every copied one is a fault.
+        """
         if counters := self._counters():
             resident, faults = counters
             copied = (faults - self._faults) * mmap.PAGESIZE
@@ -153,10 +197,8 @@ class ForkMemory:
     def _counters(self) -> tuple[int, int] | None:
         """Resident bytes that no file backs, and page faults. None once the process is gone."""
         try:
-            if not _LINUX:
-                return psutil.Process(self._pid).memory_info().rss, 0
             resident, file_backed = map(int, _read(f"/proc/{self._pid}/statm").split()[1:3])
             stat = _read(f"/proc/{self._pid}/stat").rpartition(b")")[2].split()
             return (resident - file_backed) * mmap.PAGESIZE, int(stat[7]) + int(stat[9])
-        except (OSError, ValueError, IndexError, psutil.Error):
+        except (OSError, ValueError, IndexError):
             return None

@@ -20,6 +20,8 @@ class Place(NamedTuple):
 
 
 class _DlInfo(ctypes.Structure):
+    """The C library's ``Dl_info``."""
+
     _fields_ = (
         ("path", ctypes.c_char_p),
         ("_base", ctypes.c_void_p),

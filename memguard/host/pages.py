@@ -6,14 +6,14 @@ import ctypes
 import mmap
 import sys
 
-from memguard.host import proc
-from memguard.host.native import function, malloc_spare
+from memguard.host.native import function, malloc_spare, trial_blocks, untouched
 
 _PROBES = 64
+_BLOCK, _MOST_BLOCKS = 8 << 20, 128
 
 
 def resident_share(address: int, size: int) -> float:
-    """Judged from a few pages. 1 where the system doesn't tell."""
+    """The share of a block that is resident, from a few pages. 1 where the system doesn't tell."""
     arguments = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
     mincore = function("mincore", ctypes.c_int, *arguments) if sys.platform == "linux" else None
     if not mincore:
@@ -27,8 +27,15 @@ def resident_share(address: int, size: int) -> float:
 
 
 def resident_spare() -> int:
-    """What malloc could hand out again with no growth: not the pages that it has given back."""
-    spare, top = malloc_spare(), function("sbrk", ctypes.c_size_t, ctypes.c_ssize_t)
-    start = proc.heap_start() if spare else 0
-    size = top(0) - start if start else 0
-    return max(0, round(spare - size * (1 - resident_share(start, size))))
+    """What malloc could hand out again with no growth, in blocks as large as a long column.
+
+    Most free memory lies in smaller pieces, or has been given back, so the blocks are asked for.
+    """
+    usable = 0
+    with trial_blocks(_BLOCK) as take:
+        for _ in range(min(malloc_spare() // _BLOCK, _MOST_BLOCKS)):
+            resident = _BLOCK - untouched(address, _BLOCK) if (address := take()) else 0
+            if resident < _BLOCK / 8:
+                break
+            usable += resident
+    return usable

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import time
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ class Status(NamedTuple):
 
 
 class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that memguard uses."""
+
     parent: int
     # A fork that has not started another program may share pages with its parent.
     forked: bool
@@ -37,8 +40,8 @@ class Stat(NamedTuple):
     start_time: int
 
 
-class Shares(NamedTuple):
-    """``anon`` and ``shmem`` divide each page among the processes that map it."""
+class ProportionalSizes(NamedTuple):
+    """A process's memory, with each page divided among the processes that map it."""
 
     anon: int
     shmem: int
@@ -49,19 +52,18 @@ class Shares(NamedTuple):
 
 def read(path: str) -> bytes:
     """The whole of a small file, or nothing if it can't be read."""
+    if sys.platform == "win32" and path.startswith("/proc/"):
+        return b""  # It would be a folder on the current drive.
     try:
         descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return b"".join(iter(lambda: os.read(descriptor, 8192), b""))
+        finally:
+            os.close(descriptor)
+    except TimeoutError:  # It is the user's, from a signal's handler.
+        raise
     except OSError:
         return b""
-    try:
-        text = b""
-        while more := os.read(descriptor, 8192):
-            text += more
-        return text
-    except OSError:
-        return b""
-    finally:
-        os.close(descriptor)
 
 
 def field(text: bytes, name: bytes) -> int | None:
@@ -78,7 +80,7 @@ def _kilobytes(text: bytes, name: bytes) -> int:
 
 
 def status(pid: int) -> Status | None:
-    """None if the process is gone or a zombie, or if this system doesn't split its memory."""
+    """A process's memory. None if it is gone or a zombie, or if this system doesn't split it."""
     found = _STATUS.search(read(f"/proc/{pid}/status"))
     if found is None:
         return None
@@ -94,14 +96,8 @@ def stat(pid: int) -> Stat | None:
     return Stat(int(fields[1]), forked, int(fields[7]), int(fields[19]))
 
 
-def heap_start() -> int:
-    """Where this process's main heap begins, or 0 if that can't be told."""
-    fields = read("/proc/self/stat").rpartition(b")")[2].split()
-    return int(fields[44]) if len(fields) > 44 else 0
-
-
-def shares(pid: int) -> Shares | None:
-    """This walks the process's pages, which takes about 17 ms a GB."""
+def shares(pid: int) -> ProportionalSizes | None:
+    """A process's proportional sizes. This walks its pages, which takes about 17 ms a GB."""
     text = read(f"/proc/{pid}/smaps_rollup")
     if b"Pss:" not in text:
         return None
@@ -109,7 +105,7 @@ def shares(pid: int) -> Shares | None:
     # Linux doesn't split the proportional figure before 5.3.
     share = min(anon, _kilobytes(text, b"Pss_Anon:" if b"Pss_Anon:" in text else b"Pss:"))
     private = min(anon, _kilobytes(text, b"Private_Dirty:"))
-    return Shares(share, _kilobytes(text, b"Pss_Shmem:"), anon - share, anon - private)
+    return ProportionalSizes(share, _kilobytes(text, b"Pss_Shmem:"), anon - share, anon - private)
 
 
 def command(pid: int) -> bytes:
@@ -126,7 +122,7 @@ def variable(pid: int, name: str) -> str | None:
 
 
 def newest_pid() -> bytes:
-    """Changes whenever a process or thread starts anywhere; empty if that can't be told."""
+    """The latest id given to any process or thread; empty if that can't be told."""
     pid = read("/proc/loadavg").rpartition(b" ")[2].strip()
     return b"" if pid == b"0" else pid
 
@@ -185,10 +181,6 @@ def system_anon() -> int:
     return _kilobytes(text, b"AnonPages:") + _kilobytes(text, b"Shmem:")
 
 
-def free_swap() -> int:
-    return _kilobytes(read("/proc/meminfo"), b"SwapFree:")
-
-
 def own_bytes(address: int, count: int) -> bytes:
     """This process's memory at ``address``, or nothing where a pointer would crash."""
     try:
@@ -214,7 +206,7 @@ def used_by(pids: list[int]) -> int:
 
 
 def used_by_each(pids: list[int]) -> dict[int, int]:
-    """A page that several of them map is divided among them."""
+    """What each of these processes holds. A page that several map is divided among them."""
     found = {pid: memory for pid in pids if (memory := status(pid))}
     sharing = sharers(found)
     sizes = {}

@@ -21,6 +21,8 @@ _WORTH_A_WALK = 8 * 10**6
 
 
 class Member:
+    """One process of a tree, as it was last read."""
+
     def __init__(self, parent: int, status: proc.Status, stat: proc.Stat) -> None:
         self.parent, self.status, self.start_time = parent, status, stat.start_time
         self.forked, self.faults, self.first_used = stat.forked, stat.faults, status.used
@@ -28,12 +30,16 @@ class Member:
         self.shared = 0
 
 
-class _Walk(NamedTuple):
-    shares: dict[int, proc.Shares]
+class _TreeWalk(NamedTuple):
+    """What one walk over the pages of the processes that share some has found."""
+
+    shares: dict[int, proc.ProportionalSizes]
     largest_shmem: int
 
 
 class Tree:
+    """Follows a process and its descendants, and adds up their memory."""
+
     def __init__(self, root: int) -> None:
         self.root = root
         self.members: dict[int, Member] = {}
@@ -49,7 +55,7 @@ class Tree:
         self._stale = False
         self._next_walk = 0.0
         self._walker: threading.Thread | None = None
-        self._walked: _Walk | None = None
+        self._walked: _TreeWalk | None = None
         self.read()
         self.measure_now()
 
@@ -142,10 +148,10 @@ class Tree:
         began = time.thread_time()
         shares = {pid: found for pid in pids if (found := proc.shares(pid))}
         shmem = [status.shmem for pid in pids if (status := proc.status(pid))]
-        self._walked = _Walk(shares, max(shmem, default=0))
+        self._walked = _TreeWalk(shares, max(shmem, default=0))
         self._next_walk = time.monotonic() + _REST * (time.thread_time() - began)
 
-    def _apply(self, walk: _Walk | None) -> None:
+    def _apply(self, walk: _TreeWalk | None) -> None:
         if walk is None or walk.shares.keys() != self._sharers():
             # A process came or went, so the shares don't add up.
             self._stale = True

@@ -1,4 +1,4 @@
-"""The IPython edge: the magics, their settings, and the cards they show."""
+"""The IPython extension: the magics, their settings, and the cards they show."""
 
 from memguard.notebook.extension import dashboard, load_ipython_extension, unload_ipython_extension
 

@@ -40,7 +40,7 @@ def _may_draw(callback: Callable[[], object]) -> bool:
 def raise_if_stop(
     is_stop: Callable[[BaseException], bool], show: Callable[..., None], *args: Any, **kwargs: Any
 ) -> None:
-    """Stands in front of ``showtraceback``, with which formatters swallow errors and go on."""
+    """Replace ``showtraceback``, with which formatters swallow errors, so that a stop is raised."""
     error = sys.exc_info()[1]
     if error is not None and is_stop(error):
         raise error
@@ -48,7 +48,7 @@ def raise_if_stop(
 
 
 class Drawing:
-    """The drawing that follows one cell. If the cell's run is still open, this finishes it."""
+    """Guards the drawing that follows one cell, and finishes the cell's run if it is still open."""
 
     def __init__(self, shell: Any, result: Any, guarded: GuardedCell) -> None:
         self._shell, self._result, self._guarded = shell, result, guarded
@@ -115,7 +115,10 @@ class Drawing:
             self._report(stop)
 
     def _takes_a_stop(self) -> bool:
-        """A cell ends in one ``MemoryLimitError``, and an interrupt stays an interrupt."""
+        """Whether a stop may become the cell's error.
+
+        A cell ends in one ``MemoryLimitError``, and an interrupt stays an interrupt.
+        """
         error = error_of(self._result)
         return isinstance(error, Exception | None) and not isinstance(error, MemoryLimitError)
 

@@ -17,9 +17,9 @@ from memguard.notebook import drawing, running
 from memguard.notebook.failing import error_of, fail
 from memguard.notebook.guarded import GuardedCell
 from memguard.notebook.header import statements_of
-from memguard.notebook.parts import Part, is_only_a_switch, last_line, parts_of
+from memguard.notebook.parts import CellPart, is_only_a_switch, last_line, parts_of
 from memguard.notebook.patching import patched
-from memguard.notebook.state import State
+from memguard.notebook.state import ExtensionState
 
 RunNodes = Callable[..., Awaitable[bool]]
 
@@ -37,9 +37,12 @@ def execution_of(result: Any) -> Execution | None:
 
 
 class Execution:
-    """One cell's way through ``run_ast_nodes``. Like that method, ``run`` says if it failed."""
+    """Runs one cell's statements under the guard, in place of ``run_ast_nodes``.
 
-    def __init__(self, shell: Any, state: State, result: Any, name: str) -> None:
+    Like that method, ``run`` says whether the cell failed.
+    """
+
+    def __init__(self, shell: Any, state: ExtensionState, result: Any, name: str) -> None:
         self._shell, self._state, self.result, self._name = shell, state, result, name
         self.thread = threading.get_ident()
         # The latest part that was guarded.
@@ -48,7 +51,7 @@ class Execution:
         # The top-level statements that are running: more than one under `%%capture`.
         self._statements: list[Any] = []
 
-    async def run(self, parts: list[Part], run: RunNodes) -> bool:
+    async def run(self, parts: list[CellPart], run: RunNodes) -> bool:
         failed = False
         for part in parts:
             if failed := await self._run_part(part, run, is_last=part is parts[-1]):
@@ -56,8 +59,8 @@ class Execution:
         self._guard_drawing()
         return failed
 
-    def switch(self, state: State, position: running.Position) -> None:
-        """The mode has changed in the middle of a statement, whose rest can't be forecast."""
+    def switch(self, state: ExtensionState, position: running.Position) -> None:
+        """Change the mode in the middle of a statement, whose rest can't be forecast."""
         self._state = state
         if stop := self._finish(None):
             raise stop
@@ -98,10 +101,10 @@ class Execution:
         undo.enter_context(patched(shell, "run_code", run_code))
         undo.enter_context(patched(shell.events, "trigger", trigger))
 
-    def _parts(self, nodes: list[ast.stmt], after_line: int = 0) -> list[Part]:
+    def _parts(self, nodes: list[ast.stmt], after_line: int = 0) -> list[CellPart]:
         return parts_of(self._shell, self.result.info.raw_cell, nodes, after_line)
 
-    async def _run_part(self, part: Part, run: RunNodes, *, is_last: bool) -> bool:
+    async def _run_part(self, part: CellPart, run: RunNodes, *, is_last: bool) -> bool:
         nodes, name, to_start = part.nodes, self._name, None
         self._has_own_flags = part.cell.flags is not None
         try:
@@ -109,14 +112,16 @@ class Execution:
                 cell = part.cell
                 if cell.flags is not None:
                     cell = replace(cell, flags=self._shell.var_expand(cell.flags))
-                guarded = GuardedCell(self._shell, cell, self._state)
-                inert = cell.flags is None and self._is_surely_inert(nodes)
-                chosen = cell if inert or part.switches else guarded.prepare()
+                trivial = cell.flags is None and self._is_surely_trivial(nodes)
+                # It needs no guard, but the dashboard shows what it frees, as `del frame` does.
+                is_listed = trivial and bool(self._state.journal.listeners)
+                guarded = GuardedCell(self._shell, cell, self._state, is_trivial=is_listed)
+                chosen = cell if trivial or part.switches else guarded.prepare()
                 if chosen is None:
                     return False
                 if chosen is not cell:
                     nodes, name = statements_of(self._shell, chosen)
-                self._guarded, to_start = guarded, None if inert else guarded
+                self._guarded, to_start = guarded, None if trivial and not is_listed else guarded
         except UsageError as error:
             if self._has_own_flags:
                 return self._fail(error)
@@ -140,7 +145,7 @@ class Execution:
 
     def _patches(self) -> ExitStack:
         undo, shell = ExitStack(), self._shell
-        undo.enter_context(patched(shell, "showtraceback", self._hold_back_stops))
+        undo.enter_context(patched(shell, "showtraceback", self._show_unless_stop))
         undo.enter_context(patched(shell, "run_code", self._run_statement))
         undo.enter_context(patched(shell.display_formatter, "format", self._format))
         _executions.append(self)
@@ -161,11 +166,11 @@ class Execution:
         if not guarded.is_finished or (applies and drawing.is_pending(self._shell)):
             drawing.Drawing(self._shell, self.result, guarded).guard_next_event()
 
-    def _is_surely_inert(self, nodes: list[ast.stmt]) -> bool:
-        from memguard.rehearsal.inert import is_inert
+    def _is_surely_trivial(self, nodes: list[ast.stmt]) -> bool:
+        from memguard.cells.trivial import is_trivial
 
         try:
-            return is_inert(nodes, self._shell.user_ns) and not drawing.is_pending(self._shell)
+            return is_trivial(nodes, self._shell.user_ns) and not drawing.is_pending(self._shell)
         except Exception:  # A variable is half built, or its class can't be compared.
             return False
 
@@ -200,7 +205,7 @@ class Execution:
         self._resume_statement()
         return formatted
 
-    def _hold_back_stops(self, show: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    def _show_unless_stop(self, show: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """Show an error as IPython would, unless it is what a library made of a stop."""
         error = sys.exc_info()[1]
         if error is None or self._guarded is None:

@@ -11,26 +11,26 @@ from IPython.core.getipython import get_ipython
 
 from memguard import settings, watch
 from memguard.errors import OptionError
-from memguard.notebook import running, why
+from memguard.notebook import rescues, running, why
 from memguard.notebook.header import HeaderTransformer
 from memguard.notebook.magics import MemGuard
 from memguard.notebook.patching import patched
 from memguard.notebook.routing import cell_runner, follow_mode
-from memguard.notebook.state import State
+from memguard.notebook.state import ExtensionState
 
 ARROW_POOL = "ARROW_DEFAULT_MEMORY_POOL"
 
 _undo_by_shell: dict[Any, ExitStack] = {}
 # It outlasts a reload, and the always-on mode with it.
-_state_by_shell: dict[Any, State] = {}
+_state_by_shell: dict[Any, ExtensionState] = {}
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """Called by ``%load_ext memguard``."""
+    """Add the magics and hooks to the shell, for ``%load_ext memguard``."""
     _undo_loading(shell)
     with ExitStack() as undo:
         undo.callback(settings.configured.clear)
-        magics = MemGuard(shell, _state_by_shell.setdefault(shell, State()))
+        magics = MemGuard(shell, _state_by_shell.setdefault(shell, ExtensionState()))
         shell.register_magics(magics)
         undo.callback(_unregister, shell, magics)
         undo.callback(magics.state.journal.close)
@@ -43,13 +43,14 @@ def load_ipython_extension(shell: Any) -> None:
         undo.enter_context(patched(shell, "run_ast_nodes", cell_runner(shell, magics.state)))
         _choose_arrow_pool(shell, undo)
         why.install(shell, undo)
-        shell.events.register("post_run_cell", watch.remember_polars_handler)
-        undo.callback(shell.events.unregister, "post_run_cell", watch.remember_polars_handler)
+        rescues.install(shell, undo)
+        shell.events.register("post_run_cell", watch.note_signal_handlers)
+        undo.callback(shell.events.unregister, "post_run_cell", watch.note_signal_handlers)
         _undo_by_shell[shell] = undo.pop_all()
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    """Called by ``%unload_ext memguard``, and by ``%reload_ext`` before it loads again."""
+    """Remove them again, for ``%unload_ext memguard`` and before ``%reload_ext`` loads."""
     state = None if running.is_reloading() else _state_by_shell.pop(shell, None)
     _undo_loading(shell)
     if state:
@@ -60,7 +61,7 @@ def unload_ipython_extension(shell: Any) -> None:
 def _undo_loading(shell: Any) -> None:
     if shell in _undo_by_shell:
         _undo_by_shell.pop(shell).close()
-        watch.retire()
+        watch.shut_down_when_idle()
 
 
 def dashboard() -> Any:
@@ -77,9 +78,10 @@ def dashboard() -> Any:
 
 
 def _choose_arrow_pool(shell: Any, undo: ExitStack) -> None:
-    """Arrow's default allocator holds on to memory, out of the guard's sight; the system's doesn't.
+    """Have Arrow use the system's allocator, unless the user has chosen one.
 
-    Arrow reads this variable once, so it is too late after pyarrow has been imported.
+    Arrow's default allocator holds on to memory, out of the guard's sight. Arrow reads the variable
+    once, so it is too late after pyarrow has been imported.
     """
     try:
         wanted = settings.arrow_system_pool()

@@ -30,7 +30,7 @@ def close(figures: list[Any]) -> None:
 
 
 def mark_as_drawn() -> None:
-    """pyplot draws each stale figure again after every cell."""
+    """Mark the open figures as up to date, or pyplot would draw them again after every cell."""
     for figure in open_figures():
         figure.stale = False
 

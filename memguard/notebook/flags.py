@@ -14,21 +14,22 @@ from IPython.core.error import UsageError
 from memguard import settings
 from memguard.errors import OptionError
 from memguard.run import Options
-from memguard.sizes import FORMS, parse_size
+from memguard.sizes import FORMS, MB, parse_size
 
-USAGE = (
-    "%%memguard [--limit SIZE] [--dry-run] [--force] [--fix] [--watch-only] [--rehearse SECONDS]"
-)
-ON_USAGE = "%memguard on [--limit SIZE] [--force] [--fix] [--watch-only] [--rehearse SECONDS]"
-_SWITCHES = ("--dry-run", "--force", "--fix", "--watch-only")
+_FLAGS = "[--force] [--fix] [--spill] [--watch-only] [--rehearse SECONDS]"
+USAGE = f"%%memguard [--limit SIZE] [--dry-run] {_FLAGS}"
+ON_USAGE = f"%memguard on [--limit SIZE] {_FLAGS}"
+_SWITCHES = ("--dry-run", "--force", "--fix", "--spill", "--watch-only")
 
 
-class _Parser(argparse.ArgumentParser):
+class _FlagParser(argparse.ArgumentParser):
+    """An argument parser that raises ``OptionError`` where argparse would exit."""
+
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message}.")
 
 
-_parser = _Parser(add_help=False, allow_abbrev=False)
+_parser = _FlagParser(add_help=False, allow_abbrev=False)
 # More than one word, since a size may be written "1.5 GiB".
 _parser.add_argument("--limit", nargs="*")
 _parser.add_argument("--rehearse", nargs="?", const="")
@@ -57,6 +58,8 @@ def header_for_fix(options: Options) -> str:
     words = ["%%memguard"]
     if options.limit is not None:
         words += ["--limit", str(options.limit)]
+    if options.spill:
+        words.append("--spill")
     if options.watch_only:
         words.append("--watch-only")
     if options.rehearse is not None:
@@ -72,7 +75,12 @@ def _parse(words: list[str], command: str) -> Options:
         raise OptionError(f"--limit needs a size. Write it like {FORMS}.")
     if found.limit:
         found.limit = " ".join(found.limit)
-        parse_size(found.limit)
+        size = parse_size(found.limit)
+        if found.limit[-1].isdigit() and size.amount < MB:
+            raise OptionError(
+                f"--limit {found.limit} would be {size.amount} bytes. Give it a unit, as in"
+                f" --limit {found.limit}MB or --limit {found.limit}GB."
+            )
     if found.rehearse is not None:
         found.rehearse = settings.parse_seconds(found.rehearse, "--rehearse")
     return Options(**vars(found))

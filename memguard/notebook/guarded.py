@@ -3,52 +3,73 @@
 from __future__ import annotations
 
 import copy
-import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
 
 from memguard.errors import MemoryLimitError
+from memguard.notebook.failing import in_one_line, interrupt
 from memguard.notebook.flags import as_usage_error
-from memguard.notebook.header import Cell
-from memguard.notebook.journal import gist
-from memguard.notebook.live import screen_for
-from memguard.notebook.state import State
+from memguard.notebook.header import FlaggedCell
+from memguard.notebook.journal import summary_line
+from memguard.notebook.live import FIRST_FRAME_SECONDS, screen_for
+from memguard.notebook.state import ExtensionState
 from memguard.records import Forecast, Report
-from memguard.run import Run
+from memguard.run import Run, last_report
 from memguard.views import card as cards
 from memguard.views.model import Card, CellEntry
 
+# A cell without the magic should leave no trace, so only a forecast this long is shown.
+_UNASKED_FORECAST_SECONDS = 2.0
+
 
 class GuardedCell:
-    """Call ``prepare``; if it gives a cell, ``start``, run that cell, and ``finish``.
+    """Runs one cell under the guard, and shows its card.
+
+    Call ``prepare``; if it gives a cell, ``start``, run that cell, and ``finish``.
 
     A cell without the magic keeps a card only if it is refused, stopped, fixed or over the limit.
     """
 
-    def __init__(self, shell: Any, cell: Cell, state: State) -> None:
+    def __init__(
+        self, shell: Any, cell: FlaggedCell, state: ExtensionState, *, is_trivial: bool = False
+    ) -> None:
         self._shell, self._cell, self._state = shell, cell, state
         self._number = shell.displayhook.prompt_count
         self._screen = screen_for(shell)
         self._silent = cell.flags is None
-        self.is_finished = self._apologised = self._is_resumed = False
+        self.is_finished = self._reported_failure = self._is_resumed = False
         self._stop: BaseException | None = None
+        # The verdict and the fixes, while more of those are sought.
+        self._so_far: Forecast | None = None
         with as_usage_error():
-            options, self._header = state.options_for(cell)
+            options, self._header = state.options_for(cell, is_trivial=is_trivial)
             self._run = Run(options)
 
-    def prepare(self) -> Cell | None:
+    def prepare(self) -> FlaggedCell | None:
         """The cell to run, which may be a fix, or None for a dry run. Raises for a refusal."""
         cell, run = self._cell, self._run
         try:
             with as_usage_error():
-                go_on = run.prepare(cell.code, self._shell.user_ns, cell.first_line, self._remarks)
+                go_on = run.prepare(
+                    cell.code,
+                    self._shell.user_ns,
+                    cell.first_line,
+                    self._remarks,
+                    on_progress=self._on_progress,
+                )
         except MemoryLimitError as refusal:
             self._conclude(refusal)
             raise
+        except KeyboardInterrupt:
+            run.give_up(self._so_far)
+            self._conclude(None)
+            is_whole = cell.flags is not None or cell.first_line == 1
+            where = "" if is_whole else f" from line {cell.first_line} on"
+            raise interrupt(f"none of the cell ran{where}; it was still being forecast.") from None
         if not go_on:
             self._conclude(None)
             return None
@@ -60,18 +81,20 @@ class GuardedCell:
             self._silent = False
         # Most tight cells fit, so that warning is given only where it can be taken back.
         warns = self._verdict == "exceeds" or (
-            self._verdict == "tight" and self._screen.can_take_back
+            self._verdict == "tight" and self._screen.can_replace
         )
-        with self._only_a_note():
+        with self._reporting_failures():
             if warns or not self._silent:
                 card = cards.running(run.budget, run.forecast, run.applied, self._header)
                 self._screen.open(card, run.live)
+            else:
+                self._screen.clear()
             self._state.journal.begin(self._entry(), run)
         on_warning = self._screen.warn if self._cell.flags is None else None
         run.start(_owner_of(filename), lambda: self._shell.user_ns, on_warning)
 
     def before_code(self, code: CodeType | None) -> None:
-        """Call before each top-level statement, and with None before any other work."""
+        """Tell the guard of the next top-level statement, or with None of any other work."""
         if not self.is_finished:
             self._run.before_code(code, self._shell.user_ns)
 
@@ -79,9 +102,9 @@ class GuardedCell:
         return not self.is_finished and self._run.is_stop(error)
 
     def finish(self, error: BaseException | None) -> BaseException | None:
-        """Returns the error in which the cell must end instead, if it was stopped."""
+        """End the run and show its card. Returns the cell's new error, if it was stopped."""
         if not self.is_finished:
-            self._stop = self._run.finish(error) or self._stop
+            self._stop = self._run.finish(error, self._on_search) or self._stop
             report = self._run.report
             inner = report and report.outcome == "stopped" and not self._run.options.unreported
             if self._stop is None and inner:
@@ -127,10 +150,23 @@ class GuardedCell:
     def _verdict(self) -> str | None:
         return self._run.forecast.verdict if self._run.forecast else None
 
+    def _on_progress(self, so_far: Forecast | None) -> None:
+        self._so_far = so_far
+        if so_far is None:
+            delay = _UNASKED_FORECAST_SECONDS if self._silent else FIRST_FRAME_SECONDS
+            with self._reporting_failures():
+                self._screen.animate(
+                    lambda seconds: cards.forecasting(self._so_far, seconds), delay
+                )
+
+    def _on_search(self) -> None:
+        with suppress(RuntimeError, MemoryError):  # There may be no room for a thread.
+            self._screen.animate(cards.seeking_fixes)
+
     def _remarks(self, forecast: Forecast) -> list[str]:
         from memguard.notebook.variables import remarks_on_refusal
 
-        with self._only_a_note():
+        with self._reporting_failures():
             return remarks_on_refusal(self._shell, forecast, self._run.options.limit)
         return []
 
@@ -139,7 +175,7 @@ class GuardedCell:
         forecast = run.applied or run.forecast
         return CellEntry(
             self._number,
-            gist(self._cell.code),
+            summary_line(self._cell.code),
             forecast=forecast.peak if forecast else None,
             at_least=not run.applied and self._verdict == "unknown",
             timeline=((0.0, run.budget.used),),
@@ -150,25 +186,27 @@ class GuardedCell:
         # Where a guard inside the cell stopped it, that guard's limit is the one to explain.
         report = getattr(error, "report", None) or own
         card = None
-        with self._only_a_note():
+        with self._reporting_failures():
             card = self._card(report, error) if report else None
-        if self._silent and (card is None or card.quiet):
-            state.silent_report = own
-        else:
+        if not self._silent or (card and not card.quiet):
             state.report, state.header = own, self._header
-        with self._only_a_note():
-            self._screen.close(card)
-            if card and report and error:
-                # The card has said the rest. A partial, so that the error can still be pickled.
-                line = f"MemoryLimitError: {cards.error_line(report)}"
-                vars(error)["_render_traceback_"] = functools.partial(list, [line])
-        with self._only_a_note():
+        elif own is last_report():
+            state.silent_report = own
+        with self._reporting_failures():
+            if report and report.forecast:
+                state.remember_fixes(report.forecast, self._header)
+            self._screen.close(card, at_the_end=bool(report and report.outcome == "stopped"))
+            if card and report and error:  # The card has said the rest.
+                in_one_line(error, f"MemoryLimitError: {cards.error_line(report)}")
+        with self._reporting_failures():
             if own:
-                state.journal.end(self._entry(), own)
+                state.journal.end(self._entry(), own, self._header)
 
     def _card(self, report: Report, error: BaseException | None) -> Card | None:
         if self._run.options.unreported and not self._is_resumed:
             return None
+        if report.interrupted and report.outcome == "forecast-only":
+            return cards.of(report, self._header) if report.forecast else None
         # Only a cell that is watched and not guarded can pass the limit.
         least = 0 if self._verdict in ("tight", "exceeds") else cards.QUIET_BYTES
         if not self._silent or error or report.peak > max(report.budget.free, least):
@@ -177,14 +215,14 @@ class GuardedCell:
         return Card("memguard", " ".join(notes), quiet=True) if notes else None
 
     @contextmanager
-    def _only_a_note(self) -> Iterator[None]:
-        """A card that can't be drawn is no reason to fail the cell."""
+    def _reporting_failures(self) -> Iterator[None]:
+        """Print an error in drawing the card, once, and go on: it is no reason to fail the cell."""
         try:
             yield
         except Exception as error:
-            if not self._apologised:
+            if not self._reported_failure:
                 print(f"memguard could not show its card: {error!r}", file=sys.stderr)
-            self._apologised = True
+            self._reported_failure = True
 
 
 def _owner_of(filename: str | None) -> Callable[[FrameType], bool]:

@@ -24,7 +24,7 @@ _INSIDE_A_MAGIC = {"run_cell_magic", "run_line_magic", "python_of"}
 
 
 @dataclass(frozen=True)
-class Cell:
+class FlaggedCell:
     """A cell's flags and its code, which begins at ``first_line`` in the editor.
 
     ``flags`` is None for a cell without the magic.
@@ -35,7 +35,7 @@ class Cell:
     first_line: int = 2
 
 
-def split(lines: list[str]) -> Cell | None:
+def split(lines: list[str]) -> FlaggedCell | None:
     """The parts of a cell that starts with the magic."""
     for index, line in enumerate(lines):
         if line.strip():
@@ -43,11 +43,11 @@ def split(lines: list[str]) -> Cell | None:
             code = "".join(lines[index + 1 :])
             if line[0] in " \t":
                 code = textwrap.dedent(code)
-            return match and Cell(match[1] or "", code, first_line=index + 2)
+            return match and FlaggedCell(match[1] or "", code, first_line=index + 2)
     return None
 
 
-def marked_cell(cell_name: str, raw_cell: str) -> Cell | None:
+def marked_cell(cell_name: str, raw_cell: str) -> FlaggedCell | None:
     """The parts of a cell that IPython is about to run, if its header became the marker."""
     if "%%memguard" in raw_cell and linecache.getline(cell_name, 1).startswith(MARKER):
         return split(raw_cell.splitlines(keepends=True))
@@ -62,7 +62,7 @@ def has_the_magic(raw_cell: str) -> bool:
     return raw_cell.lstrip().startswith("%%memguard") or is_under_another_magic(raw_cell)
 
 
-def python_of(shell: Any, cell: Cell) -> str:
+def python_of(shell: Any, cell: FlaggedCell) -> str:
     """The cell as Python under the marker, with each line where the editor has it."""
     lines = cell.code.splitlines(keepends=True)
     blank = next((index for index, line in enumerate(lines) if line.strip()), 0)
@@ -79,7 +79,7 @@ def python_of(shell: Any, cell: Cell) -> str:
     return header + "\n" * (cell.first_line - 1 + blank) + str(python)
 
 
-def statements_of(shell: Any, cell: Cell) -> tuple[list[ast.stmt], str]:
+def statements_of(shell: Any, cell: FlaggedCell) -> tuple[list[ast.stmt], str]:
     """The statements of a cell that IPython hasn't seen, and its name in tracebacks."""
     lines = python_of(shell, cell).splitlines(keepends=True)
     for transform in shell.input_transformers_post:
@@ -91,7 +91,10 @@ def statements_of(shell: Any, cell: Cell) -> tuple[list[ast.stmt], str]:
 
 
 class HeaderTransformer:
-    """One of IPython's input transformers. It may be called any number of times for one cell."""
+    """The input transformer that turns the magic's line into a comment.
+
+    IPython may call it any number of times for one cell.
+    """
 
     # Keeps it out of `check_complete`, where the cell should count as a cell magic.
     has_side_effects = True

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from memguard.notebook.header import Cell
+from memguard.notebook.header import FlaggedCell
 
 _SWITCH = re.compile(r"memguard\s+(on|off)\b|unload_ext\s+memguard\b")
 _ONLY_COMMANDS = re.compile(
@@ -19,11 +19,11 @@ _LONGEST_COMMANDS = 400
 _BLANK_LINES = re.compile(r"\A\s*\n")
 
 
-class Part(NamedTuple):
+class CellPart(NamedTuple):
     """Statements that run under one setting of the mode, and their text."""
 
     nodes: list[ast.stmt]
-    cell: Cell
+    cell: FlaggedCell
     # They may change the mode as they run, so no forecast may refuse them.
     switches: bool = False
 
@@ -36,12 +36,14 @@ class Part(NamedTuple):
         return self.switches and all(map(is_only_a_switch, self.nodes))
 
 
-def parts_of(shell: Any, raw_cell: str, nodes: list[ast.stmt], after_line: int = 0) -> list[Part]:
+def parts_of(
+    shell: Any, raw_cell: str, nodes: list[ast.stmt], after_line: int = 0
+) -> list[CellPart]:
     """The parts of a cell without the magic. ``nodes`` are its statements below ``after_line``."""
     # IPython drops these, and counts lines without them.
     code = _BLANK_LINES.sub("", raw_cell)
     if not after_line and not _SWITCH.search(code):
-        return [Part(nodes, Cell(None, code, first_line=1))]
+        return [CellPart(nodes, FlaggedCell(None, code, first_line=1))]
     lines, parts = _numbered_lines(shell, code), []
     # A statement that shares its line with one that has run has no text of its own to forecast.
     runs = itertools.groupby(
@@ -51,8 +53,8 @@ def parts_of(shell: Any, raw_cell: str, nodes: list[ast.stmt], after_line: int =
     for switches, groups in runs:
         together = [node for group in groups for node in group]
         end = len(lines) if together[-1] is nodes[-1] else max(map(last_line, together))
-        cell = Cell(None, "".join(lines[done:end]), first_line=done + 1)
-        parts.append(Part(together, cell, switches))
+        cell = FlaggedCell(None, "".join(lines[done:end]), first_line=done + 1)
+        parts.append(CellPart(together, cell, switches))
         done = end
     return parts
 
@@ -73,7 +75,7 @@ def _numbered_lines(shell: Any, code: str) -> list[str]:
 
 
 def _by_line(nodes: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
-    """Statements that share a line stay together."""
+    """Group the statements that share a line."""
     group: list[ast.stmt] = []
     for node in nodes:
         if group and node.lineno > last_line(group[-1]):

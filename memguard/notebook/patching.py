@@ -1,4 +1,4 @@
-"""Standing in front of one of the shell's methods for a while."""
+"""Wrapping one of the shell's methods for a while."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 
-class _Wrapper:
+class _MethodWrapper:
+    """Sends a method's calls to a replacement, or to the original once that is None."""
+
     def __init__(self, owner: object, name: str, replacement: Callable[..., Any]) -> None:
         self.original, self.was_own = getattr(owner, name), name in vars(owner)
         self.replacement: Callable[..., Any] | None = replacement
@@ -26,14 +28,14 @@ def patched(owner: object, name: str, replacement: Callable[..., Any]) -> Iterat
     Someone else may wrap the same method meanwhile. Their wrapper then stays, and ours, which
     it calls, only passes calls on.
     """
-    wrapper = _Wrapper(owner, name, replacement)
+    wrapper = _MethodWrapper(owner, name, replacement)
     setattr(owner, name, wrapper.call)
     try:
         yield
     finally:
         wrapper.replacement = None
-        # Also those of our own that ended while this one stood in front of them.
-        while isinstance(top := getattr(vars(owner).get(name), "__self__", None), _Wrapper):
+        # Also those of our own that ended while this one wrapped them.
+        while isinstance(top := getattr(vars(owner).get(name), "__self__", None), _MethodWrapper):
             if top.replacement is not None:
                 break
             if top.was_own:

@@ -11,11 +11,11 @@ from typing import Any
 
 from memguard.notebook import running
 from memguard.notebook.header import has_the_magic, is_under_another_magic, marked_cell
-from memguard.notebook.state import State
+from memguard.notebook.state import ExtensionState
 
 
-def cell_runner(shell: Any, state: State) -> Callable[..., Awaitable[bool]]:
-    """What stands in front of the shell's ``run_ast_nodes``.
+def cell_runner(shell: Any, state: ExtensionState) -> Callable[..., Awaitable[bool]]:
+    """Make the wrapper of the shell's ``run_ast_nodes``, which sends cells to the guard.
 
     That method is the one place that spans exactly a cell's statements, awaits included, and can
     still change its result before history, other extensions and the reply see it.
@@ -34,12 +34,14 @@ def cell_runner(shell: Any, state: State) -> Callable[..., Awaitable[bool]]:
         result = kwargs.get("result")
         raw_cell = result.info.raw_cell if result else ""
         marked = marked_cell(cell_name, raw_cell)
-        if marked or (state.covers_every_cell and _is_ordinary(result)):
+        if marked or (state.covers_every_cell and _is_ordinary(shell, result)):
             from memguard.notebook.execution import Execution, is_inside
-            from memguard.notebook.parts import Part, parts_of
+            from memguard.notebook.parts import CellPart, parts_of
 
             if marked or not is_inside():
-                parts = [Part(nodelist, marked)] if marked else parts_of(shell, raw_cell, nodelist)
+                parts = (
+                    [CellPart(nodelist, marked)] if marked else parts_of(shell, raw_cell, nodelist)
+                )
                 return Execution(shell, state, result, cell_name).run(parts, run)
         elif is_under_another_magic(raw_cell):
             from memguard.notebook.under_magic import run_outer_cell
@@ -50,7 +52,7 @@ def cell_runner(shell: Any, state: State) -> Callable[..., Awaitable[bool]]:
     return run_ast_nodes
 
 
-def follow_mode(shell: Any, state: State) -> bool:
+def follow_mode(shell: Any, state: ExtensionState) -> bool:
     """Put the rest of the running cell under the mode as it now is, and say if that was done.
 
     A cell with its own ``%%memguard`` keeps to that.
@@ -58,7 +60,7 @@ def follow_mode(shell: Any, state: State) -> bool:
     from memguard.notebook.execution import Execution, execution_of
 
     position = running.position()
-    if position is None or not _is_ordinary(position.result):
+    if position is None or not _is_ordinary(shell, position.result):
         return False
     execution = execution_of(position.result)
     if execution is None and state.always:
@@ -69,5 +71,9 @@ def follow_mode(shell: Any, state: State) -> bool:
     return execution is not None
 
 
-def _is_ordinary(result: Any) -> bool:
-    return bool(result) and not result.info.silent and not has_the_magic(result.info.raw_cell)
+def _is_ordinary(shell: Any, result: Any) -> bool:
+    """Whether it is a cell without the magic. A front end's own requests have no history."""
+    if not result or result.info.silent or has_the_magic(result.info.raw_cell):
+        return False
+    # Voilà keeps no history for any cell.
+    return bool(result.info.store_history or shell.execution_count == 1)

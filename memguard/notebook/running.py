@@ -67,5 +67,5 @@ def is_reloading() -> bool:
 
 
 def _calls_of(name: str) -> list[FrameType]:
-    """Innermost first."""
+    """The frames on this stack of functions with this name, innermost first."""
     return [frame for frame in frames.stack(sys._getframe()) if frame.f_code.co_name == name]

@@ -10,16 +10,18 @@ from typing import Any
 from memguard.errors import MemoryLimitError
 from memguard.notebook import drawing
 from memguard.notebook.guarded import GuardedCell
-from memguard.notebook.header import Cell, statements_of
+from memguard.notebook.header import FlaggedCell, statements_of
 from memguard.notebook.patching import patched
-from memguard.notebook.state import State
+from memguard.notebook.state import ExtensionState
 from memguard.views import error_message
 
 # For each outer cell that is running, the guarded cells that have ended inside it.
 _finished_inside: list[list[GuardedCell]] = []
 
 
-async def run_outer_cell(shell: Any, running: Awaitable[bool], result: Any, state: State) -> bool:
+async def run_outer_cell(
+    shell: Any, running: Awaitable[bool], result: Any, state: ExtensionState
+) -> bool:
     """Run the other magic's cell, which shows the guarded one's value and figures."""
     earlier = state.report
     finished: list[GuardedCell] = []
@@ -50,7 +52,7 @@ async def run_outer_cell(shell: Any, running: Awaitable[bool], result: Any, stat
     return True
 
 
-def run_inside_magic(shell: Any, cell: Cell, state: State) -> Any:
+def run_inside_magic(shell: Any, cell: FlaggedCell, state: ExtensionState) -> Any:
     """Run a cell for the real cell magic, as under ``%%time``, and return its last expression."""
     __tracebackhide__ = True
     guarded = GuardedCell(shell, cell, state)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import gc
-import os
-import types
-from collections.abc import Callable
 from typing import Any
 
-from memguard import holdings, host, watch
-from memguard.host import native, proc
-from memguard.notebook import history
+from memguard import host, watch
+from memguard.cells.constants import shape_of
+from memguard.host import native
+from memguard.notebook import history, releases
+from memguard.notebook.names import named_values
 from memguard.records import Forecast
-from memguard.rehearsal import containment
-from memguard.rehearsal.plain_values import shape_of
 from memguard.sizes import MB, format_size
+from memguard.values import holdings
 from memguard.views.model import Inventory, Variable
+from memguard.views.variables import is_large
 
 # Keys for what IPython holds, apart from the ids that are the keys of variables.
 _RESULTS, _ERRORS = "Out", "the last traceback"
@@ -24,26 +22,37 @@ _PROBE_SECONDS = 1.0
 _MOST_PARTNERS = 3
 
 
-def take_inventory(shell: Any, limit: str | int | None, *, probe: bool = True) -> Inventory:
-    """Each variable, largest first. ``probe`` also measures what the allocators hold."""
+def take_inventory(
+    shell: Any, limit: str | int | None, *, probe: bool = True, with_out: bool = False
+) -> Inventory:
+    """Each variable, largest first. ``probe`` also measures what the allocators hold.
+
+    With ``with_out`` a variable counts as gone from `Out` too, as after the Delete button.
+    """
     values: dict[int | str, object] = {}
     names: dict[int | str, list[str]] = {_RESULTS: [_RESULTS], _ERRORS: [_ERRORS]}
-    for name, value in list(shell.user_ns.items()):
-        is_code = issubclass(type(value), types.ModuleType | type)
-        if type(name) is str and not is_code and not history.is_ipythons(shell, name):
-            values[id(value)] = value
-            names.setdefault(id(value), []).append(name)
-    kept = {_RESULTS: history.results(shell), _ERRORS: history.errors(shell)}
+    for name, value in named_values(shell):
+        values[id(value)] = value
+        names.setdefault(id(value), []).append(name)
+    results = history.results(shell, without=values if with_out else ())
+    kept = {_RESULTS: results, _ERRORS: history.errors(shell)}
     bundles: dict[int | str, object] = {
         key: holdings.Bundle(found.values()) for key, found in kept.items()
     }
-    walls = [shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, shell.user_ns.get("_oh")]
+    boundaries = [
+        shell.user_ns,
+        shell.user_global_ns,
+        shell.user_ns_hidden,
+        shell.user_ns.get("_oh"),
+    ]
     with watch.unguarded():
-        shares = holdings.shares_of({**values, **bundles}, map(id, walls))
+        shares = holdings.shares_of({**values, **bundles}, map(id, boundaries))
         spare = _allocators_spare() if probe else 0
     variables = [
         _variable(names, key, value, shares.holdings[key]) for key, value in values.items()
     ]
+    # A class's methods and settings are not what anyone looks for here.
+    variables = [each for each in variables if is_large(each) or each.names[0] in shell.user_ns]
     in_results, in_history = shares.only_in([_RESULTS]), shares.only_in(kept)
     return Inventory(
         host.budget(limit),
@@ -57,20 +66,12 @@ def take_inventory(shell: Any, limit: str | int | None, *, probe: bool = True) -
 
 def free(shell: Any) -> int:
     """Release what only history, tracebacks and allocators hold. Returns how much came back."""
-
-    def forget() -> None:
-        history.forget_results(shell)
-        history.forget_errors(shell)
-
-    return bytes_freed_by(forget)
+    return releases.freed_by(lambda: forget_history(shell))
 
 
-def bytes_freed_by(action: Callable[[], None]) -> int:
-    before = host.used()
-    action()
-    gc.collect()
-    native.release_unused()
-    return max(0, before - host.used())
+def forget_history(shell: Any) -> None:
+    history.forget_results(shell)
+    history.forget_errors(shell)
 
 
 def remarks_on_refusal(shell: Any, forecast: Forecast, limit: str | int | None) -> list[str]:
@@ -116,16 +117,10 @@ def description_of(value: object) -> str:
 
 
 def _allocators_spare() -> int:
-    """Only releasing it tells how much of the spare space is resident, so a fork does that."""
-    if native.spare_at_most() < _WORTH_A_PROBE or not containment.available():
+    """The resident memory that the allocators hold for reuse.
+
+    Only releasing it tells how much is resident, so a fork does that.
+    """
+    if native.spare_at_most() < _WORTH_A_PROBE:
         return 0
-
-    def release(send: Callable[[object], None]) -> None:
-        before = proc.status(os.getpid())
-        native.release_unused()
-        after = proc.status(os.getpid())
-        send(before.used - after.used if before and after else 0)
-
-    room = min(ceiling.free for ceiling in host.enforced_ceilings()) // 2
-    ending = containment.run_contained(release, seconds=_PROBE_SECONDS, memory=room)
-    return max([0, *(size for size in ending.messages if isinstance(size, int))])
+    return max(releases.would_free(native.release_unused, seconds=_PROBE_SECONDS) or 0, 0)

@@ -2,6 +2,7 @@
 
 from memguard.run.blocks import guard
 from memguard.run.lifecycle import Options, Run, last_report
+from memguard.run.spills import spill
 from memguard.watch import Live
 
-__all__ = ["Live", "Options", "Run", "guard", "last_report"]
+__all__ = ["Live", "Options", "Run", "guard", "last_report", "spill"]

@@ -1,11 +1,11 @@
-"""``guard()``: the door for scripts, tests and parts of a cell."""
+"""``guard()``: guarding a block or a function, in scripts, tests and parts of a cell."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType, TracebackType
 from typing import Any, TypeVar, cast
@@ -15,11 +15,12 @@ from memguard.errors import OptionError
 from memguard.run import source
 from memguard.run.lifecycle import Options, Run
 from memguard.sizes import parse_size
+from memguard.watch.frames import local_variables
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Frames that enter a context manager on behalf of their caller.
-_GO_BETWEENS = ("contextlib", __name__)
+_DELEGATING_MODULES = ("contextlib", __name__)
 _CALL = compile("function(*args, **kwargs)", __file__, "eval")
 
 
@@ -50,7 +51,7 @@ def guard(
 
 
 class Guard:
-    """A context manager and decorator. It may be reused, nested, and shared between threads."""
+    """Guards a ``with`` block or a function. It may be reused, nested and shared by threads."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -82,12 +83,15 @@ class Guard:
     def _enter(self, run: Run, frame: FrameType, *, directly: bool) -> Run:
         block = source.with_block(frame) if directly else None
         if block:
-            run.prepare(block.code, _namespace(frame), block.first_line)
+            now = functools.partial(_namespace, frame)
+            run.prepare(block.code, now(), block.first_line, afterwards=now)
         # A block that yields, as in a pytest fixture, guards whatever runs until it is resumed.
         yields = frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
         in_block = directly and not yields and "__enter__" not in frame.f_code.co_names
+        run.start(
+            (lambda other: other is frame) if in_block else None, lambda: local_variables(frame)
+        )
         self._entered.append((frame, run))
-        run.start((lambda other: other is frame) if in_block else None, lambda: _locals(frame))
         run.before_code(block.compiled() if block and in_block else None, _namespace(frame))
         return run
 
@@ -139,26 +143,14 @@ def _finish(run: Run, error: BaseException | None) -> None:
 
 def _caller() -> FrameType:
     frame = sys._getframe(1)
-    while frame.f_globals.get("__name__") in _GO_BETWEENS and frame.f_back:
+    while frame.f_globals.get("__name__") in _DELEGATING_MODULES and frame.f_back:
         frame = frame.f_back
     return frame
 
 
 def _namespace(frame: FrameType) -> dict[str, Any]:
-    variables = _locals(frame)
+    variables = local_variables(frame)
     return frame.f_globals if variables is frame.f_globals else {**frame.f_globals, **variables}
-
-
-def _locals(frame: FrameType) -> Mapping[str, Any]:
-    """Before Python 3.13 a function's ``f_locals`` is a copy that outlives ``del``."""
-    variables = frame.f_locals
-    if type(variables) is not dict or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        return variables
-    copy = dict(variables)
-    # The same dict is what an earlier `locals()` gave to the user, or a debugger is writing back.
-    if "locals" not in frame.f_code.co_names and sys.gettrace() is None:
-        variables.clear()
-    return copy
 
 
 def _call_namespace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -6,16 +6,20 @@ import ast
 import functools
 import io
 import linecache
+import re
 import sys
 import tokenize
 import warnings
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+_OURS = re.compile("guard|spill")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Block(NamedTuple):
+class SourceBlock(NamedTuple):
+    """A block's statements, moved to the margin, and the line of its file on which they begin."""
+
     code: str
     first_line: int
 
@@ -24,12 +28,12 @@ class Block(NamedTuple):
         return _compile(self.code)
 
 
-def with_block(frame: FrameType) -> Block | None:
+def with_block(frame: FrameType) -> SourceBlock | None:
     """The body of the ``with`` statement that ``frame`` is entering."""
     return _find(_text(frame.f_code, frame.f_globals), frame.f_lineno, None)
 
 
-def function_body(code: CodeType, namespace: dict[str, Any]) -> Block | None:
+def function_body(code: CodeType, namespace: dict[str, Any]) -> SourceBlock | None:
     return _find(_text(code, namespace), code.co_firstlineno, code.co_name)
 
 
@@ -38,7 +42,7 @@ def _text(code: CodeType, namespace: dict[str, Any]) -> str:
 
 
 @functools.lru_cache(maxsize=32)
-def _find(text: str, line: int, function: str | None) -> Block | None:
+def _find(text: str, line: int, function: str | None) -> SourceBlock | None:
     try:
         text, tree = _parse(text)
     except (SyntaxError, ValueError):
@@ -90,19 +94,22 @@ def _first_line(node: ast.stmt) -> int:
     return min([node.lineno, *(decorator.lineno for decorator in decorators)])
 
 
-def _body_after_guard(node: ast.With | ast.AsyncWith, text: str) -> Block | None:
-    """In ``with guard(), open(p) as f:`` the later items become a nested block."""
-    guards = [n for n, item in enumerate(node.items) if "guard" in ast.unparse(item.context_expr)]
+def _body_after_guard(node: ast.With | ast.AsyncWith, text: str) -> SourceBlock | None:
+    """The body of a ``with`` statement.
+
+    In ``with guard(), open(p):`` the later items become a nested block.
+    """
+    guards = [n for n, item in enumerate(node.items) if _OURS.search(ast.unparse(item))]
     later = node.items[(guards[0] if guards else 0) + 1 :]
     if not later:
         return _dedent(node.body, text)
     block = _dedent(node.body, text, indent="    ")
     keyword = "async with" if isinstance(node, ast.AsyncWith) else "with"
     header = f"{keyword} {', '.join(map(ast.unparse, later))}:\n"
-    return Block(header + block.code, block.first_line - 1)
+    return SourceBlock(header + block.code, block.first_line - 1)
 
 
-def _dedent(body: list[ast.stmt], text: str, indent: str = "") -> Block:
+def _dedent(body: list[ast.stmt], text: str, indent: str = "") -> SourceBlock:
     """Move the statements to the margin, leaving the insides of multi-line strings alone."""
     first, column = _first_line(body[0]), body[0].col_offset
     lines = io.StringIO(text).readlines()[first - 1 : body[-1].end_lineno]
@@ -113,7 +120,7 @@ def _dedent(body: list[ast.stmt], text: str, indent: str = "") -> Block:
     for number in range(1, len(lines)):
         if number + 1 not in verbatim and lines[number].startswith(margin):
             lines[number] = indent + lines[number][len(margin) :]
-    return Block(indent + "".join(lines), first)
+    return SourceBlock(indent + "".join(lines), first)
 
 
 def _lines_in_strings(code: str) -> set[int]:

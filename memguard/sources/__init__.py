@@ -1,4 +1,8 @@
-"""A call that reads a file, as facts plus a sample. One module a format."""
+"""Describes a call that reads a file, as facts plus a sample. One module a format.
+
+The shares and errors at the top of these modules are empirical. benchmarks/loads.py compares the
+forecasts that they give with real peaks, so run it after changing one.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from types import MethodType
 from typing import Any
 
+from memguard import adapters
 from memguard.sources.load import Cost, Load, Unsized
 
 __all__ = ["Cost", "Load", "Unsized", "describe", "is_reader"]
@@ -50,9 +55,6 @@ _READERS = [
     ("pandas", "read_sql_query", "sqlite.read_sql"),
     ("pandas", "read_sql_table", "sqlite.read_sql"),
     ("sqlite3", "Cursor.fetchall", "sqlite.fetchall"),
-    ("polars", "read_csv", "polars_frames.read_csv"),
-    ("polars", "read_parquet", "polars_frames.read_parquet"),
-    ("polars", "read_ipc", "polars_frames.read_ipc"),
 ]
 
 _FUNCTION_TYPES = {"function", "builtin_function_or_method", "cython_function_or_method"}
@@ -61,24 +63,28 @@ for _package, _name, _describer in _READERS:
     _BY_NAME.setdefault(_name, []).append((f"{_package}.", _describer))
 
 
-def _find_describer(function: Any) -> str | None:
+def _find_describer(function: Any) -> tuple[str, str] | None:
+    """The module and the name of the function that describes a call of this one."""
     try:
         function = function.__func__ if type(function) is MethodType else function
         # Ask only real functions for their name: a proxy's __getattr__ could do anything.
         if type(function).__name__ not in _FUNCTION_TYPES:
             return None
-        candidates = _BY_NAME.get(function.__qualname__)
-        if candidates is None:
-            return None
+        name = function.__qualname__
         # A method written in C has no module of its own.
         module = function.__module__ or type(function.__self__).__module__
     except AttributeError:
         return None
-    return next((found for prefix, found in candidates if f"{module}.".startswith(prefix)), None)
+    for prefix, describer in _BY_NAME.get(name, ()):
+        if f"{module}.".startswith(prefix):
+            home, _, name = describer.partition(".")
+            return f"{__name__}.{home}", name
+    files = adapters.of_package(module.partition(".")[0], "files")
+    return (files.__name__, name) if files and name in files.READERS else None
 
 
 def is_reader(function: object) -> bool:
-    """Whether ``describe`` knows this function or method. Imports nothing."""
+    """Whether ``describe`` knows this function or method. Imports no library."""
     return _find_describer(function) is not None
 
 
@@ -92,9 +98,8 @@ def describe(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> L
         raise Unsized("not a known reader")
     if type(function) is MethodType:
         function, args = function.__func__, (function.__self__, *args)
-    module, name = describer.split(".")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        make = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        make = getattr(importlib.import_module(describer[0]), describer[1])
         load: Load = make(function, tuple(args), dict(kwargs))
     return load

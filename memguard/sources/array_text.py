@@ -8,17 +8,20 @@ from typing import Any
 
 from memguard.sources.arrow_cost import dimensions, ranged
 from memguard.sources.calls import bind, quietly
-from memguard.sources.lines import Records, Splitter, each, span
+from memguard.sources.lines import Records, Splitter, each, span, split_bytes
 from memguard.sources.load import Cost, Load
-from memguard.sources.objects import allocated, split_bytes
 from memguard.sources.text import open_text
+from memguard.values.objects import allocated
 
-_SPENT = ("fname", "skiprows", "skip_header", "skip_footer", "max_rows")
+_APPLIED = ("fname", "skiprows", "skip_header", "skip_footer", "max_rows")
 # A float, and its slots in a column's list and in a row's tuple.
 _CONVERTED_FIELD = 32 + 8 + 8
+_GENFROMTXT_ERROR = 0.2
 
 
 class ArrayTextLoad(Load):
+    """A call of ``np.loadtxt`` or ``np.genfromtxt``."""
+
     def __init__(self, function: Any, options: dict[str, Any]) -> None:
         self.function, self.options = function, options
         encoding = options.get("encoding")
@@ -44,7 +47,7 @@ class ArrayTextLoad(Load):
     def sample(self, count: int) -> Any:
         rows = self.records.exactly(min(count, self.rows))
         text = b"\n".join([*self.header, *rows]).decode(self.encoding, "replace")
-        options = {name: value for name, value in self.options.items() if name not in _SPENT}
+        options = {name: value for name, value in self.options.items() if name not in _APPLIED}
         with quietly():
             return self.function(io.StringIO(text), **options)
 
@@ -69,7 +72,7 @@ class ArrayTextLoad(Load):
         row = share * (split_bytes(some, self.splitter.separator) + fields * _CONVERTED_FIELD)
         working = self.rows * (row + allocated(56))
         cause += ", with every field as a Python string and then as a Python number"
-        return ranged(result_bytes, working, working / 5, cause)
+        return ranged(result_bytes, working, working * _GENFROMTXT_ERROR, cause)
 
 
 def read(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:

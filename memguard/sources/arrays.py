@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import pickle
 import struct
 import zipfile
 from typing import Any
@@ -15,7 +16,7 @@ from memguard.sources import pickles
 from memguard.sources.calls import bind, local_path
 from memguard.sources.load import Cost, Load, Unsized
 from memguard.sources.runs import stretched
-from memguard.sources.text import Text, open_text, zip_member
+from memguard.sources.text import TextFile, open_text, zip_member
 from memguard.sources.whole import SmallLoad
 
 # An array with fewer rows than this, and long ones, is sampled along its longest axis.
@@ -26,11 +27,13 @@ _ZIP_HEADER = struct.Struct("<26xHH")
 
 
 class ArrayLoad(Load):
+    """A read of one array whose shape and dtype are known, at ``offset`` in a file."""
+
     basis = "the array's header"
 
     def __init__(
         self,
-        text: Text,
+        text: TextFile,
         offset: int,
         shape: tuple[int, ...],
         dtype: Any,
@@ -92,13 +95,14 @@ def read_npy_header(file: Any) -> Any:
     return read_header(file)
 
 
-def _npy(text: Text, mapped: bool, allow_pickle: bool) -> Load:
+def _npy(text: TextFile, mapped: bool, allow_pickle: bool) -> Load:
     head = io.BytesIO(text.read(0, 2**14))
     shape, fortran, dtype = read_npy_header(head)
     if dtype.hasobject:
         if not allow_pickle:
             raise ValueError("Object arrays cannot be loaded when allow_pickle=False")
-        return pickles.of_text(text.part(head.tell(), text.size - head.tell()))
+        rest = text.part(head.tell(), text.size - head.tell())
+        return pickles.of_text(rest, lambda: pickle.loads(rest.read(0, rest.size)))
     if not shape:
         return SmallLoad(lambda: np.load(io.BytesIO(text.read(0, text.size))))
     return ArrayLoad(text, head.tell(), shape, dtype, fortran, mapped)
@@ -119,7 +123,7 @@ def load(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
         return _npy(text, bool(options.get("mmap_mode")), allow_pickle)
     if not allow_pickle:
         raise ValueError("Cannot load file containing pickled data when allow_pickle=False")
-    return pickles.of_text(text)
+    return pickles.of_text(text, lambda: function(*args, **kwargs))
 
 
 def npz_member(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:

@@ -20,6 +20,11 @@ _POOL_START = 40 * MB
 _POOL_ROUNDING = 0.06
 # An entry of the table that `to_pandas` finds equal strings with: a slot, an offset and a pointer.
 _MEMO_ENTRY = 28
+# The share of a reader's freed buffers that such a pool keeps, and the error of a read with it.
+_POOL_KEEPS, _POOL_ERROR = 0.65, 0.1
+# The share of freed buffers that glibc keeps, for those below each size.
+_MALLOC_KEEPS = ((6 * MB, 0.95), (2**25, 0.6))
+_LEAST_ERROR = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class TableRead:
     # The part of `table` that malloc would keep, were it freed.
     table_left: float
     # Bytes that may or may not be held, as threads happen to run.
-    doubt: float = 0.0
+    uncertainty: float = 0.0
 
 
 def uses_malloc() -> bool:
@@ -47,13 +52,13 @@ def kept_by_malloc(buffer: float) -> float:
     It maps a buffer on its own, and gives it back, if none so large was freed before; always so
     from 32 MiB. Smaller ones are pinned by whatever was allocated after them.
     """
-    return 0.95 if buffer < 6 * MB else 0.6 if buffer < 2**25 else 0.0
+    return next((share for below, share in _MALLOC_KEEPS if buffer < below), 0.0)
 
 
-def ranged(result: float, working: float, doubt: float, cause: str, **rest: Any) -> Cost:
-    """A cost whose range is ``doubt`` either way, and never claims better than 5%."""
+def ranged(result: float, working: float, uncertainty: float, cause: str, **rest: Any) -> Cost:
+    """A cost whose range is ``uncertainty`` either way, and never claims better than 5%."""
     working = max(working, 0)
-    margin = doubt + 0.05 * (result + working)
+    margin = uncertainty + _LEAST_ERROR * (result + working)
     rest["retained"] = int(min(max(rest.get("retained", 0), 0), working))
     low, high = max(0, working - margin), working + margin
     return Cost(int(working), int(low), int(high), cause=cause, **rest)
@@ -100,14 +105,16 @@ def cost(
     if not uses_malloc():
         # These allocators give memory back only after a delay, and only while they are in use.
         start += min(_POOL_START, read.table + read.buffers) + _POOL_ROUNDING * read.table
-        left = max(read.left, 0.65 * read.buffers)
-        doubt = read.doubt + 0.1 * (read.table + read.buffers)
-        read = replace(read, left=left, table_left=read.table, doubt=doubt)
-    doubt = read.doubt + start / 2
+        left = max(read.left, _POOL_KEEPS * read.buffers)
+        uncertainty = read.uncertainty + _POOL_ERROR * (read.table + read.buffers)
+        read = replace(read, left=left, table_left=read.table, uncertainty=uncertainty)
+    uncertainty = read.uncertainty + start / 2
     cause = dimensions(rows, len(arrow))
     if not columns:
         retained = start + read.left
-        return ranged(result, start + read.buffers, doubt, cause, retained=retained, reusable=False)
+        return ranged(
+            result, start + read.buffers, uncertainty, cause, retained=retained, reusable=False
+        )
     freed = max(0.0, read.table - shared_bytes(columns, arrow, rows))
     # The conversion runs partly in the threads whose heaps hold what the reader left.
     smaller, larger = sorted([read.left, conversion_bytes(columns, arrow, rows)])
@@ -117,4 +124,4 @@ def cost(
         cause += ", held as Arrow and as pandas at once"
     retained = start + read.left + freed * read.table_left / max(read.table, 1)
     working = start + max(converting, reading)
-    return ranged(result, working, doubt, cause, retained=retained, reusable=False)
+    return ranged(result, working, uncertainty, cause, retained=retained, reusable=False)

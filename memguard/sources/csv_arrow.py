@@ -22,6 +22,8 @@ from memguard.sources.text import open_text
 
 
 class ArrowCsvLoad(TableLoad):
+    """A read of delimited text by ``pyarrow.csv``."""
+
     def __init__(self, options: dict[str, Any]) -> None:
         self.source = options["input_file"]
         self.reading = options.get("read_options") or pacsv.ReadOptions()

@@ -16,6 +16,7 @@ from memguard.sources import arrow_cost
 from memguard.sources.arrow_cost import TableRead, ranged
 from memguard.sources.footprint import Footprint
 from memguard.sources.load import MAPPED_BLOCK, Cost
+from memguard.values import pandas_compat
 
 _PANDAS = tuple(int(part) for part in pd.__version__.split(".")[:2])
 # The C tokenizer keeps the text, with the place of each field and of each line.
@@ -29,6 +30,12 @@ _THREAD_HEAP = 2**25
 # A Python int and its slot in a set.
 _SKIPPED_LINE = 32 + 45
 _ARROW_BLOCK = 2**20
+# The most parsed blocks that Arrow holds when it needn't infer types, and the error in their size.
+_ARROW_BLOCKS_HELD, _ARROW_ERROR = 48, 0.12
+# The error of pandas' parsers, as a share of what is estimated and in bytes.
+_ERROR, _LEAST_UNCERTAINTY = 0.2, 4 * MB
+# The share of one piece's tokens that is still held while the pieces are joined.
+_TOKENS_AT_JOIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -68,15 +75,11 @@ def piece_rows(fields: int) -> int:
 
 def parallel_workers(path: str | None, options: dict[str, Any]) -> int:
     """How many threads pandas would read with, by its own rules."""
-    from pandas.io.parsers import readers
-
-    if path is None or not hasattr(readers, "_can_parallelize_csv"):
-        return 1
-    given = dict(options)
-    given["delimiter"] = options.get("delimiter") or options.get("sep", ",")
-    eligible = readers._can_parallelize_csv(options["filepath_or_buffer"], given)
     serial = options.get("on_bad_lines") == "warn" or options.get("date_format") is not None
-    return int(readers._default_n_workers()) if eligible and not serial else 1
+    if path is None or serial:
+        return 1
+    given = {**options, "delimiter": options.get("delimiter") or options.get("sep", ",")}
+    return pandas_compat.csv_threads(options["filepath_or_buffer"], given)
 
 
 def block_copies(columns: Sequence[Footprint]) -> float:
@@ -113,17 +116,17 @@ def c_parser(parse: Parse, result: int, low_memory: bool) -> Cost:
     holes = sum(sum(run) * min(1, (pieces + 1) / len(run)) for run in freed) if pieces > 1 else 0
     # Text allocated among the pieces keeps the heap from shrinking.
     retained = holes if parse.has_text else 0
-    doubt = 0.2 * (holes + interim)
+    uncertainty = _ERROR * (holes + interim)
     # Each piece has its own categories, and their union is a hash table of them all.
     interim += sum(2 * column.objects for column in parse.columns if column.dtype == "category")
-    working = max(tokens + interim, holes + interim + tokens * (0.5 + parse.chunked))
+    working = max(tokens + interim, holes + interim + tokens * (_TOKENS_AT_JOIN + parse.chunked))
     cause = "parsed in pieces and then joined" if pieces > 1 else "with all of the text in memory"
     if _PANDAS < (3, 0):
         # By now the heap has shrunk, unless categories or an earlier chunk lie among the holes.
         pinned = parse.chunked or any(column.dtype == "category" for column in parse.columns)
         retained = holes * pinned
         working = max(working, block_copies(parse.columns) + retained + interim)
-        doubt += 0.2 * holes * parse.has_text
+        uncertainty += _ERROR * holes * parse.has_text
         cause = "parsed and then copied into blocks" if pieces > 1 else cause
         retained *= parse.chunked
     skipped, cause = parse.skipped_lines * _SKIPPED_LINE, f"{parse.cause}, {cause}"
@@ -132,9 +135,14 @@ def c_parser(parse: Parse, result: int, low_memory: bool) -> Cost:
     if _PANDAS >= (3, 1) and pieces > 1 and min(sizes, default=0) / pieces >= MAPPED_BLOCK * 0.99:
         # Each piece goes back to the system as its column is joined.
         needed = max(tokens, max(sizes)) + interim + skipped
-        mapped = ranged(result, needed, 0.2 * needed + 4 * MB, cause)
+        mapped = ranged(result, needed, _ERROR * needed + _LEAST_UNCERTAINTY, cause)
     return ranged(
-        result, working + skipped, doubt + 4 * MB, cause, retained=retained, if_mapped=mapped
+        result,
+        working + skipped,
+        uncertainty + _LEAST_UNCERTAINTY,
+        cause,
+        retained=retained,
+        if_mapped=mapped,
     )
 
 
@@ -155,12 +163,12 @@ def python_parser(parse: Parse, result: int, row_objects: float) -> Cost:
     working = parse.rows * (row_objects + 8 * parse.fields + 24) - kept + text / 2
     working += block_copies(parse.columns) * (_PANDAS < (3, 0))
     cause = f"{parse.cause}, with every field as a Python string"
-    return ranged(result, working, 0.2 * working, cause, retained=min(working, kept))
+    return ranged(result, working, _ERROR * working, cause, retained=min(working, kept))
 
 
 def arrow_read(rows: int, fields: int, line_bytes: float, table: float, infers: bool) -> TableRead:
     """Arrow keeps every parsed block to the end, in case a late value changes a column's type."""
     blocks = rows * (line_bytes + 4 * fields)
     if not infers:
-        blocks = min(blocks, 48 * _ARROW_BLOCK)
-    return TableRead(table, blocks, blocks, table, 0.12 * blocks)
+        blocks = min(blocks, _ARROW_BLOCKS_HELD * _ARROW_BLOCK)
+    return TableRead(table, blocks, blocks, table, _ARROW_ERROR * blocks)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,15 @@ from memguard.sources import arrow_cost, csv_cost
 from memguard.sources.calls import bind, is_path, quietly
 from memguard.sources.csv_shape import Shape, separator_of, splitter_for
 from memguard.sources.dialect import missing_options
-from memguard.sources.footprint import Footprint, footprints
-from memguard.sources.lines import Records
+from memguard.sources.footprint import Footprint, footprints, total_bytes
+from memguard.sources.lines import Records, split_bytes
 from memguard.sources.load import Cost, Load
-from memguard.sources.objects import split_bytes
 from memguard.sources.parsed import ParsedLoad
 from memguard.sources.runs import spread
 from memguard.sources.text import open_text
 
 # Options about which bytes and rows are read. A sample's text has been chosen by them already.
-_SPENT = (
+_APPLIED = (
     "filepath_or_buffer",
     "compression",
     "memory_map",
@@ -36,11 +37,15 @@ _SPENT = (
     "iterator",
 )
 _COLUMN_BATCH = 2**16
+# Up to this many rows stand for a chunk when the categories of two are compared.
+_COMPARED_ROWS = 250_000
 _ODD_NAME = re.compile(r"^Unnamed|[;|\t\0]")
 _ODD_VALUE = re.compile(r"\d,\d|[;|\t]")
 
 
 class CsvLoad(ParsedLoad):
+    """A read of delimited text by pandas."""
+
     def __init__(self, function: Any, options: dict[str, Any], separator: str) -> None:
         self.function, self.options = function, options
         source = options["filepath_or_buffer"]
@@ -60,14 +65,14 @@ class CsvLoad(ParsedLoad):
         elif options.get("iterator"):
             self.chunk_rows = max(self.rows, 1)
         self._has_levels = np.ndim(options.get("header", 0)) > 0
-        self.basis = self.records.basis
+        self.basis, self.can_pick = self.records.basis, self.records.can_pick
         self.engine = _engine(options, separator_of(options, separator))
         given = options if separator == "," else {"sep": separator} | options
         self.workers = csv_cost.parallel_workers(self.text.path, given)
         self._given = given
 
     def parse(self, rows: list[bytes], **changes: Any) -> Any:
-        options = {name: value for name, value in self.options.items() if name not in _SPENT}
+        options = {name: value for name, value in self.options.items() if name not in _APPLIED}
         if self.text.encoding:
             options["encoding"] = self.text.encoding
         options["engine"] = self.engine
@@ -127,6 +132,26 @@ class CsvLoad(ParsedLoad):
         in_pieces = self.engine == "c" and self.options.get("low_memory", True)
         return csv_cost.piece_rows(self.shape.fields) if in_pieces else None
 
+    def varying_categories(self) -> list[Any]:
+        self.prepare(1)
+        dtype, length = self.options.get("dtype"), min(self.result_rows, _COMPARED_ROWS)
+        # Categories that the call states are the same in every chunk.
+        names = [
+            column.name
+            for column in self.columns
+            if isinstance(column.dtype, pd.CategoricalDtype)
+            if getattr(_dtype_for(column.name, dtype), "categories", None) is None
+        ]
+        if not names or not is_path(self.options["filepath_or_buffer"]):
+            return []
+        changes = {"usecols": names, "dtype": "category", "chunksize": length}
+        changes |= {"index_col": None, "parse_dates": False}
+        with quietly(), self.function(**self._harmless(self.options) | changes) as reader:
+            first, *others = islice(reader, 2)
+        return [
+            name for name in names for other in others if other[name].dtype != first[name].dtype
+        ]
+
     def column(self, name: Any) -> Iterator[Any] | None:
         self.prepare(1)
         options = self.options
@@ -168,6 +193,44 @@ class CsvLoad(ParsedLoad):
         return options | {"on_bad_lines": "skip"} if warns else dict(options)
 
 
+class CsvColumnsLoad(Load):
+    """A read with memguard's ``columns``. Its cost is pandas', which reads the others too."""
+
+    def __init__(self, whole: CsvLoad, columns: Sequence[Any]) -> None:
+        self._whole, self._columns = whole, list(columns)
+        self.rows, self.rows_error, self.row_bytes = whole.rows, whole.rows_error, whole.row_bytes
+        self.basis = whole.basis
+
+    def prepare(self, count: int) -> None:
+        self._whole.rows = self.rows
+        self._whole.prepare(count)
+        self.notes = self._whole.notes
+
+    def sample(self, count: int) -> Any:
+        return self._whole.sample(count)[self._columns].copy()
+
+    def result_bytes(self, sample: Any) -> int | None:
+        self.prepare(1)
+        frame = self._whole.parse(self._whole.kept[:1])
+        dropped = set(frame.columns) - set(frame[self._columns].columns)
+        return total_bytes([column for column in self._whole.columns if column.name not in dropped])
+
+    def cost(self, sample: Any, result_bytes: int) -> Cost:
+        size = self._whole.result_bytes(None) or 0
+        cost = self._whole.cost(None, size)
+        # The columns are picked after the reader's own peak.
+        peaks = (max(more, result_bytes) for more in (cost.working, cost.low, cost.high))
+        working, low, high = (size + peak - result_bytes for peak in peaks)
+        return replace(cost, working=working, low=low, high=high, if_mapped=None)
+
+    def column(self, name: Any) -> Iterator[Any] | None:
+        return self._whole.column(name)
+
+
+def _dtype_for(name: Any, dtype: Any) -> Any:
+    return dtype.get(name) if isinstance(dtype, dict) else dtype
+
+
 def _looks_misread(frame: Any, options: dict[str, Any]) -> bool:
     surplus_fields = options.get("index_col") is None and not isinstance(frame.index, pd.RangeIndex)
     if frame.shape[1] < 2 or surplus_fields:
@@ -187,9 +250,15 @@ def _engine(options: dict[str, Any], separator: Any) -> str:
     return "c" if is_plain and not options.get("skipfooter") else "python"
 
 
+def _load(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], separator: str) -> Load:
+    columns = kwargs.pop("columns", None)
+    whole = CsvLoad(function, bind(function, args, kwargs), separator)
+    return whole if columns is None else CsvColumnsLoad(whole, columns)
+
+
 def read_csv(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
-    return CsvLoad(function, bind(function, args, kwargs), ",")
+    return _load(function, args, kwargs, ",")
 
 
 def read_table(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
-    return CsvLoad(function, bind(function, args, kwargs), "\t")
+    return _load(function, args, kwargs, "\t")

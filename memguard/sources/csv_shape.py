@@ -5,14 +5,14 @@ from __future__ import annotations
 import csv
 import numbers
 from bisect import bisect_left
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from memguard.sources.lines import Splitter, each
 from memguard.sources.load import Unsized
-from memguard.sources.text import Text
+from memguard.sources.text import TextFile
 
 # Skipped lines are stepped over one by one up to here; beyond it their place is estimated.
 _WALKED_LINES = 2_000
@@ -33,7 +33,7 @@ def separator_of(options: dict[str, Any], default: str) -> Any:
     return separator if separator is None or isinstance(separator, str) else default
 
 
-def splitter_for(text: Text, options: dict[str, Any], default_separator: str) -> Splitter:
+def splitter_for(text: TextFile, options: dict[str, Any], default_separator: str) -> Splitter:
     dialect = options.get("dialect")
     if dialect is not None:
         dialect = csv.get_dialect(dialect) if isinstance(dialect, str) else dialect
@@ -67,7 +67,7 @@ def _header_rows(options: dict[str, Any]) -> int:
 class Shape:
     """The header's records, where the rows start, and which of them ``skiprows`` leaves."""
 
-    def __init__(self, text: Text, splitter: Splitter, options: dict[str, Any]) -> None:
+    def __init__(self, text: TextFile, splitter: Splitter, options: dict[str, Any]) -> None:
         skiprows: Any = options.get("skiprows")
         # pandas turns a list of lines to skip into a set, which can outweigh the frame.
         self.listed = len(skiprows) if isinstance(skiprows, Collection) else 0
@@ -94,7 +94,7 @@ class Shape:
             self._scattered = skiprows
 
     def _read_header(
-        self, text: Text, splitter: Splitter, skipped: Callable[[int], Any], rows: int
+        self, text: TextFile, splitter: Splitter, skipped: Callable[[int], Any], rows: int
     ) -> int:
         """Returns the number of the first line after the header."""
         line = 0
@@ -111,7 +111,7 @@ class Shape:
 
     def _try_lines(self, skipped: Callable[[int], Any], lines: int) -> None:
         # At random, since an even step could fall in with a rule such as `line % 100`.
-        tried = range(lines)
+        tried: Sequence[int] = range(lines)
         if lines > _ROWS_TRIED:
             tried = np.random.default_rng(0).integers(0, lines, _ROWS_TRIED).tolist()
         kept = sum(not skipped(self._line + line) for line in tried)

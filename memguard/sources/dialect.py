@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
+import json
 import os
 import re
 from collections import Counter
@@ -12,19 +12,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from memguard.values import pandas_compat
+
 HEAD_BYTES = 256 * 1024
 _HEAD_ROWS = 500
 _HEAD_CELLS = 3000
 _MAX_TITLE_ROWS = 20
 _STRAY_SHARE = 0.25
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _WITH_UNIT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*\s?[$€£¥%]")
 _SPACED = re.compile(r"[-+]?\d{1,3}(\s\d{3})*([.,]\d+)?")
@@ -63,7 +58,7 @@ class Dialect:
 def sniff(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Dialect:
     """Work out from the head of a local file what ``options`` leaves open."""
     head = read_head(path, options.get("compression", "infer"))
-    encoding = options.get("encoding") or guess_encoding(head)
+    encoding = options.get("encoding") or json.detect_encoding(head)
     text = head.decode(encoding, errors="replace").removeprefix("\ufeff")
     cut = len(head) == HEAD_BYTES
     sep, doubt = options.get("sep") or options.get("delimiter"), None
@@ -73,6 +68,9 @@ def sniff(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Dialect:
         return Dialect(encoding, sep)
     rows = _rows(text, sep, cut, options)
     skiprows = 0 if _layout_is_given(options) else _title_rows(rows)
+    if skiprows and _could_be_header(rows[skiprows - 1], rows[skiprows:]):
+        doubt = f"line {skiprows} could be a title or the header: pass skiprows={skiprows} or"
+        doubt += f" skiprows={skiprows - 1}"
     given_skip = options.get("skiprows")
     start = given_skip if isinstance(given_skip, int) else skiprows
     body = rows[start + 1 :]
@@ -82,6 +80,8 @@ def sniff(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Dialect:
     doubt = doubt or number_doubt
     filled = [row for row in rows[start:] if any(row)]
     trailing = len(filled) > 1 and all(row[len(filled[0]) :] == [""] for row in filled[1:])
+    if not trailing and not {"index_col", "names", "usecols", "header"} & options.keys():
+        doubt = doubt or _long_first_row(filled)
     stray = _stray_value(filled, thousands)
     return Dialect(
         encoding, sep, decimal, thousands, skiprows, doubt, seen, padded, trailing, stray
@@ -100,10 +100,8 @@ def missing_options(path: Any, kwargs: Mapping[str, Any]) -> str | None:
     except Exception:  # A file that can't be sniffed is for pandas to report on.
         return None
     lacks = []
-    lenient = found.encoding == "cp1252" and kwargs.get("encoding_errors", "strict") != "strict"
-    if not kwargs.get("encoding") and not found.encoding.startswith("utf-8") and not lenient:
-        name = "is not UTF-8" if found.encoding == "cp1252" else f"is {found.encoding.upper()}"
-        lacks.append((name, f"encoding={found.encoding!r}"))
+    if not kwargs.get("encoding") and not found.encoding.startswith("utf-8"):
+        lacks.append((f"is {found.encoding.upper()}", f"encoding={found.encoding!r}"))
     if not chosen and found.sep != ",":
         lacks.append((f"separates its fields with {_SEPARATORS[found.sep]}", f"sep={found.sep!r}"))
     if found.skiprows:
@@ -129,25 +127,10 @@ def missing_options(path: Any, kwargs: Mapping[str, Any]) -> str | None:
 
 def read_head(path: str | os.PathLike[str], compression: Any = "infer") -> bytes:
     """The first bytes of a file, decompressed as pandas would."""
-    from pandas.io.common import get_handle
-
-    with get_handle(path, "rb", compression=compression, is_text=False) as handles:
+    if not pandas_compat.can_open_files():
+        return b""
+    with pandas_compat.open_file(path, "rb", compression=compression, is_text=False) as handles:
         return bytes(handles.handle.read(HEAD_BYTES))
-
-
-def guess_encoding(head: bytes) -> str:
-    """The encoding that a byte-order mark names, else UTF-8 if it is valid, else Windows'."""
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if high_bytes.count(0) > len(head) / 3:
-            return encoding
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head, final=len(head) < HEAD_BYTES)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
 
 
 def _layout_is_given(options: Mapping[str, Any]) -> bool:
@@ -230,6 +213,12 @@ def _title_rows(rows: list[list[str]]) -> int:
     return 0
 
 
+def _could_be_header(title: list[str], table: list[list[str]]) -> bool:
+    """Whether a padded title may be a header with unnamed columns. Numbers below settle it."""
+    width = len(table[0])
+    return any(title) and len(title) == width and not _is_header_above_numbers(table, width)
+
+
 def _is_header(row: list[str]) -> bool:
     names = [cell for cell in row if cell]
     # Years and plain counts can name columns, but not most of a header that starts with one.
@@ -245,11 +234,18 @@ def _is_header_above_numbers(rows: list[list[str]], width: int) -> bool:
     return _is_header(table[0]) and any(_NUMBER.fullmatch(cell) for cell in table[1])
 
 
-def _stray_value(table: list[list[str]], thousands: str | None) -> tuple[str, str] | None:
-    from pandas._libs.parsers import STR_NA_VALUES
+def _long_first_row(table: list[list[str]]) -> str | None:
+    """pandas takes a first row's extra fields for an index, and shifts every other row's values."""
+    if len(table) > 2 and len(table[1]) > len(table[0]) and _width(table)[0] == len(table[0]):
+        return "its first row has more fields than its header and the others: pass skiprows="
+    return None
 
+
+def _stray_value(table: list[list[str]], thousands: str | None) -> tuple[str, str] | None:
+    if (nulls := pandas_compat.null_texts()) is None:
+        return None
     for name, *cells in zip(*(row for row in table if len(row) == len(table[0])), strict=True):
-        values = [cell for cell in cells if cell not in STR_NA_VALUES and "inf" not in cell.lower()]
+        values = [cell for cell in cells if cell not in nulls and "inf" not in cell.lower()]
         text = [cell for cell in values if not _NUMBER.fullmatch(cell.replace(thousands or "", ""))]
         few = len(text) <= len(values) * _STRAY_SHARE
         if text and (few or all(map(_WITH_UNIT.fullmatch, text))):
@@ -282,6 +278,9 @@ def _number_marks(
     if comma and (not point or (space and with_comma)):
         return ",", "." if any("." in cell for cell in marked) else space, True, None
     if with_comma is None:
+        if marked and comma and sep == ";":
+            doubt = f"{marked[0]} could have a decimal point or a thousands mark"
+            return ".", None, False, f"{doubt}: pass decimal='.' or thousands='.'"
         return ".", space, bool(marked), None
     if point and not comma:
         return ".", ",", True, None

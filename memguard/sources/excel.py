@@ -16,10 +16,10 @@ from memguard.sources.arrow_cost import dimensions, ranged
 from memguard.sources.calls import bind, local_path, quietly
 from memguard.sources.footprint import footprints, total_bytes
 from memguard.sources.load import Cost, Load, Unsized
-from memguard.sources.objects import deep_bytes
 from memguard.sources.runs import spread, stretched
 from memguard.sources.text import open_text
 from memguard.sources.whole import SmallLoad
+from memguard.values.objects import deep_bytes
 
 # openpyxl parses about 2 MB of XML a second.
 _SHEET_BYTES = 300_000
@@ -32,7 +32,14 @@ _STRING_USE = re.compile(rb'(t="s"[^>]*><(?:\w+:)?v>)(\d+)')
 _LAST_ROW = re.compile(rb'dimension ref="[A-Z]+\d+:[A-Z]+(\d+)"')
 # openpyxl keeps an emptied XML element for every row and for every shared string.
 _ELEMENT_BYTES = 88
-_SPENT = ("io", "self", "storage_options")
+# The most that is counted for a cell's value, and the Python objects around a string and a row.
+_VALUE_BYTES, _STRING_BYTES, _ROW_BYTES = 48, 48, 2 * 64
+_START = 3 * MB
+# The share of the working memory that the allocators keep, and its error.
+_RETAINED, _WORKING_ERROR = 0.7, 1 / 3
+# A stated number of rows is believed between these multiples of the estimate, which has this error.
+_BELIEVED, _ROWS_ERROR = (0.6, 1.5), 0.15
+_APPLIED = ("io", "self", "storage_options")
 
 
 @dataclass
@@ -57,9 +64,9 @@ def _top(archive: zipfile.ZipFile, member: str, size: int) -> Sheet:
     xml = head[: ends[-1].end()] + b"</%ssheetData></%sworksheet>" % (prefix, prefix)
     estimate, stated = round(len(ends) * whole / len(xml)), _LAST_ROW.search(head)
     # Some writers state no extent, and formatting alone can stretch one to a million rows.
-    if stated and 0.6 < int(stated[1]) / estimate < 1.5:
+    if stated and _BELIEVED[0] < int(stated[1]) / estimate < _BELIEVED[1]:
         return Sheet(xml, len(ends), int(stated[1]))
-    return Sheet(xml, len(ends), estimate, 0.15)
+    return Sheet(xml, len(ends), estimate, _ROWS_ERROR)
 
 
 def _sheet_members(archive: zipfile.ZipFile) -> dict[str, str]:
@@ -75,6 +82,8 @@ def _sheet_members(archive: zipfile.ZipFile) -> dict[str, str]:
 
 
 class ExcelLoad(Load):
+    """A read of some sheets of an .xlsx or .xlsm workbook by pandas."""
+
     basis = "the workbook's extent and its first rows"
 
     def __init__(self, archive: zipfile.ZipFile, options: dict[str, Any]) -> None:
@@ -153,11 +162,16 @@ class ExcelLoad(Load):
             len(values), 1
         )
         # A cell has a slot in its row, in the parser's copy of the row, and in a matrix.
-        working = self.cells * (min(each, 48) + 24) + rows * (_ELEMENT_BYTES + 2 * 64) + 3 * MB
+        working = self.cells * (min(each, _VALUE_BYTES) + 3 * 8)
+        working += rows * (_ELEMENT_BYTES + _ROW_BYTES) + _START
         kept = sum(column.objects for column in footprints(top, rows))
-        working += max(0, self.strings * (_ELEMENT_BYTES + 48) + self.string_bytes - kept)
+        working += max(
+            0, self.strings * (_ELEMENT_BYTES + _STRING_BYTES) + self.string_bytes - kept
+        )
         cause = f"{dimensions(rows, top.shape[1])}, with every cell as a Python object"
-        return ranged(result_bytes, working, working / 3, cause, retained=working * 0.7)
+        return ranged(
+            result_bytes, working, working * _WORKING_ERROR, cause, retained=working * _RETAINED
+        )
 
 
 def read_excel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Load:
@@ -166,7 +180,7 @@ def read_excel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if isinstance(source, pd.ExcelFile):
         source = source._io
     source = io.BytesIO(source.getvalue()) if isinstance(source, io.BytesIO) else local_path(source)
-    options = {name: value for name, value in options.items() if name not in _SPENT}
+    options = {name: value for name, value in options.items() if name not in _APPLIED}
     if zipfile.is_zipfile(source):
         with zipfile.ZipFile(source) as archive:
             if "xl/workbook.xml" in archive.namelist():

@@ -26,6 +26,8 @@ Opener = Callable[[list[int]], Any]
 
 
 class FeatherLoad(TableLoad):
+    """A read of some columns of an Arrow IPC file."""
+
     basis = "Arrow metadata and a sample of rows"
 
     def __init__(
@@ -95,7 +97,7 @@ class FeatherLoad(TableLoad):
                 pieces.append(take(batch, rows[rows < len(batch)]))
             columns += pa.Table.from_batches(pieces).combine_chunks().columns
         table = pa.table(columns, schema=self.schema)
-        return take(table, stretched(len(table), count))
+        return _detached(take(table, stretched(len(table), count)))
 
     def _find_nulls(self) -> set[str]:
         """A batch that lies in place tells its nulls for free."""
@@ -115,8 +117,8 @@ class FeatherLoad(TableLoad):
         packed = 0 if self.in_place else min(batch, self._disk / max(self._batches, 1) or batch)
         buffer = batch if self.in_place else batch / max(len(arrow), 1)
         # Its buffers lie among the table's in the heap, and leave holes.
-        doubt = packed + table / 8 * (not self.in_place)
-        return TableRead(table, 2 * packed, packed, table * kept_by_malloc(buffer), doubt)
+        uncertainty = packed + table / 8 * (not self.in_place)
+        return TableRead(table, 2 * packed, packed, table * kept_by_malloc(buffer), uncertainty)
 
     def result_bytes(self, sample: Any) -> int | None:
         if not (self.in_place and self.mapped):
@@ -130,6 +132,16 @@ class FeatherLoad(TableLoad):
         reader = self._reader_of(name)
         arrays = (reader.get_batch(index).column(name) for index in range(self._batches))
         return (array[at : at + 2**16] for array in arrays for at in range(0, len(array), 2**16))
+
+
+def _detached(table: Any) -> Any:
+    """A table that points into no mapping, as the dictionaries of rows that were taken still do."""
+    if all(pa.types.is_primitive(field.type) for field in table.schema):
+        return table
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return pa.ipc.open_stream(sink.getvalue()).read_all()
 
 
 def _reads_in_place(reader: Any) -> bool:
@@ -161,11 +173,17 @@ def _is_compressed(data: Any) -> bool:
 
 
 def of_source(source: Any, columns: Sequence[Any] | None) -> FeatherLoad:
-    if isinstance(source, io.BytesIO):
-        data = pa.py_buffer(source.getvalue())
-    else:
-        with pa.memory_map(local_path(source)) as file:
-            data = file.read_buffer()
+    held = pa.py_buffer(source.getvalue()) if isinstance(source, io.BytesIO) else None
+    path = local_path(source) if held is None else None
+
+    def contents() -> Any:
+        """Mapped anew for each use, since Windows can't overwrite a file while it is mapped."""
+        if held is not None:
+            return held
+        with pa.memory_map(path) as file:
+            return file.read_buffer()
+
+    data = contents()
     if data[:4].to_pybytes() == b"FEA1":
         raise Unsized("it is in version 1 of the Feather format")
 
@@ -180,7 +198,7 @@ def of_source(source: Any, columns: Sequence[Any] | None) -> FeatherLoad:
         # Choosing fields makes pyarrow copy them.
         fields = [] if in_place else fields
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        return pa.ipc.open_file(data, options=options)
+        return pa.ipc.open_file(contents(), options=options)
 
     return FeatherLoad(open_fields, columns, in_place, data.size)
 

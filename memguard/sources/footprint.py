@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memguard.sources.objects import deep_bytes
 from memguard.sources.runs import RUNS, spread
+from memguard.values.objects import deep_bytes
 
 _OBJECTS_MEASURED = 256
 
@@ -47,7 +47,7 @@ def distinct_count(keys: Any, rows: float) -> float:
     if rows <= len(codes):
         windows = np.array_split(codes, max(1, round(len(codes) / max(rows, 1))))
         return float(np.mean([len(np.unique(window)) for window in spread(windows, 4)]))
-    runs = np.arange(len(codes)) * RUNS // max(len(codes), 1)
+    runs = np.arange(len(codes), dtype=np.int64) * RUNS // max(len(codes), 1)
     seen_in = np.bincount(np.unique(codes * RUNS + runs) // RUNS)
     once, twice = int((seen_in == 1).sum()), int((seen_in == 2).sum())
     if not once:

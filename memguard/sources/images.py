@@ -23,16 +23,6 @@ _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
-def decoded_bytes(image: Any) -> int:
-    """What the pixels of a PIL image take once loaded. Asking doesn't load them.
-
-    PIL pads a pixel of several bands to four bytes, and allocates out of tracemalloc's sight.
-    """
-    mode = image.mode
-    each = 1 if mode in ("1", "L", "P") else 2 if mode.startswith("I;16") else 4
-    return int(image.size[0] * image.size[1] * each)
-
-
 def pixel_ratio(seen_paths: Sequence[Any], all_paths: Sequence[Any]) -> float | None:
     """The mean decoded size of all the images over that of those seen; None if it is unknown."""
     seen, every = _mean_size(seen_paths), _mean_size(all_paths)

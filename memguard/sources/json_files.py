@@ -6,28 +6,42 @@ import io
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from memguard.sources import arrow_cost
+from memguard.sources import arrow_cost, json_documents
 from memguard.sources.arrow_cost import TableRead, ranged
 from memguard.sources.calls import bind, quietly
 from memguard.sources.footprint import footprints
-from memguard.sources.json_text import Items, parse_start
+from memguard.sources.json_text import JsonItems, parse_start
 from memguard.sources.lines import Records, Splitter
 from memguard.sources.load import Cost, Load
-from memguard.sources.objects import allocated, deep_bytes
 from memguard.sources.parsed import ParsedLoad
 from memguard.sources.runs import spread
-from memguard.sources.text import Text, open_text
+from memguard.sources.text import TextFile, open_text
 from memguard.sources.whole import OpaqueLoad, SmallLoad
+from memguard.values.objects import allocated, deep_bytes
 
-_SPENT = ("path_or_buf", "compression", "nrows", "chunksize", "storage_options", "encoding")
+_APPLIED = (
+    "path_or_buf",
+    "compression",
+    "nrows",
+    "chunksize",
+    "storage_options",
+    "encoding",
+)
 _SMALL_TEXT = 2**18
 _ITEMS_MEASURED = 200
 # How far the start of a JSON object is taken to be from the rest in what it makes for each byte.
 _OBJECT_ERROR = 0.35
+# Copies of the text that pandas holds: as bytes and decoded, and for lines split and joined too.
+_TEXT_COPIES, _TEXT_COPIES_OF_LINES = 1.7, 4
+# Arrow's parsed blocks, for each byte of text.
+_ARROW_BLOCKS = 1.3
+# The error in the working memory of pandas' parser, of Arrow's and of `json.load`.
+_PANDAS_ERROR, _ARROW_ERROR, _LIST_ERROR = 1 / 8, 1 / 3, 1 / 10
 
 
 def _character_bytes(data: bytes) -> int:
@@ -49,11 +63,13 @@ def _unshared_bytes(items: list[bytes]) -> float:
 
 
 class JsonFrameLoad(ParsedLoad):
-    def __init__(self, function: Any, options: dict[str, Any], text: Text) -> None:
+    """A read by pandas of JSON lines, or of a large JSON array."""
+
+    def __init__(self, function: Any, options: dict[str, Any], text: TextFile) -> None:
         self.function, self.options, self.text = function, options, text
         self.lines = bool(options.get("lines"))
         self.records = (
-            Records(text, Splitter(), 0, 0, options.get("nrows")) if self.lines else Items(text)
+            Records(text, Splitter(), 0, 0, options.get("nrows")) if self.lines else JsonItems(text)
         )
         self.rows, self.rows_error = self.records.rows, self.records.error
         self.row_bytes, self.basis = round(3 * self.records.record_bytes), self.records.basis
@@ -61,7 +77,7 @@ class JsonFrameLoad(ParsedLoad):
 
     def parse(self, rows: list[bytes], **changes: Any) -> Any:
         data = b"\n".join(rows) if self.lines else b"[" + b",".join(rows) + b"]"
-        options = {name: value for name, value in self.options.items() if name not in _SPENT}
+        options = {name: value for name, value in self.options.items() if name not in _APPLIED}
         with quietly():
             return self.function(io.BytesIO(data), encoding=self.text.encoding, **options | changes)
 
@@ -73,12 +89,11 @@ class JsonFrameLoad(ParsedLoad):
             arrow = {str(column.name): column.array for column in typed}
             table = sum(arrow.values())
             # As with CSV, every parsed block is kept to the end.
-            blocks = 1.3 * rows * line
-            read = TableRead(table, blocks, blocks, table, blocks / 3)
+            blocks = _ARROW_BLOCKS * rows * line
+            read = TableRead(table, blocks, blocks, table, blocks * _ARROW_ERROR)
             return arrow_cost.cost(read, self.columns, arrow, rows, result_bytes)
         text = rows * line * _character_bytes(b"".join(self.kept))
-        # The text is read as bytes and decoded. Lines are then split and joined as one array.
-        copies = 4 if self.lines else 1.7
+        copies = _TEXT_COPIES_OF_LINES if self.lines else _TEXT_COPIES
         objects = rows * _unshared_bytes(self.kept)
         kept = sum(column.objects for column in self.columns)
         # The values go into a matrix of pointers, and from there into columns.
@@ -88,12 +103,14 @@ class JsonFrameLoad(ParsedLoad):
         cause += ", held as text and as one dict a row before they become a frame"
         # Strings that the frame keeps lie among the dicts, and pin the memory around them.
         retained = objects - kept if kept else 2 * matrix + text
-        return ranged(result_bytes, working, working / 8, cause, retained=retained)
+        return ranged(result_bytes, working, working * _PANDAS_ERROR, cause, retained=retained)
 
 
 class JsonListLoad(Load):
-    def __init__(self, text: Text, options: dict[str, Any]) -> None:
-        self.text, self.options, self.items = text, options, Items(text)
+    """A read by ``json.load`` of a large JSON array."""
+
+    def __init__(self, text: TextFile, options: dict[str, Any]) -> None:
+        self.text, self.options, self.items = text, options, JsonItems(text)
         self.rows, self.rows_error, self.basis = self.items.rows, self.items.error, self.items.basis
         self.row_bytes = round(4 * self.items.record_bytes)
 
@@ -111,7 +128,7 @@ class JsonListLoad(Load):
     def cost(self, sample: Any, result_bytes: int) -> Cost:
         text = self.text.size * _character_bytes(b"".join(self.items.read(min(self.rows, 2_000))))
         cause = f"{self.rows:,} items as Python objects, with all of the text in memory"
-        return ranged(result_bytes, text, text / 10, cause)
+        return ranged(result_bytes, text, text * _LIST_ERROR, cause)
 
 
 def _leaves(value: Any) -> list[Any]:
@@ -126,7 +143,7 @@ def _keys(value: Any) -> list[str]:
     return [*value, *(key for child in value.values() for key in _keys(child))]
 
 
-def _large_object(text: Text, as_frame: bool) -> Load:
+def _large_object(text: TextFile, as_frame: bool) -> OpaqueLoad:
     """A large object has no rows to sample, but its start shows what each byte turns into."""
     start, length = parse_start(text, _SMALL_TEXT // 2)
     scale = text.size / length
@@ -144,14 +161,17 @@ def _large_object(text: Text, as_frame: bool) -> Load:
         error = min(1.0, error + keys / 2 / size)
     cost = ranged(size, working, _OBJECT_ERROR * working, "one JSON object, parsed whole")
     reason = "a large JSON object has no rows to sample"
-    return OpaqueLoad(size, error, cost, "the file's size and its start", reason)
+    load = OpaqueLoad(size, error, cost, "the file's size and its start", reason)
+    if not as_frame:
+        load.read, load.is_rough = partial(json_documents.parse, text), True
+    return load
 
 
-def _is_array(text: Text) -> bool:
+def _is_array(text: TextFile) -> bool:
     return text.read(0, 2**12).removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"[")
 
 
-def _small(text: Text, parse: Callable[[str], Any]) -> Load:
+def _small(text: TextFile, parse: Callable[[str], Any]) -> Load:
     return SmallLoad(lambda: parse(text.read(0, text.size).decode(text.encoding or "utf-8-sig")))
 
 
@@ -165,7 +185,7 @@ def read_json(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> L
         return JsonFrameLoad(function, options, text)
     if text.size > _SMALL_TEXT:
         return _large_object(text, as_frame=True)
-    rest = {name: value for name, value in options.items() if name not in _SPENT}
+    rest = {name: value for name, value in options.items() if name not in _APPLIED}
     return _small(text, lambda data: function(io.StringIO(data), **rest))
 
 
@@ -174,4 +194,10 @@ def json_load(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> L
     text = open_text(options.pop("fp"), None)
     if text.size <= _SMALL_TEXT:
         return _small(text, lambda data: json.loads(data, **options))
-    return JsonListLoad(text, options) if _is_array(text) else _large_object(text, as_frame=False)
+    if _is_array(text):
+        return JsonListLoad(text, options)
+    load = _large_object(text, as_frame=False)
+    if options:
+        # Its hooks would make other things of the objects.
+        load.read = None
+    return load

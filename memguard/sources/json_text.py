@@ -10,21 +10,22 @@ import numpy as np
 
 from memguard.sources.load import Unsized
 from memguard.sources.runs import RUNS, run_lengths, stretched
-from memguard.sources.text import Text
+from memguard.sources.text import TextFile
 
 _PROBE_BYTES = 2**13
 _LONGEST_ITEM = 2**22
 _HEAD_ERROR = 0.15
+_LEAST_ERROR = 0.005
 _BETWEEN = re.compile(r"\s*,\s*")
 _FIRST_KEY = re.compile(rb'\{\s*"[^"\\]*"')
 _STRUCTURE = re.compile(r'"(?:[^"\\]|\\.)*"?|[\[\]{},]')
 _DECODER = json.JSONDecoder()
 
 
-class Items:
+class JsonItems:
     """The items of an array that is the whole text. It has the interface of ``Records``."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         self.text = text
         head = text.read(0, 2**12)
         self.start = len(head) - len(head[head.index(b"[") + 1 :].lstrip())
@@ -47,7 +48,9 @@ class Items:
         self.rows = round((text.size - self.start) / self.record_bytes)
         everywhere = len(self._starts) > RUNS // 2 and text.reach >= text.size
         noise = 3 * density.std() / density.mean() / np.sqrt(len(density))
-        self.error = float(max(0.005, noise) + text.size_error + _HEAD_ERROR * (not everywhere))
+        self.error = float(
+            max(_LEAST_ERROR, noise) + text.size_error + _HEAD_ERROR * (not everywhere)
+        )
         self.basis = f"the file's size and {'a sample' if everywhere else 'the start'} of its items"
 
     def _find(self, offset: int) -> int | None:
@@ -103,7 +106,7 @@ class Items:
         return [items[at] for at in stretched(len(items), count)]
 
 
-def parse_start(text: Text, size: int) -> tuple[Any, int]:
+def parse_start(text: TextFile, size: int) -> tuple[Any, int]:
     """The value that the first bytes of a text would be if it ended there, and their number."""
     data = text.read(0, size).decode("latin-1")
     closers, cut, closing = [], 0, ""

@@ -10,17 +10,21 @@ from itertools import islice
 import numpy as np
 
 from memguard.sources.load import Unsized
-from memguard.sources.runs import RUNS, run_lengths, run_starts, stretched
-from memguard.sources.text import Text
+from memguard.sources.runs import RUNS, Positions, run_lengths, run_starts, stretched
+from memguard.sources.text import TextFile
+from memguard.values.objects import deep_bytes
 
 # Lines are counted up to this size, and estimated from probes beyond it.
 _COUNTED_BYTES = 32 * 2**20
+# Rows are picked from a text of up to this size.
+_PICKED_BYTES = 2**30
 _BLOCK_BYTES = 2**18
 _PROBES = 64
 _PROBE_BYTES = 2**13
 _LONGEST_RECORD = 2**24
 # How far the records at the start of a text are taken to be from the rest in length.
 _HEAD_ERROR = 0.12
+_LEAST_ERROR = 0.002
 
 
 class Splitter:
@@ -65,9 +69,9 @@ class Splitter:
         if not (quotes_before % 2).any():
             return lines
         spans = np.array([match.span() for match in self.quoted.finditer(data)]).reshape(-1)
-        ends = ends[np.searchsorted(spans, ends, side="right") % 2 == 0].tolist()
-        starts = [0, *(end + 1 for end in ends)]
-        return [data[a:b] for a, b in zip(starts, [*ends, len(data)], strict=True)]
+        outside: list[int] = ends[np.searchsorted(spans, ends, side="right") % 2 == 0].tolist()
+        starts = [0, *(end + 1 for end in outside)]
+        return [data[a:b] for a, b in zip(starts, [*outside, len(data)], strict=True)]
 
     def rows(self, records: list[bytes]) -> list[bytes]:
         """Those of the records that are neither blank nor comments."""
@@ -87,7 +91,9 @@ class Splitter:
         return record.count(self.separator)
 
 
-def walk(text: Text, splitter: Splitter, offset: int, guess: int = 2**12) -> Iterator[list[bytes]]:
+def walk(
+    text: TextFile, splitter: Splitter, offset: int, guess: int = 2**12
+) -> Iterator[list[bytes]]:
     """Lists of records from ``offset``, where one starts, as far as the text can be reached."""
     while offset < text.reach:
         data = text.read(offset, guess)
@@ -107,7 +113,7 @@ def span(records: list[bytes]) -> int:
     return sum(map(len, records)) + len(records)
 
 
-def each(text: Text, splitter: Splitter, offset: int = 0) -> Iterator[bytes]:
+def each(text: TextFile, splitter: Splitter, offset: int = 0) -> Iterator[bytes]:
     for records in walk(text, splitter, offset):
         yield from records
 
@@ -116,7 +122,7 @@ class Records:
     """The rows of a text from ``start``: all of them, or ``most`` after the first ``skip``."""
 
     def __init__(
-        self, text: Text, splitter: Splitter, start: int, skip: int = 0, most: int | None = None
+        self, text: TextFile, splitter: Splitter, start: int, skip: int = 0, most: int | None = None
     ) -> None:
         self.text, self.splitter, self.start = text, splitter, start
         head = next(walk(text, splitter, start, 2**16), [])
@@ -175,7 +181,7 @@ class Records:
         self._offsets, self._rows_at = edges, [0.0, *np.cumsum(density * np.diff(edges))]
         # Differences between neighbours measure the noise, and not a trend along the file.
         noise = np.sqrt(np.mean(np.diff(density) ** 2) / 2 / probes)
-        self.error = float(max(0.002, 3 * noise / max(density.mean(), 1e-12)))
+        self.error = float(max(_LEAST_ERROR, 3 * noise / max(density.mean(), 1e-12)))
 
     def _probe(self, offset: int, size: int) -> tuple[int, int, int]:
         """The rows, lines and bytes of some whole records near ``offset``."""
@@ -254,6 +260,28 @@ class Records:
             rows += self._take(self._offset_of(self._first + start), length) if length else []
         return rows
 
+    @property
+    def can_pick(self) -> bool:
+        """Whether each row is one line, and all can be reached."""
+        return not self._multiline and self.text.size <= min(self.text.reach, _PICKED_BYTES)
+
+    def at(self, positions: Positions) -> list[bytes]:
+        """The rows at these sorted positions, as far as lines and rows are the same."""
+        lines, offset, done = [], self.start, -self._first
+        while offset < self.text.size and done <= positions[-1]:
+            data = self.text.read(offset, 4 * _BLOCK_BYTES)
+            if offset + len(data) >= self.text.size:
+                data += self.splitter.newline
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == self.splitter.newline[0])
+            if not len(ends):
+                break
+            first, last = np.searchsorted(positions, [done, done + len(ends)])
+            here = positions[first:last] - done
+            starts = np.append(0, ends + 1)[here]
+            lines += [data[a:b] for a, b in zip(starts.tolist(), ends[here].tolist(), strict=True)]
+            offset, done = offset + int(ends[-1]) + 1, done + len(ends)
+        return self.splitter.rows(lines)
+
     def exactly(self, count: int) -> list[bytes]:
         """``count`` rows, with some repeated where no more can be reached."""
         rows = self.read(count)
@@ -266,3 +294,12 @@ class Records:
             return []
         offset = self._boundary(int(self.text.size - RUNS * self.record_bytes))
         return self._take(offset, 16 * RUNS)
+
+
+def split_bytes(lines: list[bytes], separator: bytes) -> float:
+    """The mean size of a line as a list of strings."""
+    between = separator.decode("latin-1").strip(" ") or None
+    rows = [line.decode("latin-1").split(between) for line in lines]
+    # Python keeps one copy of each single character.
+    seen = {id(field) for row in rows for field in row if len(field) < 2}
+    return deep_bytes(rows, seen) / max(len(rows), 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ class Unsized(Exception):
 
 
 MAPPED_BLOCK = 2**20
+# The error in the rows of a file of which a buffer holds only some.
+_SAMPLE_ROWS_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,21 @@ class Load(ABC):
     from_metadata: bool = True
     # Things to tell the user, such as an option that a CSV plainly needs.
     notes: tuple[str, ...] = ()
-    # False where the value can't be had without running the file's own code, as with a pickle.
+    # False where the value has no rows, as with a pickle: see `OpaqueLoad`.
     # Then `sample` raises Unsized, and `result_bytes` and `cost` take None for the sample.
     has_sample: bool = True
+    # Whether ``pick`` can reach any rows, in about the time of a pass over one column.
+    can_pick: bool = False
 
     @property
     def result_rows(self) -> int:
         """The rows of the result, or of one chunk."""
         return min(self.rows, self.chunk_rows or self.rows)
+
+    def stand_for(self, rows: int) -> None:
+        """Take what was read for a sample of a file with that many rows."""
+        self.prepare(self.rows)
+        self.rows, self.rows_error = rows, _SAMPLE_ROWS_ERROR
 
     def prepare(self, count: int) -> None:  # noqa: B027 (not every format keeps anything)
         """Read and keep what samples of up to ``count`` rows need.
@@ -92,6 +101,14 @@ class Load(ABC):
     def result_bytes(self, sample: Any) -> int | None:
         """The size of the real result, where it is known better than by scaling the sample."""
         return None
+
+    def varying_categories(self) -> list[Any]:
+        """The categorical columns whose categories differ from one chunk to the next."""
+        return []
+
+    def pick(self, positions: Any) -> Callable[[], Any]:
+        """Read the rows at these sorted positions. The function makes a ``sample`` of them."""
+        raise NotImplementedError
 
     def column(self, name: Any) -> Iterator[Any] | None:
         """One whole column of the result, as ``pyarrow.Array`` batches of bounded size.

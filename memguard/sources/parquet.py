@@ -6,8 +6,10 @@ import inspect
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -16,7 +18,7 @@ from memguard.sources import parquet_cost, parquet_layout
 from memguard.sources.arrow_cost import TableRead
 from memguard.sources.calls import bind, local_path, require_local
 from memguard.sources.load import Load, Unsized
-from memguard.sources.parquet_rows import Rows
+from memguard.sources.parquet_rows import ParquetRows
 from memguard.sources.tables import TableLoad, changes_with_nulls, pandas_converter
 
 _DATASET_OPTIONS = (
@@ -32,37 +34,54 @@ _DATASET_OPTIONS = (
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 # How far off a row count is when some files of a folder stand for the others.
 _FOOTER_SAMPLE_ERROR = 0.05
+# To pick rows, up to this many bytes are decoded, a batch at a time.
+_PICKED_BYTES = 2**29
 
 
 class ParquetLoad(TableLoad):
+    """A read of some columns of Parquet files, after a filter."""
+
     basis = "Parquet metadata and a sample of rows"
 
     def __init__(
         self,
-        layout: parquet_layout.Layout,
+        layout: parquet_layout.ParquetLayout,
         columns: Sequence[str] | None,
         condition: Any,
-        reading: parquet_cost.Reading,
+        reading: parquet_cost.ReadMode,
         convert: Callable[[Any], Any] | None = None,
     ) -> None:
         names = layout.schema.names if columns is None else list(columns)
-        if not all(isinstance(name, str) and name in layout.schema.names for name in names):
+        present = set(layout.schema.names)
+        if not all(isinstance(name, str) and name in present for name in names):
             raise Unsized("it asks for columns that are not at the top level of the file")
         self.schema = pa.schema(map(layout.schema.field, names), layout.schema.metadata)
-        self.source = Rows(layout, names, condition)
+        self.source = ParquetRows(layout, names, condition)
         self.reading, self.convert = reading, convert
         matches = self.source.matches
         self.rows = round(layout.rows * layout.scale * matches.share)
         self.rows_error = matches.error + _FOOTER_SAMPLE_ERROR * (layout.scale > 1)
         self.row_bytes = max(1, round(self.source.decoded_bytes(names)))
+        in_full = condition is None and layout.scale == 1
+        self.can_pick = in_full and self.rows * self.row_bytes <= _PICKED_BYTES
         plain = [field.name for field in self.schema if changes_with_nulls(field)]
         self.nullable = layout.with_nulls(plain) - set(self.source.tested)
+
+    def stand_for(self, rows: int) -> None:
+        self.source.layout.stretch = rows / max(self.rows, 1)
+        super().stand_for(rows)
 
     def read_rows(self, count: int) -> Any:
         if not count or not self.schema.names:
             return self.schema.empty_table()
         columns = self.source.read(count)
         return pa.table([columns[name] for name in self.schema.names], schema=self.schema)
+
+    def pick(self, positions: Any) -> Callable[[], Any]:
+        self.prepare(1)
+        columns = self.source.at(positions)
+        table = pa.table([columns[name] for name in self.schema.names], schema=self.schema)
+        return partial(self._result, table, np.arange(len(table)))
 
     def least_bytes(self, name: str) -> float:
         # Text is never much larger in its pages than decoded, whatever the encoding.
@@ -102,7 +121,7 @@ def _scan(
         raise Unsized("its columns are computed while reading")
     if options.get("use_pandas_metadata"):
         columns = _with_index(columns, dataset.schema)
-    reading = parquet_cost.Reading(
+    reading = parquet_cost.ReadMode(
         scans=True,
         threaded=bool(options.get("use_threads", True)),
         buffers_ahead=bool(options.get("pre_buffer", True)) and not options.get("memory_map"),
@@ -131,7 +150,7 @@ def pandas_read_parquet(function: Any, args: tuple[Any, ...], kwargs: dict[str, 
         options["partitioning"] = None
     load = read_source(options["path"], options, pandas_converter(options))
     if options.get("engine") == "fastparquet":
-        load.reading = parquet_cost.Reading(fills_frame=True)
+        load.reading = parquet_cost.ReadMode(fills_frame=True)
     return load
 
 
@@ -166,13 +185,10 @@ def file_read(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> L
     if options.get("use_pandas_metadata"):
         columns = _with_index(columns, file.schema_arrow)
     if columns is not None:
-        columns = [
-            name
-            for name in columns
-            if name.partition(".")[0] in file.schema_arrow.names or name in file.schema_arrow.names
-        ]
+        present = set(file.schema_arrow.names)
+        columns = [name for name in columns if name.partition(".")[0] in present or name in present]
     groups = [options["i"]] if "i" in options else options.get("row_groups")
-    reading = parquet_cost.Reading(
+    reading = parquet_cost.ReadMode(
         threaded=bool(options.get("use_threads", True)),
         # An open file doesn't tell its options, so they are taken to be the defaults.
         buffers_ahead=inspect.signature(pq.ParquetFile).parameters["pre_buffer"].default,

@@ -8,18 +8,26 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from memguard.sources.arrow_cost import TableRead, kept_by_malloc
-from memguard.sources.parquet_rows import PAGE_BYTES, Rows
+from memguard.sources.parquet_rows import PAGE_BYTES, ParquetRows
 
 # The scanner's defaults: files open at once, and rows fetched ahead in each.
 _FILES_AHEAD = 4
 _ROWS_AHEAD = 16 * 2**17
+_USUAL_GROUP = 2**20
 # pyarrow 18 holds all that it has fetched of a file until the file is done, and 27 lets each row
 # group go. Between the two, the range covers both.
 _HOLDS_FILE, _LETS_GO = 21, 27
+# The share of the rows ahead that is held where row groups are let go.
+_HELD_AHEAD = 0.8
+# The error in the fetched bytes, where row groups are let go and where files are held.
+_ERROR_IF_LET_GO, _ERROR_IF_HELD = 0.4, 0.15
+# The share of fetched buffers that malloc keeps, where none is freed before the last is made.
+_KEPT_IF_MAPPED = 0.25
+_PAGE_COPIES_IN_BATCHES = 1.5
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadMode:
     """How a call reads."""
 
     # Through the dataset scanner, a row group at a time; otherwise a column at a time.
@@ -32,7 +40,7 @@ class Reading:
 
 
 def table_read(
-    source: Rows, reading: Reading, arrow: Mapping[str, float], rows: int, batched: bool
+    source: ParquetRows, reading: ReadMode, arrow: Mapping[str, float], rows: int, batched: bool
 ) -> TableRead:
     """``arrow`` has the bytes of each column in a result, or one batch, of ``rows`` rows."""
     layout, table = source.layout, sum(arrow.values())
@@ -40,7 +48,9 @@ def table_read(
         return TableRead(table, 0, 0, 0)
     group = sum(group.rows**2 for group in layout.groups) / layout.rows
     files = len({group.part for group in layout.groups})
-    file_rows = layout.rows / files
+    file_rows = layout.rows / files * layout.stretch
+    if layout.stretch > 1:
+        group = min(file_rows, _USUAL_GROUP)
     threads = pa.cpu_count() if reading.threaded else 1
     widths = {name: size / max(rows, 1) for name, size in arrow.items()}
     compressed = [stored.compressed for stored in source.stored.values()]
@@ -54,7 +64,7 @@ def table_read(
     if batched and not reading.scans:
         # Every column is open at once.
         fetched = sum(compressed) * (layout.rows if reading.buffers_ahead else group)
-        buffers = fetched + 1.5 * sum(pages) + table
+        buffers = fetched + _PAGE_COPIES_IN_BATCHES * sum(pages) + table
         return TableRead(table, buffers, buffers, table, sum(pages) + table + fetched / 5)
 
     # Text and lists are built in a buffer that doubles, and are then copied to one that fits.
@@ -73,12 +83,12 @@ def table_read(
     whole_files = sum(compressed) * file_rows * open_files
     version = int(pa.__version__.partition(".")[0])
     lets_go = reading.scans and version >= _LETS_GO
-    fetched = whole_files * (0.8 * ahead / file_rows if lets_go else 1)
-    doubt = fetched * (0.4 if lets_go else 0.15) + building / 2
+    fetched = whole_files * (_HELD_AHEAD * ahead / file_rows if lets_go else 1)
+    uncertainty = fetched * (_ERROR_IF_LET_GO if lets_go else _ERROR_IF_HELD) + building / 2
     if reading.scans and _HOLDS_FILE < version < _LETS_GO:
-        doubt += whole_files * (1 - ahead / file_rows)
+        uncertainty += whole_files * (1 - ahead / file_rows)
     if not reading.buffers_ahead:
-        fetched = doubt = sum(sorted(compressed)[-threads:]) * group + building / 2
+        fetched = uncertainty = sum(sorted(compressed)[-threads:]) * group + building / 2
     # Rows that fail a filter, or that wait for their turn as a batch, are decoded all the same.
     waiting = 0.0
     if batched or source.matches.share < 1 or source.tested:
@@ -88,5 +98,7 @@ def table_read(
     # Large buffers are mapped and given back, until the first of them is freed. From then on
     # they come from the heaps of the reading threads, and stay there.
     recycled = files * layout.scale > open_files or (ahead < file_rows and (lets_go or waiting))
-    left = (fetched + waiting) * (1.0 if recycled else 0.25) + decoding / 3
-    return TableRead(table, fetched + waiting + decoding, left, table_left, doubt + waiting / 3)
+    left = (fetched + waiting) * (1.0 if recycled else _KEPT_IF_MAPPED) + decoding / 3
+    return TableRead(
+        table, fetched + waiting + decoding, left, table_left, uncertainty + waiting / 3
+    )

@@ -29,7 +29,7 @@ _BATCH_BYTES = 2**19
 
 
 @dataclass(eq=False)
-class Part:
+class ParquetPart:
     """One file."""
 
     metadata: Any
@@ -54,7 +54,7 @@ class Part:
 class Group:
     """One row group."""
 
-    part: Part
+    part: ParquetPart
     index: int
     rows: int
 
@@ -73,7 +73,7 @@ class Stored:
     pages: float = 0.0
 
 
-class Layout:
+class ParquetLayout:
     """Row groups in the order of reading, under one schema."""
 
     def __init__(
@@ -88,6 +88,8 @@ class Layout:
         self.groups = [group for group in groups if group.rows]
         # Above 1 where only some footers of a large folder were read, and stand for the rest.
         self.scale = scale
+        # Above 1 where the file is a sample of a longer one, which has Arrow's usual row groups.
+        self.stretch = 1.0
         self.dictionaries = dictionaries or {}
         self.rows = sum(group.rows for group in self.groups)
 
@@ -160,7 +162,7 @@ def batch_rows(row_bytes: float) -> int:
     return int(np.clip(_BATCH_BYTES / max(row_bytes, 1), 16, 65_536))
 
 
-def of_dataset(dataset: Any, condition: Any) -> Layout:
+def of_dataset(dataset: Any, condition: Any) -> ParquetLayout:
     """The row groups that partition keys and statistics don't rule out."""
     fragments = list(dataset.get_fragments(condition))
     chosen = fragments
@@ -175,15 +177,19 @@ def of_dataset(dataset: Any, condition: Any) -> Layout:
     for fragment in chosen:
         metadata = fragment.metadata
         keys = ds.get_partition_keys(fragment.partition_expression)
-        part = Part(metadata, partial(_open, fragment.buffer or fragment.path, metadata), keys)
+        part = ParquetPart(
+            metadata, partial(_open, fragment.buffer or fragment.path, metadata), keys
+        )
         kept: Sequence[int] = range(metadata.num_row_groups)
         if condition is not None:
             kept = [info.id for info in fragment.subset(condition, dataset.schema).row_groups]
         groups += [Group(part, index, metadata.row_group(index).num_rows) for index in kept]
-    return Layout(dataset.schema, groups, scale=scale, dictionaries=_partition_values(dataset))
+    return ParquetLayout(
+        dataset.schema, groups, scale=scale, dictionaries=_partition_values(dataset)
+    )
 
 
-def of_file(file: Any, indices: Sequence[int] | None) -> Layout:
+def of_file(file: Any, indices: Sequence[int] | None) -> ParquetLayout:
     """Row groups of an open ``ParquetFile``."""
     metadata = file.metadata
     # It doesn't tell its source, but holds it. A reader of our own leaves the user's as it is.
@@ -194,10 +200,10 @@ def of_file(file: Any, indices: Sequence[int] | None) -> Layout:
         opened = partial(_open, _find_open_file(source.size(), metadata), metadata)
     else:
         opened = partial(_open, local_source(source), metadata)
-    part = Part(metadata, opened)
+    part = ParquetPart(metadata, opened)
     indices = range(metadata.num_row_groups) if indices is None else indices
     groups = [Group(part, index, metadata.row_group(index).num_rows) for index in indices]
-    return Layout(file.schema_arrow, groups)
+    return ParquetLayout(file.schema_arrow, groups)
 
 
 def _find_open_file(size: int, metadata: Any) -> Any:

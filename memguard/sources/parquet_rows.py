@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from memguard.sources.arrow_rows import take
-from memguard.sources.parquet_layout import Group, Layout, batch_rows
+from memguard.sources.parquet_layout import Group, ParquetLayout, batch_rows
 from memguard.sources.runs import RUNS, Positions, positions, spread, stretched
 
 PAGE_BYTES = 2**20
@@ -28,6 +28,8 @@ _START_BYTES = 2**15
 _DEPTH = 16
 _FILTERED_ROWS = 2_000_000
 _MATCHES_KEPT = 2**17
+# How far a filter's share is taken to vary between row groups, where only one was scanned.
+_ASSUMED_SCATTER = 0.1
 _ROW = "__memguard_row"
 
 Plan = list[tuple[Group, Positions]]
@@ -43,10 +45,10 @@ class Matches:
     places: Plan
 
 
-class Rows:
+class ParquetRows:
     """The chosen columns of a layout, after a filter."""
 
-    def __init__(self, layout: Layout, names: Sequence[str], condition: Any) -> None:
+    def __init__(self, layout: ParquetLayout, names: Sequence[str], condition: Any) -> None:
         self.layout, self.names, self.condition = layout, list(names), condition
         # An expression doesn't list its fields, but its text has them.
         text = "" if condition is None else str(condition)
@@ -82,7 +84,9 @@ class Rows:
             return Matches(share, 0.0, places)
         if not passed:
             return Matches(1 / scanned, 1.0, [])
-        scatter = np.std(shares) / share / np.sqrt(len(shares)) if len(shares) > 1 else 0.1
+        scatter = (
+            np.std(shares) / share / np.sqrt(len(shares)) if len(shares) > 1 else _ASSUMED_SCATTER
+        )
         return Matches(share, float(min(1.0, 2 * scatter + 2 / np.sqrt(passed))), places)
 
     def _passing(self, group: Group, names: list[str], rows: int) -> Iterator[tuple[Any, Any]]:
@@ -116,16 +120,28 @@ class Rows:
             sets = [floats, [name for name in names if name not in floats]]
         columns: dict[str, Any] = {}
         for chosen in filter(None, sets):
-            plan = self._plan(chosen, count)
-            files = {part: part.open() for part in {group.part for group, _ in plan}}
-            for together in self._packs(chosen):
-                pieces = [
-                    self._take(files[group.part], group, together, places) for group, places in plan
-                ]
-                table = pa.concat_tables(pieces).combine_chunks()
-                if len(table) < count:
-                    table = take(table, stretched(len(table), count))
-                columns.update(zip(together, table.columns, strict=True))
+            columns |= self._read(chosen, self._plan(chosen, count), count)
+        return columns
+
+    def at(self, wanted: Positions) -> dict[str, Any]:
+        """The rows of each column at these sorted positions, where there is no filter."""
+        groups = self.layout.groups
+        ends = np.cumsum([group.rows for group in groups])
+        picks = zip(groups, ends, np.split(wanted, np.searchsorted(wanted, ends[:-1])), strict=True)
+        plan = [(group, places - end + group.rows) for group, end, places in picks if len(places)]
+        return self._read(list(dict.fromkeys(self.names)), plan, len(wanted))
+
+    def _read(self, names: list[str], plan: Plan, count: int) -> dict[str, Any]:
+        files = {part: part.open() for part in {group.part for group, _ in plan}}
+        columns: dict[str, Any] = {}
+        for together in self._packs(names):
+            pieces = [
+                self._take(files[group.part], group, together, places) for group, places in plan
+            ]
+            table = pa.concat_tables(pieces).combine_chunks()
+            if len(table) < count:
+                table = take(table, stretched(len(table), count))
+            columns.update(zip(together, table.columns, strict=True))
         return columns
 
     def _page_bytes(self, name: str) -> float:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -53,7 +55,15 @@ class ParsedLoad(Load):
     def sample(self, count: int) -> Any:
         self.prepare(count)
         places = stretched(len(self.kept), min(count, self.rows))
-        frame = self.parse([self.kept[at] for at in places.tolist()])
+        return self._typed([self.kept[at] for at in places.tolist()])
+
+    def pick(self, positions: Any) -> Callable[[], Any]:
+        self.prepare(1)
+        return partial(self._typed, self.records.at(positions))
+
+    def _typed(self, rows: list[Any]) -> Any:
+        """The call's result for these records, with the dtypes of the real one."""
+        frame = self.parse(rows)
         if frame.shape[1:] == (len(self._dtypes),):
             for at, (found, dtype) in enumerate(zip(frame.dtypes, self._dtypes, strict=True)):
                 # The rows that make a column float or text may be missing from a small sample.

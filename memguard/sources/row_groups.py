@@ -9,6 +9,8 @@ import pyarrow.dataset as ds
 
 
 class RowGroups(NamedTuple):
+    """The rows of some Parquet files, and their largest row group and file."""
+
     rows: int
     # The most rows in a group and in a file, and the most uncompressed bytes in a group.
     longest: int

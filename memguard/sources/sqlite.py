@@ -12,13 +12,18 @@ from memguard.sizes import MB
 from memguard.sources.arrow_cost import dimensions, ranged
 from memguard.sources.calls import bind, local_path, quietly
 from memguard.sources.load import Cost, Load, Unsized
-from memguard.sources.objects import deep_bytes
 from memguard.sources.parsed import ParsedLoad
 from memguard.sources.runs import spread, stretched
 from memguard.sources.sqlite_query import Query, quoted
+from memguard.values.objects import deep_bytes
 
 _SERVER = "it is a query to a database server, and a forecast never makes one"
 _FRAME_OPTIONS = ("index_col", "coerce_float", "parse_dates", "dtype", "dtype_backend")
+_START = 2 * MB
+# What a `sqlite3.Row` adds to its tuple.
+_ROW_OBJECT = 48
+# The error in a frame's working memory, and in the size of fetched rows.
+_FRAME_ERROR, _FETCH_ERROR = 1 / 8, 1 / 20
 
 
 def _replay(names: list[str], rows: list[Any]) -> tuple[sqlite3.Connection, str]:
@@ -39,6 +44,8 @@ def _row_bytes(rows: list[Any]) -> float:
 
 
 class SqlFrameLoad(ParsedLoad):
+    """A SQLite query that pandas reads into a frame."""
+
     def __init__(self, query: Query, options: dict[str, Any]) -> None:
         self.records, self.options = query, options
         self.rows, self.rows_error, self.basis = query.rows, query.error, query.basis
@@ -60,17 +67,21 @@ class SqlFrameLoad(ParsedLoad):
         tuples = rows * _row_bytes(self.kept) - kept
         # The values go into a matrix of pointers, then into columns, and then into blocks.
         arrays = sum(column.array for column in self.columns)
-        working = tuples + 8 * rows * len(self.columns) + arrays + 2 * MB
+        working = tuples + 8 * rows * len(self.columns) + arrays + _START
         cause = f"{dimensions(rows, len(self.columns))}, fetched as Python tuples first"
-        return ranged(result_bytes, working, working / 8, cause, retained=tuples / 2 * bool(kept))
+        return ranged(
+            result_bytes, working, working * _FRAME_ERROR, cause, retained=tuples / 2 * bool(kept)
+        )
 
 
 class FetchLoad(Load):
+    """A SQLite cursor's ``fetchall``."""
+
     def __init__(self, query: Query, row_factory: Any) -> None:
         self.query, self.row_factory = query, row_factory
         self.rows, self.rows_error, self.basis = query.rows, query.error, query.basis
         self.from_metadata = query.counted
-        self._each = _row_bytes(query.read(min(256, self.rows))) + 48 * bool(row_factory)
+        self._each = _row_bytes(query.read(min(256, self.rows))) + _ROW_OBJECT * bool(row_factory)
         self.row_bytes = max(1, round(self._each))
 
     def sample(self, count: int) -> Any:
@@ -86,7 +97,7 @@ class FetchLoad(Load):
 
     def cost(self, sample: Any, result_bytes: int) -> Cost:
         cause = f"{dimensions(self.rows, len(self.query.names))}, as Python objects"
-        return ranged(result_bytes, 0, result_bytes / 20, cause)
+        return ranged(result_bytes, 0, result_bytes * _FETCH_ERROR, cause)
 
 
 def _file_of(connection: Any) -> str:

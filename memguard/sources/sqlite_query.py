@@ -18,6 +18,10 @@ _SECONDS = 0.5
 # A table with more rows than this is not counted, but sampled by its rowids.
 _COUNTED_ROWS = 200_000
 _FILTERED_ROWS = 50_000
+# An estimate needs this many rows that pass, and has this error besides that of sampling.
+_FEWEST_PASSED, _LEAST_ERROR = 100, 0.05
+# A query that lets a smaller share through is sampled from its start.
+_LEAST_PASSING = 0.02
 _RECURSIVE = 33
 _READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, _RECURSIVE}
 # With any of these, a share of the table doesn't give the same share of the result.
@@ -100,19 +104,19 @@ class Query:
         assert self._table
         looked_at = self._narrow(connection, _FILTERED_ROWS)
         passed = self._count(connection)
-        if passed < 100:
+        if passed < _FEWEST_PASSED:
             # Too few to go by. A selective query is often quick, through an index.
             connection.execute(f"DROP VIEW temp.{quoted(self._table[0])}")
             self._table = None
             return self._count(connection)
         self._passing = passed / looked_at
-        self.error = 0.0 if passed == looked_at else min(1.0, 0.05 + 2 / passed**0.5)
+        self.error = 0.0 if passed == looked_at else min(1.0, _LEAST_ERROR + 2 / passed**0.5)
         self.basis, self.counted = "the query, run on a sample of its table", False
         return round(self._table[2] * self._passing)
 
     def read(self, count: int) -> list[Any]:
         with self._connected() as connection:
-            if self._table and 0 < count < self.rows and self._passing > 0.02:
+            if self._table and 0 < count < self.rows and self._passing > _LEAST_PASSING:
                 self._narrow(connection, round(count / self._passing))
             cursor = connection.execute(self.sql, self.parameters)
             self.names = [column[0] for column in cursor.description]

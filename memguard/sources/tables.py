@@ -6,7 +6,6 @@ import json
 from abc import abstractmethod
 from collections.abc import Callable, Set
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,9 @@ from memguard.sources import arrow_cost
 from memguard.sources.arrow_rows import size_of, take
 from memguard.sources.calls import quietly
 from memguard.sources.footprint import Footprint, footprints, total_bytes
-from memguard.sources.load import Cost, Load
-from memguard.sources.runs import stretched
+from memguard.sources.load import Cost, Load, Unsized
+from memguard.sources.runs import Positions, stretched
+from memguard.values import pandas_compat
 
 # Enough rows to tell a column of many values from one of unique values.
 _PROFILE_ROWS = 8_192
@@ -33,18 +33,14 @@ def rows_to_keep(count: int, rows: int, row_bytes: float) -> int:
 
 def pandas_converter(options: dict[str, Any]) -> Callable[[Any], Any]:
     """How pandas' Parquet and Feather readers turn a table into a frame, given their options."""
-    from pandas.io import _util
-
     backend = options.get("dtype_backend")
     if options.get("use_nullable_dtypes") is True:
         backend = "numpy_nullable"
-    given = {"dtype_backend": backend} if isinstance(backend, str) else {}
-    if hasattr(_util, "arrow_table_to_pandas"):
-        if options.get("to_pandas_kwargs"):
-            given["to_pandas_kwargs"] = options["to_pandas_kwargs"]
-        return partial(_util.arrow_table_to_pandas, **given)
-    mappers = {"numpy_nullable": _util._arrow_dtype_mapping().get, "pyarrow": pd.ArrowDtype}
-    return lambda table: table.to_pandas(types_mapper=mappers.get(str(backend)))
+    backend = backend if isinstance(backend, str) else None
+    convert = pandas_compat.arrow_converter(backend, options.get("to_pandas_kwargs"))
+    if convert is None:
+        raise Unsized("memguard doesn't know this version of pandas")
+    return convert
 
 
 def _with_range_index_of(table: Any, rows: int) -> Any:
@@ -113,8 +109,12 @@ class TableLoad(Load):
     def sample(self, count: int) -> Any:
         self.prepare(count)
         places = stretched(len(self._kept), min(count, self.rows))
+        return self._result(self._kept, places)
+
+    def _result(self, rows: Any, places: Positions) -> Any:
+        """The call's result for those rows of a table."""
         with quietly():
-            table = self._adjust(take(self._kept, places))
+            table = self._adjust(take(rows, places))
             if self.convert is None:
                 return table
             return self.convert(_with_range_index_of(table, self.rows))

@@ -25,6 +25,8 @@ from memguard.sources.load import Unsized
 HEAD_BYTES = 4 * 2**20
 # How far the compression ratio of the start is taken to be from that of the whole.
 _RATIO_ERROR = 0.1
+# The size that gzip records is believed between these multiples of the estimate.
+_BELIEVED = (0.6, 2.5)
 
 _SUFFIXES = {
     **dict.fromkeys([".tar", ".tar.gz", ".tar.bz2", ".tar.xz"], "tar"),
@@ -43,7 +45,7 @@ Opener = Callable[[], Any]
 
 
 @dataclass(frozen=True)
-class Text:
+class TextFile:
     """Text that can be read at any offset below ``reach``, which may be only its start."""
 
     read: Callable[[int, int], bytes]
@@ -56,7 +58,7 @@ class Text:
     path: str | None = None
     start: int = 0
 
-    def part(self, offset: int, size: int) -> Text:
+    def part(self, offset: int, size: int) -> TextFile:
         def read(at: int, length: int) -> bytes:
             return self.read(offset + at, max(0, min(length, size - at)))
 
@@ -72,12 +74,14 @@ def compression_of(source: Any, compression: Any = "infer") -> str | None:
     return next((kind for suffix, kind in _SUFFIXES.items() if name.endswith(suffix)), None)
 
 
-def open_text(source: Any, compression: Any = "infer", encoding: str | None = None) -> Text:
+def open_text(source: Any, compression: Any = "infer", encoding: str | None = None) -> TextFile:
     """Look at a source without moving its position."""
+    if isinstance(source, TextFile):
+        return source
     if isinstance(source, io.StringIO):
         start = source.tell()
         size = _buffer_size(source) - start
-        return Text(partial(_read_buffer, source, start), size, size, encoding="utf-8")
+        return TextFile(partial(_read_buffer, source, start), size, size, encoding="utf-8")
     if isinstance(source, io.TextIOWrapper):
         text = _open_bytes(source.buffer, None, position(source))
         return _as_ascii_superset(text, source.encoding)
@@ -87,9 +91,11 @@ def open_text(source: Any, compression: Any = "infer", encoding: str | None = No
     return _as_ascii_superset(text, encoding) if encoding else text
 
 
-def _open_bytes(source: Any, compression: Any, start: int) -> Text:
+def _open_bytes(source: Any, compression: Any, start: int) -> TextFile:
     if isinstance(source, zipfile.ZipExtFile):
         return zip_member(source._fileobj._file, source.name)  # type: ignore[attr-defined]
+    if isinstance(source, tarfile.ExFileObject):
+        return _tar_member(source)
     if type(source) in _HANDLES:
         method: str | None = _HANDLES[type(source)]
         source = source.fileobj if method == "gzip" else source._fp
@@ -101,19 +107,41 @@ def _open_bytes(source: Any, compression: Any, start: int) -> Text:
         if method:
             return _unpack(partial(io.BytesIO, source.getvalue()), method)
         size = _buffer_size(source) - start
-        return Text(partial(_read_buffer, source, start), size, size)
+        return TextFile(partial(_read_buffer, source, start), size, size)
     path = local_path(source)
     if method:
         return _unpack(partial(open, path, "rb"), method)
     size = max(0, os.path.getsize(path) - start)
-    return Text(partial(_read_file, path, start), size, size, path=path, start=start)
+    return TextFile(partial(_read_file, path, start), size, size, path=path, start=start)
 
 
-def zip_member(source: Any, member: str) -> Text:
+def zip_member(source: Any, member: str) -> TextFile:
     """One file of an archive, which is given as a path, an open file or a buffer."""
     if isinstance(source, io.BytesIO):
         return _unpack(partial(io.BytesIO, source.getvalue()), "zip", member)
     return _unpack(partial(open, local_path(source), "rb"), "zip", member)
+
+
+def _tar_member(member: Any) -> TextFile:
+    """A plain archive's member is a part of it. A compressed one's is unpacked from its start."""
+    raw = member.raw
+    if isinstance(raw.fileobj, io.BufferedReader):
+        return _open_bytes(local_path(raw.fileobj), None, 0).part(raw.offset, raw.size)
+    if not member.seekable():
+        raise Unsized("a stream of an archive can be read only once")
+    start = member.tell()
+    head = member.read(HEAD_BYTES)
+    member.seek(start)
+    return from_bytes(head, raw.size - start)
+
+
+def unpacked_size(file: Any) -> int | None:
+    """The size of an open compressed file or member of an archive; None for any other file."""
+    if isinstance(file, zipfile.ZipExtFile):
+        return file._orig_file_size  # type: ignore[attr-defined, no-any-return]
+    if isinstance(file, tarfile.ExFileObject):
+        return file.raw.size  # type: ignore[attr-defined, no-any-return]
+    return _open_bytes(file, None, 0).size if type(file) in _HANDLES else None
 
 
 def _read_file(path: str, start: int, offset: int, size: int) -> bytes:
@@ -138,12 +166,14 @@ def _read_buffer(buffer: io.StringIO | io.BytesIO, start: int, offset: int, size
     return data.encode("ascii", "replace") if isinstance(data, str) else data
 
 
-def from_bytes(data: bytes, size: int | None = None, error: float = 0.0, **details: Any) -> Text:
+def from_bytes(
+    data: bytes, size: int | None = None, error: float = 0.0, **details: Any
+) -> TextFile:
     """Text held in memory, which may be only the start of ``size`` bytes."""
-    return Text(lambda at, n: data[at : at + n], len(data), size or len(data), error, **details)
+    return TextFile(lambda at, n: data[at : at + n], len(data), size or len(data), error, **details)
 
 
-def _as_ascii_superset(text: Text, encoding: str) -> Text:
+def _as_ascii_superset(text: TextFile, encoding: str) -> TextFile:
     """In UTF-16 and UTF-32 a newline is not one byte, so their start is turned into UTF-8."""
     if not codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
         return replace(text, encoding=encoding)
@@ -153,17 +183,19 @@ def _as_ascii_superset(text: Text, encoding: str) -> Text:
     return from_bytes(data, size, text.size_error, encoding="utf-8")
 
 
-class _Trickle(io.RawIOBase):
-    """Hands over a little at a time, so that the position shows how much has been unpacked."""
+class SmallReads(io.RawIOBase):
+    """Hands over a little at a time, so that the position shows how much has been used."""
 
-    def __init__(self, file: Any) -> None:
-        self.file = file
+    def __init__(self, file: Any, most: int = 4096) -> None:
+        self.file, self.most = file, most
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int | None = -1) -> bytes:
-        return bytes(self.file.read(4096 if size is None or size < 0 else min(size, 4096)))
+        return bytes(
+            self.file.read(self.most if size is None or size < 0 else min(size, self.most))
+        )
 
 
 def _decompressor(raw: Any, method: str, member: str | None, stack: ExitStack) -> tuple[Any, int]:
@@ -180,13 +212,13 @@ def _decompressor(raw: Any, method: str, member: str | None, stack: ExitStack) -
         return tape.extractfile(entry), entry.size
     openers: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
     if method in openers:
-        return stack.enter_context(openers[method](_Trickle(raw))), 0
+        return stack.enter_context(openers[method](SmallReads(raw))), 0
     if method not in _ARROW_CODECS:
         raise Unsized(f"{method} is not a known compression")
-    return pa.CompressedInputStream(pa.PythonFile(_Trickle(raw), "r"), _ARROW_CODECS[method]), 0
+    return pa.CompressedInputStream(pa.PythonFile(SmallReads(raw), "r"), _ARROW_CODECS[method]), 0
 
 
-def _unpack(open_raw: Opener, method: str, member: str | None = None) -> Text:
+def _unpack(open_raw: Opener, method: str, member: str | None = None) -> TextFile:
     # bzip2 unpacks ten times more slowly than the others.
     wanted = HEAD_BYTES // 2 if method == "bz2" else HEAD_BYTES
     head, ratio, error = bytearray(), 1.0, 0.0
@@ -214,6 +246,6 @@ def _gzip_size(raw: Any, estimate: int) -> tuple[int, float]:
     raw.seek(-4, os.SEEK_END)
     recorded = int.from_bytes(raw.read(4), "little")
     size = recorded + max(0, round((estimate - recorded) / 2**32)) * 2**32
-    if not 0.6 < size / estimate < 2.5:
+    if not _BELIEVED[0] < size / estimate < _BELIEVED[1]:
         return estimate, _RATIO_ERROR
     return size, 0.0 if estimate < 2**33 else _RATIO_ERROR

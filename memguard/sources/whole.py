@@ -1,4 +1,4 @@
-"""Reads that are not sampled: those small enough to make, and those that can't be tried at all."""
+"""Reads that are not sampled: those small enough to make, and those that have no rows."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from memguard.sources.calls import quietly
+from memguard.sources.documents import Document, Effort
 from memguard.sources.load import Cost, Load, Unsized
 
 
@@ -28,10 +29,13 @@ class SmallLoad(Load):
 
 
 class OpaqueLoad(Load):
-    """A read whose size is known, but not its value."""
+    """A read that has a size but no rows. It may be a document, which ``read`` opens."""
 
     rows = 1
     has_sample = False
+    read: Callable[[Effort], Document] | None = None
+    # Whether `read` makes the real call; whether the size is no more than a guess from the start.
+    is_small = is_rough = False
 
     def __init__(self, size: float, error: float, cost: Cost, basis: str, reason: str) -> None:
         self.row_bytes, self.rows_error, self.basis = max(1, int(size)), error, basis

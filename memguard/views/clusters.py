@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from memguard.clusters import SPILLS_AT, Meter
-from memguard.records import Stage, Stages
+from memguard.host.cluster_usage import ClusterUsage
+from memguard.records import SPILLS_AT, Stage, Stages
 from memguard.sizes import format_size
 from memguard.views.model import Card, Row, Tone
 from memguard.views.style import GREY, MUTED, TONES, block, div, span, tint
@@ -14,12 +14,12 @@ from memguard.views.style import GREY, MUTED, TONES, block, div, span, tint
 _NEARLY_FULL = 0.85
 
 
-def meters_html(meters: Sequence[Meter]) -> str:
+def meters_html(meters: Sequence[ClusterUsage]) -> str:
     """A thin bar for each; nothing if there are none."""
     return "".join(map(_meter, meters))
 
 
-def _meter(meter: Meter) -> str:
+def _meter(meter: ClusterUsage) -> str:
     share = min(1.0, meter.used / meter.total) if meter.total else 0.0
     colour = TONES["warning" if share > _NEARLY_FULL else "calm"]
     bar = div(
@@ -36,10 +36,17 @@ def stages_card(record: Stage | Stages) -> Card:
     heap, store = record.heap, record.store
     unsized = any(None in (stage.heap, stage.output, stage.store) for stage in record)
     amount = "at least" if unsized else "about"
+    in_store = (
+        f"with a slow consumer this holds {amount} {format_size(store)} of the object store's"
+        f" {format_size(record.object_store)}"
+    )
+    if record.object_store * SPILLS_AT < store <= record.object_store:
+        in_store += f", of which Ray fills {SPILLS_AT:.0%} before it spills"
+    in_heap = (
+        f"its tasks take {amount} {format_size(heap)} of the cluster's {format_size(record.memory)}"
+    )
     summary = (
-        f"with a slow consumer this holds {amount} {format_size(store)} of the object store's "
-        f"{format_size(record.object_store)}, and its tasks take {amount} {format_size(heap)} of "
-        f"the cluster's {format_size(record.memory)}."
+        f"{in_heap}, and {in_store}." if heap > record.memory else f"{in_store}, and {in_heap}."
     )
     if not heap and not store and unsized:
         summary = "no stage could be sized."

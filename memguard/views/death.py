@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import time
-from contextlib import suppress
-
 from memguard.sizes import MB, format_size
 from memguard.views.model import Card, Gauge, Row
-from memguard.views.words import format_seconds
+from memguard.views.words import format_seconds, on_date
 from memguard.watch.death import Cause, Death, LastCell
+from memguard.words import shortened
 
 MOST_LINES = 12
 _EXCERPT = 48
@@ -30,19 +28,23 @@ _PROTECT = (
 )
 
 
-def line(death: Death) -> Card:
-    """The one line on load."""
+def line(death: Death, *, which: str = "The last kernel", saved: str = "") -> Card:
+    """The one line on load. ``saved`` is a sentence on the kernel's variables."""
     where, level = _where(death), _level(death)
     if death.cell:
         code = " ".join(_running_line(death.cell).replace("`", "'").split())
-        code = code if len(code) <= _EXCERPT else code[: _EXCERPT - 1] + "…"
+        code = shortened(code, _EXCERPT)
         where += f" (`{code}`)" if death.cell.line else f" (which begins `{code}`)"
-    summary = f"the last kernel {_VERBS[death.cause]} {where}, {level}. `%memguard why` has more."
+    what = f"{which.lower()} {_VERBS[death.cause]} {where}, {level}."
+    summary = " ".join(filter(None, [what, saved, "`%memguard why` has more."]))
     return Card("memguard", summary, quiet=True)
 
 
 def account(death: Death, *, which: str, restarted: bool, remarks: tuple[str, ...] = ()) -> Card:
-    """``which`` names the kernel, and ``restarted`` says that the machine has restarted since."""
+    """The card that explains a death in full.
+
+    ``which`` names the kernel, and ``restarted`` says that the machine has restarted since.
+    """
     cell, for_memory = death.cell, death.cause in ("memory", "probably memory")
     after = f" after {format_seconds(cell.seconds)}" if cell else ""
     gauge = None
@@ -76,9 +78,7 @@ def _level(death: Death) -> str:
 
 
 def _when(moment: float) -> str:
-    with suppress(OverflowError, OSError, ValueError):
-        return time.strftime(", on %d %b %Y at %H:%M", time.localtime(moment))
-    return ""
+    return f", {date}" if (date := on_date(moment)) else ""
 
 
 def _running_line(cell: LastCell) -> str:
@@ -108,6 +108,13 @@ def _evidence(death: Death, restarted: bool) -> str:
             f"{how}: the record just stops, as it does when a whole container or machine goes"
             f" down. Its last reading was {near}."
         )
+    if ending.ended_by_guard:
+        return (
+            "The cell was in a call that couldn't be stopped, and was about to pass the limit."
+            " memguard ended the kernel a moment early, to save its variables."
+        )
+    if ending.refused:
+        return f"It was refused an allocation, and then crashed with {ending.signal}."
     if ending.oom_kills and cause in ("memory", "probably memory"):
         when = "at that moment" if death.cell else "since the last long cell"
         sudden = "" if death.is_near_limit else " The last of the memory went between two readings."
@@ -161,7 +168,7 @@ def _guarding(death: Death) -> str:
     if death.cell is None or not death.cell.guard_limit:
         return ""
     guarded = f"The cell was guarded, with a limit of {format_size(death.cell.guard_limit)}."
-    if death.cause != "crash":
+    if not (death.cause == "crash" or (death.ending and death.ending.refused)):
         return guarded
     return (
         f"{guarded} Some libraries crash when the guard refuses them memory:"

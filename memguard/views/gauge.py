@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Sequence
 
 from memguard.sizes import MB, format_size
 from memguard.views.clusters import meters_html
 from memguard.views.model import Gauge, Tone
-from memguard.views.style import FORECAST, GREY, MUTED, TONES, block, div, literal, span, tint
+from memguard.views.style import (
+    FORECAST,
+    GREY,
+    MUTED,
+    TONES,
+    block,
+    div,
+    hatching,
+    literal,
+    span,
+    svg_image,
+    tint,
+)
 from memguard.views.words import format_seconds
 
 TRACE_POINTS = 160
@@ -22,18 +33,21 @@ REACH_BEFORE_A_RUN, REACH_IN_A_RUN = 5, 1.25
 MOST_WORKERS = 12
 # A process that holds less is a helper, such as multiprocessing's resource tracker.
 SMALLEST_WORKER = 10 * MB
+_RESERVE = hatching(GREY, 135)
 
 Colour = tuple[int, int, int]
 
 
 def render(gauge: Gauge, tone: Tone) -> str:
     if gauge.running:
-        tone = "warning" if gauge.alarm or (gauge.now or 0) > NEAR_LIMIT * gauge.limit else "calm"
+        tone = (
+            "warning" if gauge.is_warning or (gauge.now or 0) > NEAR_LIMIT * gauge.limit else "calm"
+        )
     colour = TONES[tone]
     return div(
         "margin-top:8px",
         *(_bar(gauge, colour), _legend(gauge, colour), _trace(gauge, colour)),
-        *(_outlook(gauge), _workers(gauge, colour), meters_html(gauge.meters)),
+        *(_projection(gauge), _workers(gauge, colour), meters_html(gauge.meters)),
     )
 
 
@@ -59,6 +73,8 @@ def _bar(gauge: Gauge, colour: Colour) -> str:
         return block(start, end, f"top:5px;height:14px;background-color:{paint}")
 
     parts = [fill(0, limit, tint(GREY, 0.18)), fill(limit, 1, tint(TONES["danger"], 0.14))]
+    if gauge.reserve:
+        parts.append(block(limit - gauge.reserve / full, limit, f"top:5px;height:14px;{_RESERVE}"))
     if gauge.now is None or gauge.peak is None:
         parts += [
             fill(0, before, tint(GREY, 0.75)),
@@ -110,20 +126,25 @@ def _legend(gauge: Gauge, colour: Colour) -> str:
         low, _, high = map(growth, gauge.forecast)
         extent = f"at least {low}" if gauge.at_least else " to ".join(dict.fromkeys([low, high]))
         keys.append(key(_range_style(), f"forecast {extent}"))
+    if gauge.on_disk:
+        hollow = f"box-sizing:border-box;border:1px dashed {tint(colour)};border-radius:2px"
+        keys.append(key(hollow, f"on disk <b>{format_size(gauge.on_disk)}</b>"))
+    if gauge.reserve:
+        keys.append(key(_RESERVE, f"reserve {format_size(gauge.reserve)}"))
     keys.append(key("width:0;border-left:2px solid", f"limit {format_size(gauge.limit)}"))
     return div("font-size:12px;margin-top:3px", *keys)
 
 
-def _outlook(gauge: Gauge) -> str:
-    if not gauge.alarm:
-        return div(f"font-size:12px;{MUTED}", literal(gauge.outlook)) if gauge.outlook else ""
+def _projection(gauge: Gauge) -> str:
+    if not gauge.is_warning:
+        return div(f"font-size:12px;{MUTED}", literal(gauge.projection)) if gauge.projection else ""
     paint = f"background-color:{tint(TONES['warning'], 0.2)}"
     style = f"margin-top:2px;padding:3px 8px;border-radius:4px;{paint}"
-    return div(style, "<b>Warning.</b> ", literal(gauge.outlook))
+    return div(style, "<b>Warning.</b> ", literal(gauge.projection))
 
 
 def _workers(gauge: Gauge, colour: Colour) -> str:
-    """The largest, in the order in which they started, so that their bars keep their places."""
+    """Bars for the largest workers, in the order in which they started, to keep their places."""
     workers = [(pid, size) for pid, size in gauge.workers if size >= SMALLEST_WORKER]
     if not workers:
         return ""
@@ -170,13 +191,5 @@ def _trace(gauge: Gauge, colour: Colour) -> str:
         ),
         f'<polyline points="{curve}" stroke="{tint(colour)}" stroke-width="1.5" {stroke}/>',
     ]
-    svg = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1000 {TRACE_HEIGHT}"'
-        f' preserveAspectRatio="none">{"".join(shapes)}</svg>'
-    )
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-    image = (
-        f'<img alt="Memory used over time" style="display:block;width:100%;height:{TRACE_HEIGHT}px;'
-        f'margin:8px 0 0 0" src="{source}">'
-    )
+    image = svg_image("Memory used over time", TRACE_HEIGHT, shapes, "margin:8px 0 0 0")
     return image + div(f"font-size:11px;text-align:right;{MUTED}", format_seconds(seconds))

@@ -7,16 +7,47 @@ from html import escape
 
 from memguard.views import gauge
 from memguard.views.model import Card, Offer, Row, Tone
-from memguard.views.style import GREY, MONO, MUTED, TONES, block, div, literal, prose, span, tint
+from memguard.views.style import (
+    GREY,
+    MONO,
+    MUTED,
+    TONES,
+    WRAPPING,
+    block,
+    code,
+    div,
+    fixed,
+    flexible,
+    literal,
+    prose,
+    span,
+    tint,
+)
 
 _SECTION = f"margin-top:10px;padding-top:6px;border-top:1px solid {tint(GREY, 0.25)}"
-_CELL = "display:table-cell;vertical-align:top"
+_DIFF_LINE = "padding:0 6px 0 35px;text-indent:-29px;white-space:pre-wrap"
 _DIFF_TINTS = {
     "-": f"background-color:{tint(TONES['danger'], 0.15)}",
     "+": f"background-color:{tint(TONES['good'], 0.17)}",
 }
-# The button works through JupyterLab's commands, so it stays hidden everywhere else.
-_SHOW_BUTTONS = "<style>.jp-NotebookPanel .memguard-insert{display:block!important}</style>"
+# The button works through JupyterLab's commands, so it stays hidden everywhere else. The rule
+# holds only beside itself, and so not in an untrusted notebook that is open in the same page.
+_SHOW_BUTTONS = "<style>.jp-NotebookPanel style~* .memguard-insert{display:block!important}</style>"
+_FIT_TONES: dict[str, Tone] = {"fits": "good", "may fit": "warning", "doesn't fit": "danger"}
+
+# A reload or a restart leaves the last frame of a running cell on the page, where nothing can reach
+# it. So each frame says that it is out of date, and an animation hides that while the frame is new.
+FRESH_SECONDS = 6
+_WHILE_FRESH = (
+    "<style>@keyframes memguard-hide{from,to{font-size:0;visibility:hidden;margin:0}}"
+    "@keyframes memguard-show{from,to{font-size:1em;visibility:visible}}"
+    f".memguard-stale{{animation:memguard-hide {FRESH_SECONDS}s}}"
+    f".memguard-fresh{{animation:memguard-show {FRESH_SECONDS}s}}</style>"
+)
+_STALE = (
+    "Updates have ceased: the kernel has restarted or is in a long native call, or this page was"
+    " reloaded. Once the cell is over, memguard.last_report() shows how it ended."
+)
 
 
 def render(card: Card) -> str:
@@ -34,25 +65,25 @@ def unframed(*content: str) -> str:
 
 
 def render_halves(card: Card) -> tuple[str, str]:
-    """The gauge, and what is below it, to be stacked as one card.
-
-    Redrawing only the first lets the user select code and press buttons while a cell runs.
-    """
-    details = _details(card)
-    if not details:
-        return render(card), ""
-    upper = ";margin-bottom:0;padding-bottom:0;border-bottom:0;border-radius:6px 6px 0 0"
-    lower = ";margin-top:0;padding-top:1px;border-top:0;border-radius:0 0 6px 6px"
-    return _root(card, _top(card), upper), _root(card, details, lower)
+    """The headline with the gauge, and what is below them, each in a frame of its own."""
+    return _root(card, _top(card)), _root(card, _details(card), ";padding-top:0;border-top:0")
 
 
 def _top(card: Card) -> str:
+    title, notice = literal(card.title), ""
+    if card.stale_title:
+        title = (
+            f'<span class="memguard-fresh" style="font-size:0;visibility:hidden">{title}</span>'
+            f'<span class="memguard-stale">{literal(card.stale_title)}</span>'
+        )
+        style = f"margin-top:4px;font-style:italic;{MUTED}"
+        notice = f'{_WHILE_FRESH}<div class="memguard-stale" style="{style}">{_STALE}</div>'
     if card.quiet:
-        return div(f"font-size:12px;{MUTED}", prose(card.headline))
-    title = f"<b>{literal(card.title)}:</b> " if card.title else ""
-    return div("", title, prose(card.summary)) + (
-        gauge.render(card.gauge, card.tone) if card.gauge else ""
-    )
+        return div(
+            "font-size:12px", div(MUTED, title, ": " * bool(title), prose(card.summary)), notice
+        )
+    headline = div("", f"<b>{title}:</b> " * bool(title), prose(card.summary))
+    return headline + notice + (gauge.render(card.gauge, card.tone) if card.gauge else "")
 
 
 def _details(card: Card) -> str:
@@ -68,7 +99,7 @@ def _details(card: Card) -> str:
     if card.advice:
         parts.append(div(_SECTION, prose(" ".join(card.advice))))
     if any(offer.cell for offer in card.offers):
-        parts.append(_SHOW_BUTTONS)
+        parts.insert(0, _SHOW_BUTTONS)
     return "".join(parts)
 
 
@@ -104,22 +135,20 @@ def _row(row: Row, tone: Tone) -> str:
             block(0, row.kept_share, f"height:4px;background-color:{tint(colour)}"),
         )
     weight = "font-weight:600" if row.responsible else ""
+    label = f"line {row.line}" if row.line else ""
+    statement = div(
+        f"{flexible(300, 999)};padding-right:12px",
+        div(f"{MONO};white-space:pre-wrap", code(row.code)),
+        div("", prose(row.cause)) if row.cause else "",
+        div(f"font-size:12px;{MUTED}", prose(row.basis)) if row.basis else "",
+    )
     return div(
-        "display:table;table-layout:fixed;width:100%;margin-top:4px",
+        f"{WRAPPING};margin-top:6px",
+        div(f"{fixed(56)};font-size:12px;{weight or MUTED}", label),
         div(
-            f"{_CELL};width:60px;font-size:12px;{weight or MUTED}",
-            f"line {row.line}" if row.line else "",
-        ),
-        div(
-            _CELL,
-            div(f"{MONO};white-space:pre-wrap", literal(row.code)),
-            div("", prose(row.cause)) if row.cause else "",
-            div(f"font-size:12px;{MUTED}", prose(row.basis)) if row.basis else "",
-        ),
-        div(
-            f"{_CELL};width:236px;padding-left:12px;white-space:nowrap;font-size:12px;{weight}",
-            row.figures,
-            bar,
+            f"{WRAPPING};{flexible(280)}",
+            statement,
+            div(f"{flexible(224)};font-size:12px;{weight}", row.figures, bar),
         ),
     )
 
@@ -132,13 +161,13 @@ def offer_html(offer: Offer) -> str:
         _insert_button(offer.cell) if offer.cell else "",
         f"<b>{number}{prose(offer.title)}</b> ",
         span("margin:0 4px 0 8px;white-space:nowrap", offer.peak),
-        chip("fits", "good") if offer.fits else chip("doesn't fit", "danger"),
+        chip(offer.fit, _FIT_TONES[offer.fit]),
         chip(same, "good") if offer.exact else chip("changes the result", "warning"),
     )
     lines = [
         div(
-            f"padding:0 8px;white-space:pre-wrap;{_DIFF_TINTS.get(sign, '')}",
-            literal(f"{sign} {line}"),
+            f"{_DIFF_LINE};{_DIFF_TINTS.get(sign, '')}",
+            code(f"{sign} {line}"),
         )
         for sign, line in offer.diff
     ]
@@ -159,7 +188,8 @@ def _insert_button(cell: str) -> str:
     commands = ["notebook:insert-cell-below", "notebook:replace-selection"]
     arguments = json.dumps({"commands": commands, "args": {"text": cell}})
     style = (
-        "display:none;float:right;cursor:pointer;padding:2px 12px;font-size:12px;color:inherit;"
+        "display:none;float:right;margin-left:8px;cursor:pointer;padding:2px 12px;"
+        "font-size:12px;color:inherit;"
         f"border:1px solid {tint(GREY, 0.6)};border-radius:4px;background-color:{tint(GREY, 0.1)}"
     )
     return (

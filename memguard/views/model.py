@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from memguard.clusters import Meter
+from memguard.host.cluster_usage import ClusterUsage
 from memguard.records import Budget
 
 Tone = Literal["calm", "good", "warning", "danger"]
@@ -25,10 +25,13 @@ class Gauge:
     died: bool = False
     timeline: tuple[tuple[float, int], ...] = ()
     # While it runs: where the growth leads, and each worker's process id and bytes.
-    outlook: str = ""
-    alarm: bool = False
+    projection: str = ""
+    is_warning: bool = False
     workers: tuple[tuple[int, int], ...] = ()
-    meters: tuple[Meter, ...] = ()
+    meters: tuple[ClusterUsage, ...] = ()
+    on_disk: int = 0
+    # What the guard keeps back below the limit, where that explains the card.
+    reserve: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Offer:
     number: int | None
     title: str
     peak: str
-    fits: bool
+    fit: Literal["fits", "may fit", "doesn't fit"]
     exact: bool
     result: str
     diff: tuple[tuple[str, str], ...]
@@ -62,7 +65,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Card:
-    """A ``quiet`` card is a line of text and its notes, with no frame."""
+    """All that is shown for one record. A ``quiet`` card is a line and its notes, with no frame."""
 
     title: str
     summary: str
@@ -77,6 +80,8 @@ class Card:
     notes: tuple[str, ...] = ()
     offers: tuple[Offer, ...] = ()
     advice: tuple[str, ...] = ()
+    # Only for a card that is still being updated: its title once the updates have ceased.
+    stale_title: str = ""
 
     @property
     def headline(self) -> str:
@@ -84,9 +89,12 @@ class Card:
 
 
 class CellEntry(NamedTuple):
-    """One cell on the dashboard. ``peak`` and ``kept`` are growths; ``timeline`` has levels."""
+    """One cell on the dashboard. ``peak`` and ``kept`` are growths; ``timeline`` has levels.
 
-    number: int
+    An entry with no ``number`` is a change between cells.
+    """
+
+    number: int | None
     code: str
     forecast: int | None = None
     at_least: bool = False
@@ -98,7 +106,7 @@ class CellEntry(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """One value, under all its names. Deleting those frees ``own``."""
+    """One value, under all its names, such as ``df`` or ``Cfg.data``. Deleting frees ``own``."""
 
     names: tuple[str, ...]
     identity: int

@@ -35,7 +35,7 @@ def row_of(step: Step, highest: int, *, responsible: bool = False) -> Row:
 
 
 def is_sized(step: Step) -> bool:
-    """A step with a peak but nothing kept was cut short: its peak is only a floor."""
+    """Whether a step has both figures. With a peak but nothing kept, the peak is only a floor."""
     return step.peak is not None and step.kept is not None
 
 
@@ -47,7 +47,7 @@ def first_line(code: str) -> str:
 def responsible_step(steps: Sequence[Step]) -> Step | None:
     """The step at which the cell peaks. One that only adds a trifle is not to blame."""
     highest = max((step.peak or 0 for step in steps), default=0)
-    steps = _without_echoes(steps)
+    steps = _without_loop_heads(steps)
     enough = max(highest * (1 - NOTABLE_SHARE), 1)
     return next((step for step in steps if (step.peak or 0) >= enough), None)
 
@@ -57,7 +57,7 @@ def choose(steps: Sequence[Step]) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
     highest = max((step.peak or 0 for step in steps), default=0)
     top = responsible_step(steps)
     all_rows = [row_of(step, highest, responsible=step is top) for step in steps]
-    steps = _without_echoes(steps)
+    steps = _without_loop_heads(steps)
     moves = _moves(steps)
     floor = max(highest * NOTABLE_SHARE, MB)
     unknown = [i for i, step in enumerate(steps) if not is_sized(step)]
@@ -78,7 +78,7 @@ def stop_row(stop: Stop, steps: Sequence[Step]) -> Row:
     return Row(stop.line, first_line(stop.code), figures, cause, basis, responsible=True)
 
 
-def _without_echoes(steps: Sequence[Step]) -> list[Step]:
+def _without_loop_heads(steps: Sequence[Step]) -> list[Step]:
     """Leave out the head of a loop whose figures are only those of its body, come round again."""
     kept: list[Step] = []
     highest_below = 0

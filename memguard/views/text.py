@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from memguard.views.model import Card, Offer, Row
+from memguard.words import shortened
 
 CODE_WIDTH = 80
 # File and column names can hold anything, and a terminal would obey these.
@@ -34,7 +35,7 @@ def _rows(rows: Sequence[Row], caption: str, total: int) -> Iterator[str]:
     if rows and caption:
         yield f"  {caption}:"
     labels = [f"line {row.line}" if row.line else "in" for row in rows]
-    codes = [r.code if len(r.code) <= CODE_WIDTH else r.code[: CODE_WIDTH - 1] + "…" for r in rows]
+    codes = [shortened(row.code, CODE_WIDTH) for row in rows]
     label_width, code_width = (max(map(len, texts), default=0) for texts in (labels, codes))
     for row, label, code in zip(rows, labels, codes, strict=True):
         yield f"  {label:{label_width}}  {code:{code_width}}     {row.figures}"
@@ -48,7 +49,7 @@ def _offers(offers: Sequence[Offer]) -> Iterator[str]:
     title_width = max((len(offer.title) for offer in offers), default=0)
     for offer in offers:
         number = f"{offer.number}. " if offer.number else ""
-        fits = "fits" if offer.fits else "doesn't fit"
-        yield f"  {number}{offer.title:{title_width}}   {offer.peak:>7}   {fits}   {offer.result}"
+        figures = f"{offer.peak:>7}   {offer.fit}"
+        yield f"  {number}{offer.title:{title_width}}   {figures}   {offer.result}"
         for sign, line in offer.diff:
             yield f"     {sign} {line}".rstrip()

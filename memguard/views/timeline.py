@@ -1,4 +1,7 @@
-"""The notebook's memory over time, with a stretch for each cell. For a widget: it is inline SVG."""
+"""The notebook's memory over time, with a stretch for each cell.
+
+Only the curve is stretched to the width. Labels are placed over it, and so keep their size.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,18 @@ from collections.abc import Iterator, Sequence
 
 from memguard.sizes import format_size
 from memguard.views.model import CellEntry
-from memguard.views.style import GREY, MUTED, TONES, div, literal, tint
+from memguard.views.style import GREY, MUTED, TONES, block, div, literal, span, svg_image, tint
 from memguard.views.words import format_seconds
 
 MOST_CELLS = 60
-_WIDTH, _TOP, _BOTTOM, _HEIGHT = 850, 20, 124, 142
+_HEIGHT, _LABEL = 104, 18
 # The limit is drawn once memory has reached this share of it; below, it would flatten the curve.
 _NEAR_LIMIT = 0.25
-_LABEL_WIDTH = 26
+# The least share of the width between two cells' numbers.
+_LABELS_APART = 0.045
 _MARKS = {"refused": "✕", "stopped": "■", "failed": "!"}
+
+_Stretch = tuple[CellEntry, float, float]
 
 
 def render(cells: Sequence[CellEntry], limit: int) -> str:
@@ -26,50 +32,64 @@ def render(cells: Sequence[CellEntry], limit: int) -> str:
     ceiling = max(top, limit if near else 1)
 
     def y(used: float) -> float:
-        return _BOTTOM - (_BOTTOM - _TOP) * used / ceiling
+        return _HEIGHT - (_HEIGHT - 2) * used / ceiling
 
     stretches = list(_stretches(cells))
     curve = " ".join(
-        f"{start + (end - start) * share:.1f},{y(used):.1f}"
+        f"{1000 * (start + (end - start) * share):.1f},{y(used):.1f}"
         for cell, start, end in stretches
         for share, used in _points(cell)
     )
-    colour = TONES["calm"]
+    colour, stroke = TONES["calm"], 'fill="none" vector-effect="non-scaling-stroke"'
     shapes = [
-        f'<polygon points="0,{_BOTTOM} {curve} {_WIDTH},{_BOTTOM}" fill="{tint(colour, 0.18)}"/>',
-        f'<polyline points="{curve}" fill="none" stroke="{tint(colour)}" stroke-width="1.5"/>',
+        f'<polygon points="0,{_HEIGHT} {curve} 1000,{_HEIGHT}" fill="{tint(colour, 0.18)}"/>',
+        f'<polyline points="{curve}" stroke="{tint(colour)}" stroke-width="1.5" {stroke}/>',
     ]
+    parts = [svg_image("Memory used by each cell", _HEIGHT, shapes)]
     if near:
-        shapes += [
-            f'<path d="M0 {y(limit):.1f}H{_WIDTH}" stroke="currentColor" stroke-dasharray="4 4"/>',
-            _text(2, y(limit) - 5, f"limit {format_size(limit)}", "start"),
-        ]
-    highest, labelled = max(cells, key=_highest), -float(_LABEL_WIDTH)
+        parts.append(block(0, 1, f"top:{y(limit):.0f}px;border-top:1px dashed"))
     for index, (cell, start, end) in enumerate(stretches):
-        at = start + (end - start) * max(_points(cell), key=lambda point: point[1])[0]
-        middle, level = (start + end) / 2, y(_highest(cell))
-        shapes.append(_band(cell, start, end, shaded=index % 2 == 1))
-        if mark := _MARKS.get(cell.outcome):
-            shapes.append(_text(middle, _BOTTOM - 5, mark, paint=tint(TONES["danger"])))
         if cell.outcome not in ("refused", "forecast-only"):
-            shapes.append(f'<circle cx="{at:.1f}" cy="{level:.1f}" r="2.5" fill="currentColor"/>')
-        if cell is highest:
-            place = min(max(at, 130 if near and level < _TOP + 14 else 45), _WIDTH - 45)
-            shapes.append(_text(place, level - 6, f"peak {format_size(top)}"))
-        if middle - labelled >= _LABEL_WIDTH:
-            shapes.append(_text(labelled := middle, _HEIGHT - 4, f"[{cell.number}]"))
-    return (
-        f'<svg role="img" aria-label="Memory used by each cell" viewBox="0 0 {_WIDTH} {_HEIGHT}"'
-        f' style="display:block;width:100%;overflow:visible;font-size:12px">{"".join(shapes)}</svg>'
+            at = start + (end - start) * max(_points(cell), key=lambda point: point[1])[0]
+            dot = "margin:-2px;border:2px solid;border-radius:2px"
+            parts.append(block(at, at, f"top:{y(_highest(cell)):.0f}px;{dot}"))
+        parts.append(_band(cell, start, end, shaded=index % 2 == 1))
+    levels = {"limit": limit} if near else {}
+    levels |= {"peak": top, "now": cells[-1].timeline[-1][1]}
+    keys = (f"{label} <b>{format_size(size)}</b>" for label, size in levels.items())
+    return div(
+        "font-size:12px",
+        div("", *(span("display:inline-block;margin-right:14px", key) for key in keys)),
+        div(f"position:relative;height:{_HEIGHT + _LABEL}px", *parts, *_numbers(stretches)),
     )
 
 
-def _stretches(cells: Sequence[CellEntry]) -> Iterator[tuple[CellEntry, float, float]]:
-    """Widths go by the root of the time, so that an hour's cell leaves room for a second's."""
+def _stretches(cells: Sequence[CellEntry]) -> Iterator[_Stretch]:
+    """Each cell with the left and right edges of its stretch, as shares of the width.
+
+    Widths go by the root of the time, so that an hour's cell leaves room for a second's.
+    """
     weights = [0.35 + min(cell.seconds, 400) ** 0.5 for cell in cells]
-    scale, start = _WIDTH / sum(weights), 0.0
+    total, start = sum(weights), 0.0
     for cell, weight in zip(cells, weights, strict=True):
-        yield cell, start, (start := start + weight * scale)
+        yield cell, start, (start := start + weight / total)
+
+
+def _numbers(stretches: Sequence[_Stretch]) -> Iterator[str]:
+    """The cells' numbers. One with too little room wraps out of sight, and covers no other."""
+    places: dict[float, int] = {}
+    for cell, start, end in stretches:
+        middle = (start + end) / 2
+        if cell.number is not None and middle - max(places, default=-1) >= _LABELS_APART:
+            places[middle] = cell.number
+    for middle, number in places.items():
+        reach = min([middle, 1 - middle, *(abs(middle - at) / 2 for at in places if at != middle)])
+        place = f"position:absolute;left:{middle - reach:.2%};width:{2 * reach:.2%};top:{_HEIGHT}px"
+        yield div(
+            f"{place};height:{_LABEL}px;overflow:hidden;text-align:center",
+            span(f"display:inline-block;width:1px;height:{_LABEL}px;vertical-align:top"),
+            span("display:inline-block;white-space:nowrap", f"[{number}]"),
+        )
 
 
 def _points(cell: CellEntry) -> list[tuple[float, int]]:
@@ -83,17 +103,11 @@ def _highest(cell: CellEntry) -> int:
 
 
 def _band(cell: CellEntry, start: float, end: float, *, shaded: bool) -> str:
-    tip = (
-        f"[{cell.number}] {cell.code}: {cell.outcome}, {format_seconds(cell.seconds)},"
-        f" up to {format_size(_highest(cell))}"
+    what = f"[{cell.number}] {cell.code}: {cell.outcome}, {format_seconds(cell.seconds)}"
+    tip = f"{cell.code if cell.number is None else what}, up to {format_size(_highest(cell))}"
+    style = (
+        f"position:absolute;left:{start:.2%};width:{end - start:.2%};top:0;box-sizing:border-box;"
+        f"height:{_HEIGHT}px;padding-top:{_HEIGHT - _LABEL}px;text-align:center;"
+        f"color:{tint(TONES['danger'])};background-color:{tint(GREY, 0.13 if shaded else 0.03)}"
     )
-    return (
-        f'<rect x="{start:.1f}" y="{_TOP}" width="{end - start:.1f}" height="{_BOTTOM - _TOP}"'
-        f' fill="{tint(GREY, 0.13 if shaded else 0.03)}"><title>{literal(tip)}</title></rect>'
-    )
-
-
-def _text(
-    x: float, y: float, text: str, anchor: str = "middle", paint: str = "currentColor"
-) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{paint}">{text}</text>'
+    return f'<div title="{literal(tip)}" style="{style}">{_MARKS.get(cell.outcome, "")}</div>'

@@ -6,46 +6,52 @@ from memguard.records import Budget
 from memguard.sizes import MB, format_size
 from memguard.views import html
 from memguard.views.model import Inventory, Variable
-from memguard.views.style import MONO, div, literal, prose, span
+from memguard.views.style import MONO, MUTED, div, literal, prose, span
 from memguard.views.tables import Column, html_head, html_row, text_table
 from memguard.views.words import format_growth
 
 MOST_VARIABLES = 20
 _WORTH_A_ROW = MB // 10
 _FEW = 5
-_COLUMNS = (
-    Column("Variable", "22%"),
-    Column("", "27%"),
-    Column("Deleting frees", "96px", ">"),
-    Column("", "8px"),
-    Column(""),
-)
+_NAME, _FREES = Column("Variable", 150), Column("Deleting frees", 90, ">")
+_WHAT = Column("", 240, grows=True)
 
 
 def as_bundle(inventory: Inventory) -> dict[str, str]:
     shown = largest(inventory, MOST_VARIABLES)
-    rows = [(names_of(v), v.description, frees(v), "", remark_on(v)) for v in shown]
+    rows = [(names_of(v), v.description, frees(v), remark_on(v)) for v in shown]
     if rest := inventory.variables[len(shown) :]:
-        rows.append((f"{len(rest):,} more", "", format_size(sum(v.own for v in rest)), "", ""))
-    rows += [(name, "", format_size(size), "", what) for name, size, what in _others(inventory)]
+        rows.append((f"{len(rest):,} more", "", format_size(sum(v.own for v in rest)), ""))
+    rows += [(name, "", format_size(size), what) for name, size, what in _others(inventory)]
     headline, advice = _headline(inventory), advice_on(inventory)
-    body = [
-        html_row(_COLUMNS, [span(MONO * (n < len(shown)), literal(row[0])), *map(prose, row[1:])])
-        for n, row in enumerate(rows)
-    ]
-    content = div("margin-bottom:6px", "<b>Memory:</b> ", headline) + html_head(_COLUMNS)
-    content += "".join(body) + (div("margin-top:6px", prose(advice)) if advice else "")
-    lines = [f"Memory: {headline}", "", *text_table(_COLUMNS, rows), "", f"  {advice}"]
+    groups = [(_NAME, _FREES), (_WHAT,)]
+    content = div("margin-bottom:6px", "<b>Memory:</b> ", headline) + html_head(groups)
+    for index, (name, description, size, remark) in enumerate(rows):
+        label = span(MONO * (index < len(shown)), literal(name))
+        content += html_row(groups, [label, size, described(description, remark)])
+    content += div("margin-top:6px", prose(advice)) if advice else ""
+    table = text_table([_NAME, _WHAT, _FREES, _WHAT], rows)
     return {
-        "text/plain": "\n".join(lines).replace("`", "").rstrip(),
+        "text/plain": "\n".join([f"Memory: {headline}", "", *table, "", f"  {advice}"])
+        .replace("`", "")
+        .rstrip(),
         "text/html": html.framed(content),
     }
 
 
+def described(description: str, remark: str) -> str:
+    """What a variable is, and any remark on it, as HTML."""
+    return literal(description) + span(MUTED, "; " * bool(description and remark), prose(remark))
+
+
 def largest(inventory: Inventory, most: int) -> list[Variable]:
     """The variables that are worth a row. If none is, a few all the same."""
-    large = [v for v in inventory.variables if v.own + v.shared + v.mapped >= _WORTH_A_ROW]
+    large = list(filter(is_large, inventory.variables))
     return (large or list(inventory.variables[:_FEW]))[:most]
+
+
+def is_large(variable: Variable) -> bool:
+    return variable.own + variable.shared + variable.mapped >= _WORTH_A_ROW
 
 
 def names_of(variable: Variable) -> str:
@@ -76,6 +82,9 @@ def advice_on(inventory: Inventory) -> str:
 
 
 def came_back(size: int) -> str:
+    """What an action did to used memory, which fell by ``size``."""
+    if size <= -MB:
+        return f"memory rose by {format_size(-size)}"
     return f"{format_growth(size)} came back"
 
 

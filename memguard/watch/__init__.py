@@ -1,9 +1,11 @@
 """Measuring a run, and stopping it before it reaches the limit.
 
-``lines`` says where a run is stopped. ``sentry`` measures, in the ``watcher`` process if there can
-be one. ``supervisor`` is the kernel's side, with a ``session`` for each run. ``interrupts`` raises
-a stop, and ``allocations`` refuses memory to the code on the ``allowlist``. ``trend`` and
-``outlook`` say where a run is heading. ``diary`` and ``diarist`` keep the record of a death.
+``thresholds`` says at which levels a run is stopped. ``poller`` measures, in the ``watcher``
+process if there can be one, and talks to the kernel through ``shared_state``. ``supervisor`` is the
+kernel's side, with a ``session`` for each run. ``interrupts`` raises a stop, and ``allocations``
+refuses memory to the code on the ``allowlist``. ``trend`` and ``trend_warnings`` say where a run is
+heading. ``running_cell`` and ``crash_records`` keep the record for ``%memguard why``.
+``rescuer`` is the watcher's part in saving the variables of a kernel that is lost.
 """
 
 from __future__ import annotations
@@ -19,72 +21,92 @@ from types import CodeType
 from typing import Any
 
 from memguard import host
-from memguard.records import Budget, Stop
+from memguard.records import Stop
 from memguard.watch.archive import Archive
-from memguard.watch.diary import Diary
-from memguard.watch.lines import reserve
 from memguard.watch.link import Link
-from memguard.watch.polars_interrupt import remember_handler as remember_polars_handler
-from memguard.watch.record import Live
-from memguard.watch.session import Cell, Session
-from memguard.watch.supervisor import Supervisor
+from memguard.watch.native_interrupts import note_signal_handlers
+from memguard.watch.run_history import Live
+from memguard.watch.running_cell import RunningCell
+from memguard.watch.session import GuardedCode, Session
+from memguard.watch.supervisor import GuardSupervisor
+from memguard.watch.thresholds import reserve
 
 __all__ = [
-    "Cell",
+    "GuardedCode",
     "Live",
     "Session",
+    "add_notes",
     "before_code",
     "begin",
     "end",
-    "open_diary",
-    "remember_polars_handler",
+    "note_signal_handlers",
+    "remove_hooks",
     "reserve",
-    "retire",
+    "shut_down_when_idle",
+    "track_running_cell",
     "unguarded",
+    "watcher_link",
     "within_enclosing_guards",
 ]
 
 # A reading this recent is not worth repeating.
-_FRESH_SECONDS = 0.001
+_FRESH_SECONDS = 0.005
 
-_supervisor: Supervisor | None = None
+_supervisor: GuardSupervisor | None = None
 _starting = threading.Lock()
-_retiring = False
+_shutdown_pending = False
 
 
-def begin(budget: Budget, cell: Cell, *, watch_only: bool, budget_read_at: float) -> Session:
+def begin(
+    limits: host.Limits, cell: GuardedCode, *, watch_only: bool, budget_read_at: float
+) -> Session:
     """Start watching, in the thread that will run ``cell``."""
     with _starting:
         supervisor = _usable_supervisor()
         is_fresh = time.monotonic() - budget_read_at < _FRESH_SECONDS
-        baseline = budget.used if is_fresh else host.used()
+        baseline = limits.budget.used if is_fresh else host.used(search=False)
         outermost = not supervisor.sessions
-        session = Session(budget, cell, baseline, enforce=not watch_only, outermost=outermost)
+        session = Session(limits, cell, baseline, enforce=not watch_only, outermost=outermost)
         supervisor.add(session)
     return session
 
 
-def open_diary(archive: Archive) -> Diary:
-    """A diary that the watcher keeps in ``archive``. Its first cell starts the watcher."""
+def track_running_cell(archive: Archive) -> RunningCell:
+    """Make the tracker of the cell that the watcher records in ``archive``.
+
+    Its first cell starts the watcher.
+    """
 
     def connect() -> Link:
-        global _retiring, _supervisor
-        with _starting:
-            _retiring = False
-            if _supervisor is None:
-                # Loading the extension doesn't wait for it. The next statement does.
-                _supervisor = Supervisor(wait=False)
-                return _supervisor.link
-            return _usable_supervisor().link
+        # Loading the extension doesn't wait for the watcher. The next statement does.
+        if _supervisor is not None:
+            with _starting:
+                _usable_supervisor()
+        return watcher_link()
 
-    return Diary(archive, connect)
+    return RunningCell(archive, connect)
 
 
-def _usable_supervisor() -> Supervisor:
+def watcher_link() -> Link:
+    """The link to the watcher. If there is none it is started, and not waited for."""
+    global _shutdown_pending, _supervisor
+    with _starting:
+        _shutdown_pending = False
+        _supervisor = _supervisor or GuardSupervisor(wait=False)
+        return _supervisor.link
+
+
+def remove_hooks() -> None:
+    """Take the guard out of the way of a rescue, whose memory the watcher limits by itself."""
+    if _supervisor is not None:
+        _supervisor.remove_hooks()
+
+
+def _usable_supervisor() -> GuardSupervisor:
     global _supervisor
     if _supervisor is None or not _supervisor.is_usable():
         shut_down()
-        _supervisor = Supervisor()
+        _supervisor = GuardSupervisor()
     return _supervisor
 
 
@@ -101,12 +123,13 @@ def end(session: Session, error: BaseException | None) -> Stop | None:
     try:
         return _supervisor.finish(session, error)
     finally:
-        if _retiring:
-            retire()
+        if _shutdown_pending:
+            shut_down_when_idle()
 
 
-def within_enclosing_guards(budget: Budget) -> Budget:
-    """``budget``, or less if this thread is already under a tighter guard."""
+def within_enclosing_guards(limits: host.Limits) -> host.Limits:
+    """``limits``, or those of a tighter guard that this thread is already under."""
+    budget, real_limit = limits.budget, limits.real_limit
     for session in _supervisor.sessions if _supervisor else ():
         outer = session.budget
         if (
@@ -116,20 +139,28 @@ def within_enclosing_guards(budget: Budget) -> Budget:
         ):
             free = max(0, outer.limit - budget.used)
             budget = dataclasses.replace(outer, used=budget.used, free=free)
-    return budget
+            real_limit = session.real_limit
+    return limits._replace(budget=budget, real_limit=real_limit)
+
+
+def add_notes(notes: list[str]) -> None:
+    """Add to the report of every run that this thread is under."""
+    for session in _supervisor.sessions if _supervisor else ():
+        if session.target.includes_current_thread():
+            session.notes += notes
 
 
 def unguarded() -> AbstractContextManager[None]:
-    """Meanwhile an enclosing run refuses no allocation, for work of memguard's own."""
+    """Lift an enclosing run's address-space limit for a block of memguard's own work."""
     return _supervisor.limit.lifted() if _supervisor and _supervisor.sessions else nullcontext()
 
 
-def retire() -> None:
+def shut_down_when_idle() -> None:
     """End the watcher now if it is idle, or else when the last run ends."""
-    global _retiring
+    global _shutdown_pending
     with _starting:
-        _retiring = bool(_supervisor and _supervisor.sessions)
-        if not _retiring:
+        _shutdown_pending = bool(_supervisor and _supervisor.sessions)
+        if not _shutdown_pending:
             shut_down()
 
 

@@ -12,67 +12,65 @@ from types import CodeType, FrameType
 from typing import Any
 
 from memguard.watch import (
-    ballast,
     frames,
     kernel_messages,
     line_source,
-    lines,
     listed_calls,
     native_callers,
     numpy_allocator,
     refusals,
     reserved,
+    spare_addresses,
     statements,
+    thresholds,
     tracing,
 )
-from memguard.watch.board import Board, Refusable
 from memguard.watch.cpp_allocations import NewHandler
 from memguard.watch.data_limit import DataLimit
-from memguard.watch.numpy_requests import Requests
+from memguard.watch.numpy_requests import NumpyRequests
 from memguard.watch.patches import Patches
 from memguard.watch.session import Session
+from memguard.watch.shared_state import Refusable, SharedState
 
 _SMALL = 2**20
-_LEAST_BALLAST_ROOM = 100 * 10**6
-# The packages whose threads are in every kernel, and allocate next to nothing.
-_KERNEL = {
-    *("IPython", "ipykernel", "jupyter_client", "memguard", "tornado", "tqdm", "zmq"),
-    *("_pydev_bundle", "_pydevd_bundle", "debugpy", "pydevd"),
-}
+_LEAST_ROOM_TO_FILL = 100 * 10**6
 
 
 class Allocations:
-    """On from the first enforcing run's start to the last one's end."""
+    """Switches the address-space limit and NumPy's hook to suit the code that runs next.
+
+    It is on from the first enforcing run's start to the last one's end.
+    """
 
     def __init__(
         self,
-        board: Board,
+        shared: SharedState,
         limit: DataLimit,
         room: Callable[[], int],
         sessions: Callable[[], list[Session]],
         on_load: Callable[[], None],
     ) -> None:
-        """``room`` is what is left below the wall, and ``sessions`` are the enforcing runs.
+        """``room`` gives what is left below the refusal threshold; ``sessions`` the enforcing runs.
 
         ``on_load`` is called whenever a native module has loaded.
         """
         self._on_load = on_load
-        self._board, self._limit, self.room, self._sessions = board, limit, room, sessions
+        self._shared, self._limit, self.room, self._sessions = shared, limit, room, sessions
         self._patches = Patches()
         self._listed_calls = listed_calls.Wrappers(self._limit_for_call)
-        self._new_handler = NewHandler(board, limit)
-        self._ballast = ballast.Ballast(limit)
-        self._ballast_room: int | None = None
+        self._new_handler = NewHandler(shared, limit)
+        self._filler = spare_addresses.SpareAddressFiller(limit)
+        self._room_when_filled: int | None = None
         self._is_on = self._may_limit = self._needs_numpy = False
-        self._numpy: numpy_allocator.Allocator | None = None
-        self._requests: Requests | None = None
+        self._numpy: numpy_allocator.NumpyAllocator | None = None
+        self._requests: NumpyRequests | None = None
 
     @property
     def watches_numpy(self) -> bool:
         return self._numpy is not None
 
     def start(self, *, may_limit: bool) -> None:
-        """For each run. Nothing is known of its code yet."""
+        """Turn on for a run that begins. Nothing is known of its code yet."""
         if not self._is_on:
             self._is_on, self._may_limit = True, may_limit
             for name in ("create_dynamic", "exec_dynamic"):
@@ -87,11 +85,11 @@ class Allocations:
             self._numpy.remove()
         if self._may_limit and not in_fork:
             self._limit.remove()
-            self._ballast.drop()
+            self._filler.release()
         self._new_handler.remove()
         self._listed_calls.remove()
         self._patches.undo()
-        self._is_on, self._numpy, self._requests, self._ballast_room = False, None, None, None
+        self._is_on, self._numpy, self._requests, self._room_when_filled = False, None, None, None
 
     def before_code(self, code: CodeType | None, variables: Mapping[str, Any]) -> None:
         """Prepare for the code that this thread runs next."""
@@ -101,7 +99,7 @@ class Allocations:
         # The variables may be half built, or changed by another thread.
         with suppress(Exception):
             found = statements.examine(code, variables) if code else found
-        refusable = found.refusable if self._may_limit and _runs_alone() else Refusable.NO
+        refusable = found.refusable if self._may_limit and frames.runs_alone() else Refusable.NO
         may_fill = bool(found.arrays) and reserved.exceed(found.arrays, self.room())
         may_hide = refusable and found.catches
         # A refusal that could be caught unseen would change the cell's result silently.
@@ -123,29 +121,32 @@ class Allocations:
         else:
             self._new_handler.remove()
         self._limit.apply(refusable, slack if refusable else 0)
-        if self._ballast_room is None and self._needs_limit_soon():
-            self.take_ballast()
+        if self._room_when_filled is None and self._needs_limit_soon():
+            self.fill_spare_addresses()
 
     def tick(self, *, afresh: bool = False) -> None:
-        """Put back the hook and the wrappers that have stepped aside to save time."""
+        """Reinstall the hook and the wrappers that have removed themselves to save time."""
         if self._numpy and self._requests:
             self._numpy.credit()
             self._requests.follow_limit()
-        if self._is_on and self._may_limit:
+        if self._is_on:
             self._listed_calls.install(afresh=afresh)
 
-    def needs_ballast(self) -> bool:
+    def needs_refill(self) -> bool:
         """Whether the room has shrunk to where Arrow's spare space could carry the run past it."""
         if not self._needs_limit_soon():
             return False
         room = self.room()
-        shrunk = _LEAST_BALLAST_ROOM < room < (self._ballast_room or 0) * 2 // 3
-        return shrunk and ballast.arrow_spare() > room // 2
+        shrunk = _LEAST_ROOM_TO_FILL < room < (self._room_when_filled or 0) * 2 // 3
+        return shrunk and spare_addresses.arrow_spare() > room // 2
 
-    def take_ballast(self) -> None:
-        """For the run's own thread: while it probes, other large allocations would fail."""
-        self._ballast_room = self.room()
-        self._ballast.take(self._ballast_room)
+    def fill_spare_addresses(self) -> None:
+        """Reserve the address space that allocators hold spare, so that the limit covers it.
+
+        Call it from the run's own thread: while it probes, other large allocations would fail.
+        """
+        self._room_when_filled = self.room()
+        self._filler.fill(self._room_when_filled)
 
     def refuse(self, size: int, frame: FrameType, *, surely_safe: bool) -> bool:
         session = self._session()
@@ -156,9 +157,10 @@ class Allocations:
             return False  # It needs small arrays to clean up.
         callers = native_callers.on_this_thread(session.target.older_calls, beyond="numpy")
         is_unlisted = native_callers.suspected([frame]) if callers is None else callers
-        if is_unlisted and not (surely_safe or lines.would_kill(self._board, size)):
+        if is_unlisted and not (surely_safe or thresholds.would_kill(self._shared, size)):
             return False
         session.note_refusal(size, frame)
+        self._shared.has_refused = 1
         return True
 
     def check_writes(self, frame: FrameType) -> None:
@@ -178,14 +180,14 @@ class Allocations:
             return False
 
         on_line = self._before_line if may_fill else None
-        tracer = tracing.Tracer(on_line, self._on_error if may_hide else None, goes_on)
+        tracer = tracing.StatementTracer(on_line, self._on_error if may_hide else None, goes_on)
         tracer.start()
 
     def _needs_limit_soon(self) -> bool:
         """Whether the address-space limit is on, and backs up the tightest limit."""
-        board = self._board
-        is_real = board.real_limit <= board.limit
-        return board.refusable == Refusable.AT_ANY_LIMIT or bool(board.refusable and is_real)
+        shared = self._shared
+        is_real = shared.real_limit <= shared.limit
+        return shared.refusable == Refusable.AT_ANY_LIMIT or bool(shared.refusable and is_real)
 
     def _session(self) -> Session | None:
         """The run of this thread, or for a library's own thread the latest."""
@@ -198,13 +200,18 @@ class Allocations:
             self._numpy.remove()
             self._numpy = None
         elif self._is_on and self._needs_numpy and (allocator := numpy_allocator.find()):
-            self._requests = self._requests or Requests(allocator, self._board, self._limit, self)
+            self._requests = self._requests or NumpyRequests(
+                allocator, self._shared, self._limit, self
+            )
             self._requests.follow_limit()
             self._numpy = allocator
             allocator.install(self._requests)
 
     def _loading(self, load: Callable[..., Any]) -> Callable[..., Any]:
-        """Native code reserves its arenas as it loads, and may hang if it can't."""
+        """Wrap the loader of native modules, so that it runs without the limit.
+
+        Native code reserves its arenas as it loads, and may hang if it can't.
+        """
 
         def call(*args: Any) -> Any:
             try:
@@ -224,18 +231,22 @@ class Allocations:
         self, refusable: Refusable, size: float
     ) -> AbstractContextManager[None] | None:
         """The address-space limit for a listed call, if it could come near and has none yet."""
-        board = self._board
-        limit = board.real_limit if refusable is Refusable.AT_REAL_LIMIT else board.limit
-        if not self._is_on or board.lifted or size * 2 <= min(limit, board.ceiling) - board.used:
+        shared = self._shared
+        limit = shared.real_limit if refusable is Refusable.AT_REAL_LIMIT else shared.limit
+        if not self._is_on or shared.lifted or size * 2 <= min(limit, shared.ceiling) - shared.used:
             return None
-        if not refusable:
+        if not (refusable and self._may_limit):
             self._watch_numpy()
             return nullcontext()
-        return self._limited(refusable) if refusable > board.refusable and _runs_alone() else None
+        return (
+            self._limited(refusable)
+            if refusable > shared.refusable and frames.runs_alone()
+            else None
+        )
 
     @contextmanager
     def _limited(self, refusable: Refusable) -> Iterator[None]:
-        before = Refusable(self._board.refusable), self._board.slack
+        before = Refusable(self._shared.refusable), self._shared.slack
         self.allow(refusable)
         try:
             yield
@@ -267,16 +278,3 @@ class Allocations:
             asked = size or line_source.largest_size(frame)
             if not (asked and self._limit.system_refuses(asked)):
                 session.note_refusal(size, frame)
-
-
-def _runs_alone() -> bool:
-    """Whether no other thread is in the user's code or a library's, which the limit would hit."""
-    others = sys._current_frames()
-    # Kept here, this frame would be a cycle, and hold its callers' variables.
-    del others[threading.get_ident()]
-    for stack in map(frames.stack, others.values()):
-        packages = [frames.module(frame).partition(".")[0] for frame in stack]
-        is_working = packages[0] not in sys.stdlib_module_names
-        if any(map(frames.is_users, stack)) or (is_working and _KERNEL.isdisjoint(packages)):
-            return False
-    return True

@@ -1,7 +1,7 @@
 """The code that may be refused memory or stopped in mid-call. All other code is only interrupted.
 
 A library is added here only with cells in ``benchmarks/matrix`` that show it to fail cleanly and
-to fill what it reserves.
+to fill what it reserves. An adapter's ``allowlist`` module adds to the lists of the same names.
 """
 
 from __future__ import annotations
@@ -10,11 +10,9 @@ import functools
 import sys
 from dataclasses import dataclass
 
-from memguard.watch.board import Refusable
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+from memguard import adapters
+from memguard.watch.shared_state import Refusable
+from memguard.words import names
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Library:
 
 _NUMPY = Library(
     Refusable.AT_ANY_LIMIT,
-    only=_names(
+    only=names(
         """T abs all any append arange argmax argmin argsort array asarray ascontiguousarray astype
         clip column_stack concatenate copy corrcoef cov cumsum diff dot dtype einsum fill flatten
         float32 float64 full full_like hstack indices inf int8 int16 int32 int64 item linspace max
@@ -43,17 +41,17 @@ _NUMPY = Library(
     classes=("ndarray",),
     otherwise=Library(
         Refusable.AT_REAL_LIMIT,
-        never=_names("bincount empty empty_like linalg memmap mmap_mode ndarray zeros"),
+        never=names("bincount empty empty_like linalg memmap mmap_mode ndarray zeros"),
     ),
 )
 # These reach BLAS, which ends the process when it is refused the buffer that it reserves.
-BLAS = _names(
+BLAS = names(
     """@ convolve corrcoef correlate cov dot einsum inner kron matmul matvec multivariate_normal
     polyfit polynomial tensordot vdot vecdot vecmat"""
 )
 BLAS_BUFFER = 2**27
 
-PYTHON = _names(
+PYTHON = names(
     """abc array bisect builtins cmath collections copy csv dataclasses datetime decimal enum
     fractions functools glob heapq io itertools json math operator pathlib posixpath random re
     reprlib statistics string textwrap time typing"""
@@ -62,60 +60,56 @@ PYTHON = _names(
 LIBRARIES = {
     **dict.fromkeys(PYTHON, Library(Refusable.AT_ANY_LIMIT)),
     # These hold much of the process, which they don't run, so what they refer to isn't followed.
-    **dict.fromkeys(_names("logging tqdm warnings"), Library(Refusable.AT_ANY_LIMIT)),
-    "gc": Library(Refusable.AT_ANY_LIMIT, only=_names("collect disable enable")),
+    **dict.fromkeys(names("logging tqdm warnings"), Library(Refusable.AT_ANY_LIMIT)),
+    "gc": Library(Refusable.AT_ANY_LIMIT, only=names("collect disable enable")),
     "os": Library(
-        Refusable.AT_ANY_LIMIT, only=_names("close getcwd listdir open path read sep walk write")
+        Refusable.AT_ANY_LIMIT, only=names("close getcwd listdir open path read sep walk write")
     ),
     "numpy": _NUMPY,
     "pyarrow": Library(
         Refusable.AT_REAL_LIMIT,
-        never=_names("acero allocate_buffer csv group_by join join_asof read_csv read_json"),
+        never=names("acero allocate_buffer csv group_by join join_asof read_csv read_json"),
     ),
-    "torch": Library(
-        Refusable.AT_REAL_LIMIT,
-        never=_names(
-            """UntypedStorage compile distributed empty empty_like empty_strided from_file hub mmap
-            new_empty resize_"""
-        ),
+    **{
+        package: Library(Refusable.AT_REAL_LIMIT, never=names(never))
+        for package, never in adapters.listed("allowlist", "LIBRARIES")
+    },
+    **dict.fromkeys(
+        names("bz2 gzip lzma pickle zipfile zlib"),
+        Library(Refusable.AT_REAL_LIMIT, never=names("LZMACompressor bufsize compress preset")),
     ),
     **dict.fromkeys(
-        _names("bz2 gzip lzma pickle zipfile zlib"),
-        Library(Refusable.AT_REAL_LIMIT, never=_names("LZMACompressor bufsize compress preset")),
-    ),
-    **dict.fromkeys(
-        _names(
-            """cv2 duckdb h5py igraph jax jaxlib lxml msgspec netCDF4 rapidfuzz shapely sqlite3
-            xgboost"""
-        ),
+        names("cv2 duckdb h5py igraph jax jaxlib lxml msgspec netCDF4 rapidfuzz shapely sqlite3"),
         Library(Refusable.AT_REAL_LIMIT),
     ),
 }
 # These reserve address space at any time once they drive a GPU.
-GPU_USERS = _names("cv2 jax jaxlib torch xgboost")
+GPU_USERS = names("cv2 jax jaxlib").union(adapters.listed("allowlist", "GPU_USERS"))
 # Built-in functions that run code which can't be seen, or that reserve without filling.
-OTHER_BUILTINS = _names("__import__ breakpoint bytes eval exec globals locals vars")
+OTHER_BUILTINS = names("__import__ breakpoint bytes eval exec globals locals vars")
 # Methods that reserve as much as they are told, and a keyword that does.
-SIZED_READS = _names("read read1 readline")
-RESERVING = _names("buffering")
+SIZED_READS = names("read read1 readline")
+RESERVING = names("buffering")
 
 # Native code that passes on a Python exception, from a callback or from NumPy's allocator.
-PASSES_ON_ERRORS = _names("duckdb h5py lxml numpy pandas pyarrow scipy sklearn spacy torch")
+PASSES_ON_ERRORS = names("duckdb h5py lxml numpy pandas pyarrow").union(
+    adapters.listed("allowlist", "PASSES_ON_ERRORS")
+)
 # Modules that go on to fill the arrays that they get from `np.empty` or `np.zeros`.
 FILL_THEIR_ARRAYS = (
-    *("h5py.", "memguard.", "numpy.", "pandas.", "pyarrow.", "sklearn."),
-    *("scipy.sparse._", "scipy.spatial."),
+    *("h5py.", "memguard.", "numpy.", "pandas.", "pyarrow."),
+    *adapters.listed("allowlist", "FILL_THEIR_ARRAYS"),
 )
 
 
-def refusable(package: str, names: set[str]) -> Refusable:
+def refusable(package: str, mentioned: set[str]) -> Refusable:
     """At which limit a statement may be refused that uses this listed package and these names."""
     library: Library | None = LIBRARIES[package]
     while library:
         is_known = library.only is None or (
-            package in sys.modules and _other_attributes(package).isdisjoint(names)
+            package in sys.modules and _other_attributes(package).isdisjoint(mentioned)
         )
-        if is_known and library.never.isdisjoint(names):
+        if is_known and library.never.isdisjoint(mentioned):
             return library.refusable
         library = library.otherwise
     return Refusable.NO

@@ -20,11 +20,16 @@ _LARGEST_RECORD = 200_000
 # A running cell's record is rewritten every few seconds. On another machine that is all there is
 # to tell that its kernel lives.
 _SILENT_SECONDS = 60
+# Jupyter restarts a dead kernel within a few seconds.
+_SUCCESSOR_SECONDS = 30
 _NAME = re.compile(r"([0-9a-f]{16})-([0-9a-f]{16})-\d+-\d+\.json(\.\d+\.part)?")
 
 
 class Owner(NamedTuple):
-    """Whose records these are. A kernel keeps its connection file when it is restarted."""
+    """The notebook and the kernel that records belong to.
+
+    A kernel keeps its connection file when it is restarted.
+    """
 
     notebook: str | None
     connection: str | None
@@ -32,6 +37,8 @@ class Owner(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """A record that was found, or the reason why it can't be read."""
+
     path: str
     death: Death | Damaged
     # Otherwise it is only from a kernel without a notebook name, in the same folder.
@@ -39,6 +46,8 @@ class Entry(NamedTuple):
 
 
 class Archive:
+    """Names this kernel's record, finds those of dead kernels, and deletes old ones."""
+
     def __init__(self, folder: str, owner: Owner) -> None:
         self.folder, self._owner = folder, owner
         self._place = _digest(owner.notebook or f"in {owner.folder}")
@@ -53,16 +62,22 @@ class Archive:
             "started": started,
         }
         self.kernel = f"{pid}-{started or 0}"
-        self.own_path = os.path.join(folder, f"{self._place}-{self._connection}-{self.kernel}.json")
+        self.own_name = f"{self._place}-{self._connection}-{self.kernel}"
+        self.own_path = os.path.join(folder, f"{self.own_name}.json")
+
+    def claims(self, place: str, connection: str) -> bool | None:
+        """Whether a name with these parts is surely this notebook's. None if it is another's."""
+        if connection == self._connection:
+            return True
+        return self._owner.notebook is not None if place == self._place else None
 
     def latest(self) -> Entry | None:
         """The last record that a dead kernel of this notebook left."""
         found = []
         for path, _ in self._files():
             place, connection, unfinished = _NAME.findall(os.path.basename(path))[0]
-            is_same_kernel = connection == self._connection
-            if (is_same_kernel or place == self._place) and not unfinished:
-                found.append((path, is_same_kernel or self._owner.notebook is not None))
+            if (is_certain := self.claims(place, connection)) is not None and not unfinished:
+                found.append((path, is_certain))
         for path, is_certain in sorted(found, key=lambda pair: not pair[1]):
             try:
                 death = parse(_read(path))
@@ -74,12 +89,20 @@ class Archive:
                 return Entry(path, death, is_certain)
         return None
 
-    def mark_told(self, entry: Entry) -> None:
+    def mark_announced(self, entry: Entry) -> None:
         """Note that this kernel has announced the death, so that the next one doesn't."""
         with suppress(OSError, Damaged):
             written = os.stat(entry.path).st_mtime
             record_files.write(entry.path, {**_read(entry.path), "told": self.kernel})
             os.utime(entry.path, (written, written))
+
+    def is_successor(self, death: Death) -> bool:
+        """Whether this kernel is the one that came next.
+
+        A kernel that didn't load memguard leaves no trace, so it must have started at once.
+        """
+        is_soon = endings.own_start_time() < death.time + _SUCCESSOR_SECONDS
+        return is_soon and death.told in (None, self.kernel)
 
     def has_restarted(self, death: Death) -> bool:
         """Whether the machine has restarted since."""
@@ -106,7 +129,7 @@ class Archive:
         return None
 
     def _files(self) -> list[tuple[str, os.stat_result]]:
-        """Newest first."""
+        """The records' paths and file status, newest first."""
         found = []
         with suppress(OSError):
             record_files.check_private(self.folder)

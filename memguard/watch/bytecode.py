@@ -22,7 +22,7 @@ _NARROW_ERRORS = frozenset(
 
 
 class Mentions(NamedTuple):
-    """Of a code object and the functions, classes and comprehensions in it."""
+    """The names used by a code object and the functions, classes and comprehensions in it."""
 
     variables: frozenset[str]
     # Attributes, imported names, keywords, and "@" for that operator.
@@ -68,7 +68,7 @@ def mentions(code: CodeType) -> Mentions:
     return Mentions(next(found), next(found), next(found), next(found), awaits, catches)
 
 
-class Call(NamedTuple):
+class CallInProgress(NamedTuple):
     """The call that a frame is in. It has no names if the frame is at an operator."""
 
     names: set[str]
@@ -76,19 +76,21 @@ class Call(NamedTuple):
     is_operand: bool
 
 
-def running_call(frame: FrameType) -> Call:
+def running_call(frame: FrameType) -> CallInProgress:
     steps = list(dis.get_instructions(frame.f_code))
     at = sum(step.offset <= frame.f_lasti for step in steps) - 1
     if "CALL" not in steps[at].opname:
-        return Call(set(), False)
+        return CallInProgress(set(), False)
     if sys.version_info < (3, 11):  # Its instructions have no columns.
         first = max(n for n in range(at + 1) if _begins_statement(steps, n))
-        return Call(_names(steps[first:at]), any(map(_is_arithmetic, steps[at + 1 : at + 3])))
+        return CallInProgress(
+            _names(steps[first:at]), any(map(_is_arithmetic, steps[at + 1 : at + 3]))
+        )
     call = _span(steps[at])
     inside = (step for step in steps[:at] if call[0] <= _span(step)[1] <= call[1])
     around = (s for s in steps[at:] if _span(s)[0] <= call[0] and call[1] <= _span(s)[1])
     user = next((step for step in around if _span(step) != call), None)
-    return Call(_names(inside), user is not None and _is_arithmetic(user))
+    return CallInProgress(_names(inside), user is not None and _is_arithmetic(user))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

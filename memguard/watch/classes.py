@@ -1,4 +1,7 @@
-"""Looking at a class or a module. The ordinary way runs a metaclass, or loads a lazy module."""
+"""Reading a class's or a module's attributes without running any of its code.
+
+The ordinary way runs a metaclass, or loads a lazy module.
+"""
 
 from __future__ import annotations
 

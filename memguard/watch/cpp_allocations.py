@@ -11,16 +11,18 @@ import sys
 from typing import Any
 
 from memguard.host import native
-from memguard.watch import lines
-from memguard.watch.board import Board
+from memguard.watch import thresholds
 from memguard.watch.data_limit import DataLimit
+from memguard.watch.shared_state import SharedState
 
 _STEP = 2**20
 
 
 class NewHandler:
-    def __init__(self, board: Board, limit: DataLimit) -> None:
-        self._board, self._limit = board, limit
+    """C++'s new-handler, which raises the address-space limit by a step each time it is called."""
+
+    def __init__(self, shared: SharedState, limit: DataLimit) -> None:
+        self._shared, self._limit = shared, limit
         self._steps_left = 0
         self._set: Any = None
         self._callback = ctypes.CFUNCTYPE(None)(self._on_failure)
@@ -28,8 +30,8 @@ class NewHandler:
     def install(self) -> None:
         if "pyarrow.lib" not in sys.modules or not (setter := native.new_handler_setter()):
             return
-        at = lines.real_lines(self._board)
-        self._steps_left = (at.limit - at.wall) * 2 // 3 // _STEP
+        at = thresholds.real(self._shared)
+        self._steps_left = (at.limit - at.refusal) * 2 // 3 // _STEP
         if self._set is None:
             self._set = setter
             if previous := setter(self._callback):  # Someone else's stays in place.

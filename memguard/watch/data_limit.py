@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from memguard.host import native, proc
-from memguard.watch.board import Refusable
 from memguard.watch.link import Link
-from memguard.watch.sentry import slide, unclamp
+from memguard.watch.poller import restore_rlimit, update_rlimit
+from memguard.watch.shared_state import Refusable
 
 if sys.platform != "win32":
-    from resource import RLIMIT_DATA, RLIMIT_STACK, getrlimit, setrlimit
+    from resource import RLIM_INFINITY, RLIMIT_DATA, RLIMIT_STACK, getrlimit, setrlimit
 
 _DEFAULT_STACK = 8 * 2**20
 # With less than this left, Python can't count on a new arena for its small objects.
@@ -25,8 +25,10 @@ _HEADROOM = 3 * _ARENA
 
 
 class DataLimit:
+    """Sets, lifts and restores the kernel's RLIMIT_DATA, in step with the watcher."""
+
     def __init__(self, link: Link) -> None:
-        self._link, self._board = link, link.board
+        self._link, self._shared = link, link.shared
         self._threads = threading.RLock()
         self._depth = self._lifts = 0
         self._gave_headroom = False
@@ -47,29 +49,29 @@ class DataLimit:
 
     def apply(self, refusable: Refusable, slack: int) -> None:
         """Set the limit for the next code, plus ``slack``. The watcher moves it from then on."""
-        board = self._board
+        shared = self._shared
         self.ensure_headroom()
         with self.locked():
-            if not board.may_clamp:
+            if not shared.may_set_rlimit:
                 stack = getrlimit(RLIMIT_STACK)[0]
                 cores = len(os.sched_getaffinity(0))
-                board.stacks = 2 * cores * (stack if stack > 0 else _DEFAULT_STACK)
-            unclamp(board, 0)
+                shared.stacks = 2 * cores * (_DEFAULT_STACK if stack == RLIM_INFINITY else stack)
+            restore_rlimit(shared, 0)
             self._set_own_limit = functools.partial(setrlimit, RLIMIT_DATA, getrlimit(RLIMIT_DATA))
-            board.may_clamp, board.refusable, board.granted = 1, refusable, 0
-            board.slack, self._gave_headroom = slack, False
+            shared.may_set_rlimit, shared.refusable, shared.granted = 1, refusable, 0
+            shared.slack, self._gave_headroom = slack, False
             if refusable:
                 self._resume()
 
     def remove(self) -> None:
         with self.locked():
-            unclamp(self._board, 0)
-            self._board.may_clamp = self._board.refusable = 0
+            restore_rlimit(self._shared, 0)
+            self._shared.may_set_rlimit = self._shared.refusable = 0
 
     def is_exhausted(self) -> bool:
         """Whether Python may be unable to make even small objects."""
         try:
-            return self._board.clamped != 0 and self._board.mapped > self._board.soft - _ARENA
+            return self._shared.has_rlimit != 0 and self._shared.mapped > self._shared.soft - _ARENA
         except MemoryError:  # Not even a number.
             return True
 
@@ -81,7 +83,7 @@ class DataLimit:
 
     def ensure_room_for(self, size: int) -> None:
         """Make sure that this thread can reserve ``size`` bytes, even at the limit."""
-        if self._board.clamped and not self._link.forgotten:
+        if self._shared.has_rlimit and not self._link.detached:
             try:
                 # A reading would let another thread run, and be out of date by then.
                 bytes(size)
@@ -90,43 +92,46 @@ class DataLimit:
 
     def grant(self, size: int) -> None:
         """Keep the limit at least ``size`` above what is mapped now, until the next statement."""
-        board = self._board
-        if not board.clamped:
+        shared = self._shared
+        if not shared.has_rlimit:
             return
         # Not even a number can be made until the limit is off. These two lines make none.
-        board.lifted = 1
+        shared.lifted = 1
         self._set_own_limit()
         # The watcher takes over at once, since the lock may hand the GIL to a runaway call.
-        granted = board.granted
-        board.granted = max(granted, max(board.soft, board.mapped) + size)
-        board.lifted = self._lifts
+        granted = shared.granted
+        shared.granted = max(granted, max(shared.soft, shared.mapped) + size)
+        shared.lifted = self._lifts
         with self.locked():
             if own := proc.status(os.getpid()):
-                board.granted = max(granted, own.data + size)
-            slide(board, os.getpid())
+                shared.granted = max(granted, own.data + size)
+            update_rlimit(shared, os.getpid())
 
     def restore_in_fork(self) -> None:
-        """The board is the parent's, and may have changed since the fork."""
-        if self._board.may_clamp or self._board.soft == getrlimit(RLIMIT_DATA)[0]:
+        """Give a fork the kernel's original limit back.
+
+        The shared state is the parent's, and may have changed since the fork.
+        """
+        if self._shared.may_set_rlimit or self._shared.soft == getrlimit(RLIMIT_DATA)[0]:
             self._set_own_limit()
         self._set_own_limit = int
 
     @contextmanager
     def lifted(self) -> Iterator[None]:
-        """Meanwhile there is no limit, and what is only reserved isn't held against the run."""
-        if self._link.forgotten:
+        """Remove the limit for a block. What it only reserves isn't held against the run."""
+        if self._link.detached:
             yield
             return
         with self.locked():
-            self._board.lifted = self._lifts = self._lifts + 1
-            unclamp(self._board, 0)
+            self._shared.lifted = self._lifts = self._lifts + 1
+            restore_rlimit(self._shared, 0)
         try:
             yield
         finally:
             # A fork leaves the block too.
-            if not self._link.forgotten:
+            if not self._link.detached:
                 with self.locked():
-                    self._board.lifted = self._lifts = self._lifts - 1
+                    self._shared.lifted = self._lifts = self._lifts - 1
                     self._resume()
 
     def release_unused(self) -> None:
@@ -155,7 +160,8 @@ class DataLimit:
                 yield
             finally:
                 setrlimit(RLIMIT_DATA, before)
+                native.clear_errno()
 
     def _resume(self) -> None:
-        self._board.older_reservations = sys.maxsize
-        slide(self._board, os.getpid())
+        self._shared.older_reservations = sys.maxsize
+        update_rlimit(self._shared, os.getpid())

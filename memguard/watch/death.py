@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from memguard.host.endings import KILLS
 from memguard.watch.record_files import FORMAT
 
 Cause = Literal["memory", "probably memory", "crash", "killed", "told to end", "exited", "unknown"]
@@ -18,11 +19,13 @@ _LARGEST = 2**62
 
 
 class Damaged(Exception):
-    """A record can't be read. The message says why."""
+    """Raised for a record that can't be read. The message says why."""
 
 
 @dataclass(frozen=True)
 class LastCell:
+    """The cell that was running when a kernel died."""
+
     number: int | None
     code: str
     line: int | None
@@ -33,14 +36,20 @@ class LastCell:
 
 @dataclass(frozen=True)
 class Ending:
+    """How a kernel's process ended, and how many kills for memory the system counted."""
+
     signal: str | None
     status: int | None
     oom_kills: int | None
+    # memguard ended it, a moment before the system would have.
+    ended_by_guard: bool = False
+    # It crashed after an allocation had been refused.
+    refused: bool = False
 
 
 @dataclass(frozen=True)
 class Death:
-    """The fields are those of docs/why.md."""
+    """A dead kernel's record, with the fields of format 1."""
 
     notebook: str | None
     host: str
@@ -56,6 +65,8 @@ class Death:
     source: str
     ending: Ending | None
     told: str | None
+    # The folder in which its variables were saved.
+    rescued: str | None = None
 
     @property
     def used(self) -> int:
@@ -71,6 +82,8 @@ class Death:
     @property
     def cause(self) -> Cause:
         ending = self.ending or Ending(None, None, None)
+        if ending.ended_by_guard or ending.refused:
+            return "memory"
         if ending.status is not None:
             return "exited"
         if ending.oom_kills and ending.signal in ("SIGKILL", None):
@@ -81,19 +94,22 @@ class Death:
             return "unknown"
         if ending.signal in _REQUESTS:
             return "told to end"
-        return "killed" if ending.signal == "SIGKILL" else "crash"
+        return "killed" if ending.signal in KILLS else "crash"
 
 
 def parse(record: Any) -> Death:
-    """Fields that this version doesn't know are passed over."""
+    """Check a record's JSON and make a ``Death`` of it, or raise ``Damaged``.
+
+    Fields that this version doesn't know are passed over.
+    """
     if (version := _field(record, "format", int)) != FORMAT:
         maker = "a newer memguard" if version > FORMAT else "no version of memguard"
         raise Damaged(f"its format, {version}, is that of {maker}")
     cell, ending = (_field(record, name, dict, optional=True) for name in ("cell", "ending"))
-    sizes = ("kernel", "workers", "others", "limit")
+    sizes, texts = ("kernel", "workers", "others", "limit"), ("notebook", "told", "rescued")
     return Death(
         **{name: _field(record, name, str) for name in ("host", "boot", "source")},
-        **{name: _field(record, name, str, optional=True) for name in ("notebook", "told")},
+        **{name: _field(record, name, str, optional=True) for name in texts},
         **{name: _field(record, name, int) for name in ("pid", *sizes)},
         started=_field(record, "started", int, optional=True),
         time=_field(record, "time", int, float),
@@ -117,7 +133,11 @@ def _parse_cell(cell: dict[str, Any]) -> LastCell:
 
 def _parse_ending(ending: dict[str, Any]) -> Ending:
     kinds = {"signal": str, "status": int, "oom_kills": int}
-    return Ending(*(_field(ending, name, kind, optional=True) for name, kind in kinds.items()))
+    return Ending(
+        **{name: _field(ending, name, kind, optional=True) for name, kind in kinds.items()},
+        ended_by_guard=ending.get("ended_by_guard") is True,
+        refused=ending.get("refused") is True,
+    )
 
 
 def _is_point(point: Any) -> bool:

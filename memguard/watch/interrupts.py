@@ -25,14 +25,19 @@ _THREAD_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
 class Urgency(enum.IntEnum):
-    AT_STOP_LINE = 0
-    PAST_WALL = 1
+    """How close a run is to the limit, which decides what risk a stop may take."""
+
+    AT_STOP_THRESHOLD = 0
+    PAST_REFUSAL_THRESHOLD = 1
     # The system is about to kill the kernel, so that no stop can make things worse.
     LAST_CHANCE = 2
 
 
-class Target:
-    """The thread, and the asyncio task if there is one, that made this object."""
+class StopTarget:
+    """Raises a stop in the thread, task and helper threads of one run, where that is safe.
+
+    The thread and the asyncio task are those that make this object.
+    """
 
     def __init__(self, owns_frame: Callable[[FrameType], bool] | None) -> None:
         self.owns_frame = owns_frame
@@ -86,15 +91,15 @@ class Target:
         return True
 
     def is_survivable_here(self, frame: FrameType) -> bool:
-        """Whether a stop may be raised in the calling thread, which is about to pass the wall."""
+        """Whether a stop may be raised in this thread, as it passes the refusal threshold."""
         callers = native_callers.on_this_thread(self.older_calls)
-        return _is_survivable(frames.stack(frame), callers, Urgency.PAST_WALL)
+        return _is_survivable(frames.stack(frame), callers, Urgency.PAST_REFUSAL_THRESHOLD)
 
     def raise_here(self, frame: FrameType) -> None:
         if self._attempts > 2:
             # This gets past a bare `except:` in a loop. Python ends the tracing once it has raised.
             tracing.stop()
-            tracing.Tracer(_raise_stop).start()
+            tracing.StatementTracer(_raise_stop).start()
         raise Stopped
 
     def raise_there(self, urgency: Urgency) -> None:
@@ -202,7 +207,10 @@ def _is_joining_pool(stack: list[FrameType]) -> bool:
 
 
 def _is_finalizing(stack: list[FrameType]) -> bool:
-    """Python would print an exception raised there and go on, with the object half released."""
+    """Whether the stack is in a finalizer or a weak reference's callback.
+
+    Python would print an exception raised there and go on, with the object half released.
+    """
     return any(
         f.f_code.co_name == "__del__" or frames.module(f) in ("weakref", "_weakrefset")
         for f in stack
@@ -210,18 +218,21 @@ def _is_finalizing(stack: list[FrameType]) -> bool:
 
 
 def _drop_queued_work(stack: list[FrameType]) -> None:
-    """Leaving an executor's block waits for every task that was submitted."""
+    """Fail the tasks that an executor's worker with this stack has yet to start.
+
+    Leaving an executor's block waits for every task that was submitted.
+    """
     for frame in stack:
         if frames.module(frame) == _THREAD_POOLS[0] and frame.f_code.co_name == "_worker":
-            queue, orders_to_end = frame.f_locals["work_queue"], 0
+            queue, sentinels = frame.f_locals["work_queue"], 0
             with suppress(Exception):
                 while True:
                     item = queue.get_nowait()
                     if item is None:
-                        orders_to_end += 1
+                        sentinels += 1
                     elif item.future.set_running_or_notify_cancel():
                         item.future.set_exception(Stopped())
-            for _ in range(orders_to_end):
+            for _ in range(sentinels):
                 queue.put(None)
 
 

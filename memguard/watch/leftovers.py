@@ -18,14 +18,16 @@ from memguard.watch import classes, frames
 _CONTAINERS = frozenset(
     map(id, (list, set, deque, bytearray, dict, Counter, OrderedDict, defaultdict))
 )
+_NUMBERS = (id(int), id(float))
 _WORTH_LISTING = 10**6
 _MOST_LISTED = 8
 _MANY_VARIABLES = 200
+_IPYTHONS = re.compile(r"In|Out|_+|_i+|_i?\d+|_[iod]h|_exit_code|__\w+__")
 _WORD = re.compile(r"\w+")
 
 
 class Snapshot:
-    """What each name is bound to, taken before every guarded cell.
+    """What each name was bound to before a guarded cell.
 
     Among many variables, it keeps to those that ``code`` could reach, and to new ones.
     """
@@ -33,7 +35,10 @@ class Snapshot:
     def __init__(self, variables: Mapping[str, Any], code: str = "") -> None:
         many = code and len(variables) > _MANY_VARIABLES
         self._names = list(variables)
-        self._states = _states(_reached_by(code, variables) if many else variables)
+        watched = _reached_by(code, variables) if many else dict(variables)
+        self._states = _states(watched)
+        # Kept alive, so that no new number can have the id of an old one.
+        self._numbers = [value for value in watched.values() if id(type(value)) in _NUMBERS]
 
     def changed(self, variables: Mapping[str, Any]) -> list[str]:
         """The names that have been bound since, or whose containers have grown."""
@@ -41,19 +46,38 @@ class Snapshot:
         now = _states(variables).items()
         return [n for n, state in now if n not in unwatched and self._states.get(n) != state]
 
+    def differences(self, variables: Mapping[str, Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The user's earlier names that were rebound, resized or deleted, and the new ones."""
+        earlier = set(self._names)
+        deleted = [name for name in self._names if name not in variables]
+        names = [name for name in (*self.changed(variables), *deleted) if _is_own(name)]
+        return tuple(n for n in names if n in earlier), tuple(n for n in names if n not in earlier)
+
 
 def partial_results(variables: Mapping[str, Any], before: Snapshot) -> tuple[tuple[str, int], ...]:
-    """The names that were bound or grew since ``before``, with their sizes, largest first."""
-    from memguard.holdings import size_of
+    """The names that were bound or grew since ``before``, largest first.
 
-    found = []
-    for name in before.changed(variables):
-        if isinstance(name, str) and not name.startswith("_") and name not in ("In", "Out"):
-            # The objects may be half built.
-            with suppress(Exception):
-                found.append((name, size_of(variables[name])))
-    found.sort(key=lambda pair: -pair[1])
-    return tuple(pair for pair in found[:_MOST_LISTED] if pair[1] >= _WORTH_LISTING)
+    Each has its share of what deleting them all would free, so a view of older data has none.
+    """
+    from memguard.values.holdings import shares_of
+
+    values = {name: value for name, value in dict(variables).items() if _is_users(name)}
+    changed, sizes = set(before.changed(values)), Counter[str]()
+    # The objects may be half built.
+    with suppress(Exception):
+        shares = shares_of(values, [id(variables)]).by_holders if changed else {}
+        for holders, size in shares.items():
+            if holders <= changed:
+                sizes.update(dict.fromkeys(holders, size // max(len(holders), 1)))
+    return tuple(pair for pair in sizes.most_common(_MOST_LISTED) if pair[1] >= _WORTH_LISTING)
+
+
+def _is_own(name: object) -> bool:
+    return isinstance(name, str) and not _IPYTHONS.fullmatch(name)
+
+
+def _is_users(name: object) -> bool:
+    return isinstance(name, str) and not name.startswith("_") and name not in ("In", "Out")
 
 
 def release(errors: Iterable[BaseException]) -> None:

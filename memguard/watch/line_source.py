@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import ast
-import ctypes
 import functools
-import inspect
 import linecache
 import operator
-import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import FrameType
 from typing import Any
+
+from memguard.watch import frames
 
 _OPERATORS = {
     ast.Add: operator.add,
@@ -38,15 +37,8 @@ def nodes(frame: FrameType, line: int | None = None) -> Iterator[ast.AST]:
 
 
 def variables(frame: FrameType) -> Mapping[str, Any]:
-    found, code = frame.f_locals, frame.f_code
-    # Before Python 3.13 this is a copy that the frame keeps, and that would outlive a `del`.
-    is_kept = (3, 11) <= sys.version_info < (3, 13) and code.co_flags & inspect.CO_OPTIMIZED
-    if is_kept and "locals" not in code.co_names:
-        kept, found = found, dict(found)
-        kept.clear()
-        # Without this, a trace function's return would empty the real variables too.
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
-    return ChainMap(found, frame.f_globals)
+    """The local and global variables that the frame's code sees."""
+    return ChainMap(frames.local_variables(frame, while_traced=True), frame.f_globals)
 
 
 def integer(node: ast.AST, values: Mapping[str, Any]) -> int | None:

@@ -14,20 +14,23 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from memguard.values import pandas_compat
 from memguard.watch import classes, frames
-from memguard.watch.board import Refusable
+from memguard.watch.shared_state import Refusable
 
 # Generous bounds, which only keep small calls from paying for the limit.
 _BYTES_A_ROW, _BYTES_A_CHARACTER, _BYTES_A_NUMBER = 100_000, 50, 32
 # Once its quick calls have cost this many microseconds in a tick, a function is left alone for a
-# while. The others are what it takes to look at a call, and to set the limit or the hook for it.
-_MOST_COST, _COST_OF_A_LOOK, _COST_OF_A_LIMIT = 200, 15, 100
+# while. The others are what it takes to check a call, and to set the limit or the hook for it.
+_MOST_COST, _COST_OF_A_CHECK, _COST_OF_A_LIMIT = 200, 15, 100
 _QUICK_SECONDS = 0.01
-# Swapping a method slows its callers for a while, so one in a hot loop stays away this long.
-_REST_SECONDS = 0.25
+# Swapping a method slows its callers for a while, so one in a hot loop stays unwrapped this long.
+_BACKOFF_SECONDS = 0.25
 
 
 class ListedCall(NamedTuple):
+    """At which limit a library's function may be refused memory, and how to bound its need."""
+
     refusable: Refusable
     # From the call's arguments, the most memory that it could take, or 0 if it runs other code.
     most_bytes: Callable[..., float]
@@ -87,26 +90,20 @@ _ARROW_FUNCTIONS = """take filter cast if_else coalesce list_flatten binary_join
     utf8_normalize utf8_rpad utf8_rtrim_whitespace utf8_slice_codeunits utf8_split_whitespace
     utf8_title utf8_trim utf8_trim_whitespace utf8_upper"""
 
-# By a module, and a class in it or nothing.
+# By a module, a class in it or nothing, and a name.
 _CALLS = {
-    ("json.decoder", "JSONDecoder"): {"raw_decode": ListedCall(_ANY, _decoded)},
-    ("json.encoder", "JSONEncoder"): {"encode": ListedCall(_ANY, _encoded)},
-    ("pandas._libs.lib", ""): {"ensure_string_array": _ROWS},
-    ("pandas.core.arrays.arrow.array", "ArrowExtensionArray"): {"to_numpy": _ROWS},
-    ("pandas.core.base", "IndexOpsMixin"): {"to_list": _ROWS, "tolist": _ROWS},
-    ("pandas.core.dtypes.astype", ""): {"_astype_nansafe": ListedCall(_REAL, _converted)},
+    ("json.decoder", "JSONDecoder", "raw_decode"): ListedCall(_ANY, _decoded),
+    ("json.encoder", "JSONEncoder", "encode"): ListedCall(_ANY, _encoded),
+    **dict.fromkeys(pandas_compat.ROW_CONVERTERS, _ROWS),
+    pandas_compat.DTYPE_CONVERTER: ListedCall(_REAL, _converted),
     # These end a loop over many small pieces, which has used up the calls of NumPy's hook. They
     # get no limit, and only put the hook back.
-    ("pandas.core.reshape.concat", ""): {
-        "_concat_indexes": ListedCall(Refusable.NO, _joined_columns),
-        "_make_concat_multiindex": ListedCall(Refusable.NO, _joined_columns),
-        "concat_compat": ListedCall(Refusable.NO, _joined_columns),
-        "concatenate_managers": ListedCall(Refusable.NO, _joined_frames),
-    },
-    ("pandas.io.parquet", "PyArrowImpl"): {"read": ListedCall(_REAL, _file_of_method)},
-    ("pandas.io.parsers.readers", ""): {"_read": ListedCall(_REAL, _csv)},
-    ("pyarrow.compute", ""): dict.fromkeys(_ARROW_FUNCTIONS.split(), _ROWS),
-    ("pyarrow.parquet", ""): {"read_table": ListedCall(_REAL, _file)},
+    **dict.fromkeys(pandas_compat.COLUMN_JOINERS, ListedCall(Refusable.NO, _joined_columns)),
+    pandas_compat.FRAME_JOINER: ListedCall(Refusable.NO, _joined_frames),
+    pandas_compat.PARQUET_READER: ListedCall(_REAL, _file_of_method),
+    pandas_compat.CSV_READER: ListedCall(_REAL, _csv),
+    **{("pyarrow.compute", "", name): _ROWS for name in _ARROW_FUNCTIONS.split()},
+    ("pyarrow.parquet", "", "read_table"): ListedCall(_REAL, _file),
 }
 
 # Given how a call may be refused and its most bytes: what to run it in, or None for nothing.
@@ -114,22 +111,25 @@ Limiter = Callable[[Refusable, float], AbstractContextManager[None] | None]
 
 
 class Wrappers:
-    """Stands in front of the listed calls of the libraries that are loaded."""
+    """Wraps the listed calls of the libraries that are loaded."""
 
     def __init__(self, limiter: Limiter) -> None:
         self._limiter = limiter
-        self._made: dict[tuple[Any, str], _Wrapper] = {}
+        self._made: dict[tuple[Any, str], _ListedCallWrapper] = {}
         self._module_count = 0
 
     def install(self, *, afresh: bool) -> None:
-        """Call for each tick, and ``afresh`` for each statement."""
+        """Wrap the functions that aren't wrapped yet. Call it for each tick.
+
+        ``afresh``, for each statement, also wraps those that are backing off.
+        """
         if self._module_count != len(sys.modules):
             self._module_count = len(sys.modules)
             for owner, name, listed in _loaded():
                 if (owner, name) not in self._made:
-                    self._made[owner, name] = _Wrapper(owner, name, listed, self._limiter)
+                    self._made[owner, name] = _ListedCallWrapper(owner, name, listed, self._limiter)
         for wrapper in self._made.values():
-            if afresh or time.monotonic() > wrapper.rests_until:
+            if wrapper.is_due and (afresh or time.monotonic() > wrapper.backoff_until):
                 wrapper.install()
 
     def remove(self) -> None:
@@ -137,11 +137,14 @@ class Wrappers:
             wrapper.remove()
 
 
-class _Wrapper:
+class _ListedCallWrapper:
+    """Runs one function's large calls under the limit, and backs off if it is called too often."""
+
     def __init__(self, owner: Any, name: str, listed: ListedCall, limiter: Limiter) -> None:
         self._owner, self._name, self._listed, self._limiter = owner, name, listed, limiter
         self._members, self._cost = classes.members(owner), 0
-        self.rests_until = 0.0
+        # Whether it has been called or removed since it was last installed.
+        self.is_due, self.backoff_until = True, 0.0
         self._function = function = self._members[name]
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -164,32 +167,33 @@ class _Wrapper:
         self._call = functools.wraps(function)(call)
 
     def install(self) -> None:
-        self._cost = 0
+        self._cost, self.is_due = 0, False
         if self._members.get(self._name) is self._function:
             setattr(self._owner, self._name, self._call)
 
     def remove(self) -> None:
         if self._members.get(self._name) is self._call:
             setattr(self._owner, self._name, self._function)
+        self.is_due = True
 
     def _limit_for(self, args: Any, kwargs: Any) -> AbstractContextManager[None] | None:
         try:
             size = self._listed.most_bytes(*args, **kwargs)
         except Exception:  # The call itself will say what is wrong with its arguments.
             size = 0
-        self._charge(_COST_OF_A_LOOK)
+        self._charge(_COST_OF_A_CHECK)
         return self._limiter(self._listed.refusable, size) if size else None
 
     def _charge(self, cost: int) -> None:
-        self._cost += cost
+        self._cost, self.is_due = self._cost + cost, True
         if self._cost > _MOST_COST:
-            self.rests_until = time.monotonic() + _REST_SECONDS
+            self.backoff_until = time.monotonic() + _BACKOFF_SECONDS
             self.remove()
 
 
 def _loaded() -> Iterator[tuple[Any, str, ListedCall]]:
-    for (module, kind), calls in _CALLS.items():
+    for (module, kind, name), listed in _CALLS.items():
         owner = sys.modules.get(module)
         owner = classes.members(owner).get(kind) if kind else owner
-        members = classes.members(owner)
-        yield from ((owner, name, call) for name, call in calls.items() if name in members)
+        if name in classes.members(owner):
+            yield owner, name, listed

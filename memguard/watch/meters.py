@@ -1,4 +1,4 @@
-"""What the sentry measures with, and how it ends the processes that a run started."""
+"""Measuring a run's processes for the poller, and ending those that the run started."""
 
 from __future__ import annotations
 
@@ -9,18 +9,21 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
-from memguard.host import ceilings, proc
+from memguard.host import ceilings, portable, proc
 from memguard.host.cluster_processes import belongs_to_cluster
 from memguard.host.tree import Tree
-from memguard.watch.board import Board
+from memguard.watch import thresholds
+from memguard.watch.shared_state import SharedState
 
 if sys.platform != "win32":
     import resource
 
 # How fast other processes are expected to take memory, in bytes a second.
-_NEIGHBOURS_RATE = 10e9
+_OTHERS_FILL_RATE = 10e9
 _GROWING = 32 * 10**6
 _SOME_SWAP = 200 * 10**6
+# A container counts the pages of running code too. With no room for them, even the watcher stalls.
+FOR_CODE = 25 * 10**6
 
 
 def started_since(
@@ -59,8 +62,8 @@ def send(pids: Collection[int], number: int) -> None:
 class ProcMeter:
     """Reads a process tree from /proc. Made afresh for every run."""
 
-    def __init__(self, root: int, board: Board) -> None:
-        self._root, self._board = root, board
+    def __init__(self, root: int, shared: SharedState) -> None:
+        self._root, self._shared = root, shared
         self._tree = Tree(root)
         self._cgroups = ceilings.limited_cgroups()
         self._ceiling, self._ceiling_due = 0, 0.0
@@ -103,8 +106,9 @@ class ProcMeter:
             free = min((ceiling.free for ceiling in found), default=0)
             # The two sides of the sum must be of one moment.
             if found and abs(self._tree.read() - before) < _GROWING // 2:
-                self._ceiling, self.has_swap = before + free, proc.free_swap() > _SOME_SWAP
-                self._ceiling_due = time.monotonic() + min(1.0, max(0.04, free / _NEIGHBOURS_RATE))
+                self._ceiling = before + free - self._kept_for_code(before + free)
+                self.has_swap = ceilings.free_swap(self._cgroups) > _SOME_SWAP
+                self._ceiling_due = time.monotonic() + min(1.0, max(0.04, free / _OTHERS_FILL_RATE))
         return self._ceiling or None
 
     def restrain_children(self) -> int:
@@ -123,7 +127,7 @@ class ProcMeter:
                     soft = member.status.data + _GROWING // 8
                     resource.prlimit(pid, resource.RLIMIT_DATA, (soft, before[1]))
         theirs = sum(members[pid].status.used - members[pid].shared for pid in own)
-        if theirs < _GROWING and not self._board.breached:
+        if theirs < _GROWING and not self._shared.breached:
             return 0
         send(own, signal.SIGKILL)
         fresh = set(own) - self._ended
@@ -137,46 +141,77 @@ class ProcMeter:
             with suppress(OSError, ValueError):
                 resource.prlimit(pid, resource.RLIMIT_DATA, before)
 
+    def _kept_for_code(self, ceiling: int) -> int:
+        """Where there is much room, the last tenth of the reserve is enough."""
+        spare = thresholds.reserve(ceiling - self._shared.baseline) // 10
+        return max(FOR_CODE - spare, 0) if self._cgroups else 0
+
     def _own(self) -> list[int]:
-        older = set(self._board.spared[: self._board.spared_count])
+        older = set(self._shared.exempt[: self._shared.exempt_count])
         own = started_since(self._parents, self._root, older, proc.command)
         return [pid for pid in own if pid in self._tree.members]
 
     def _free_from_inherited_limit(self, pid: int) -> None:
-        """A process that a listed library starts inherits the kernel's limit."""
-        board = self._board
-        if board.clamped and pid != self._root and pid not in board.spared[: board.spared_count]:
+        """Give a new process the kernel's original RLIMIT_DATA in place of the guard's.
+
+        A process that a listed library starts inherits the kernel's limit.
+        """
+        shared = self._shared
+        if (
+            shared.has_rlimit
+            and pid != self._root
+            and pid not in shared.exempt[: shared.exempt_count]
+        ):
             with suppress(OSError, ValueError):
                 soft, hard = resource.prlimit(pid, resource.RLIMIT_DATA)
-                if soft > 0 and hard == board.own_hard and abs(soft - board.soft) < soft // 2:
-                    resource.prlimit(pid, resource.RLIMIT_DATA, (board.own_soft, hard))
+                if soft > 0 and hard == shared.own_hard and abs(soft - shared.soft) < soft // 2:
+                    resource.prlimit(pid, resource.RLIMIT_DATA, (shared.own_soft, hard))
 
 
 class PortableMeter:
-    """Reads this process's tree through psutil. The kernel ends the run's processes itself."""
+    """Reads a process tree where there is no /proc. Made afresh for every run.
 
+    The kernel ends the run's processes itself, since only it can tell them from a cluster's.
+    """
+
+    # These systems do swap, but their ceiling is where swapping no longer helps.
     unseen, has_swap = 0, False
 
-    def __init__(self) -> None:
+    def __init__(self, root: int, shared: SharedState) -> None:
+        self._root, self._shared = root, shared
+        self._tree = portable.followed(root)
         self._sizes: dict[int, int] = {}
+        self._ceiling, self._ceiling_due = 0, 0.0
 
     def read(self, stop: int) -> int:
-        from memguard.host import portable
-
-        self._sizes = portable.used_by_each()
+        shared, tree = self._shared, self._tree
+        tree.search_if_due()
+        # What the kernel didn't know of is not in its baseline, and must not pass for growth.
+        known = shared.exempt[: shared.exempt_count]
+        self._sizes = tree.sizes(tree.missed(known, shared.began) if shared.enforce else ())
         return sum(self._sizes.values())
 
-    def workers(self) -> dict[int, int]:
-        return {pid: size for pid, size in self._sizes.items() if pid != os.getpid()}
-
     def own(self) -> proc.Status | None:
-        return None
+        size = self._sizes.get(self._root)
+        return None if size is None else proc.Status(size, 0, 0, 0, 0, 0)
+
+    def workers(self) -> dict[int, int]:
+        others = self._sizes.keys() - {self._root, os.getpid()}
+        return {pid: self._sizes[pid] for pid in others}
 
     def ceiling(self) -> int | None:
-        return None
+        """What the machine allows now, as other processes come and go. Follows ``read``."""
+        if time.monotonic() > self._ceiling_due:
+            before = sum(self._sizes.values())
+            free = min(ceiling.free for ceiling in portable.all_ceilings(before))
+            # The two sides of the sum must be of one moment.
+            if abs(self.read(0) - before) < _GROWING // 2:
+                self._ceiling = before + free
+                self._ceiling_due = time.monotonic() + min(1.0, max(0.04, free / _OTHERS_FILL_RATE))
+        return self._ceiling or None
 
     def restrain_children(self) -> int:
         return 0
 
     def close(self) -> None:
-        """Nothing was changed."""
+        """Do nothing: this meter changes no limit."""

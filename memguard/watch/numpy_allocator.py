@@ -1,4 +1,4 @@
-"""Standing in front of NumPy's allocator, so that a large array can be refused whoever asks.
+"""Hooking NumPy's allocator, so that a large array can be refused whoever asks.
 
 The two functions are swapped in NumPy's default handler (NEP 49), which all threads share. Arrays
 still come from NumPy's own allocator, and nothing of memguard's runs when they are freed.
@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any, Protocol
 
@@ -30,17 +31,32 @@ _MALLOC, _CALLOC = 1, 2
 _MOST_CALLS, _LEAST_CALLS, _CALLS_A_SECOND = 600, 300, 2000
 _CALLS_BETWEEN_DEPTH_CHECKS = 32
 
-Allocate = Callable[[], int]
+
+class Allocation:
+    """One request of NumPy's. It has the block from the moment that there is one."""
+
+    def __init__(self, function: Callable[..., int], *arguments: int) -> None:
+        self._function, self._arguments = function, arguments
+        self.made: list[int] = []
+
+    def make(self) -> int:
+        # In one step, so that no interrupt comes between the call and the record of it.
+        self.made.extend(itertools.starmap(self._function, [self._arguments]))
+        return self.made[-1]
 
 
-class Policy(Protocol):
-    def is_worth_a_look(self, size: int) -> bool: ...
+class AllocationPolicy(Protocol):
+    """Decides which of NumPy's allocations to check, and whether to refuse them."""
 
-    def allocate(self, size: int, allocate: Allocate, *, zeroed: bool) -> int:
-        """The address from ``allocate``, or 0 to refuse."""
+    def should_check(self, size: int) -> bool: ...
+
+    def allocate(self, size: int, allocation: Allocation, *, zeroed: bool) -> int:
+        """The address of the allocation's block, or 0 to refuse."""
 
 
-class Allocator:
+class NumpyAllocator:
+    """Passes NumPy's allocations to a policy, and unhooks itself while they come too fast."""
+
     def __init__(self, functions: Any) -> None:
         """``functions`` are the handler's five pointers: its context, and then its functions."""
         number = ctypes.c_size_t
@@ -57,82 +73,93 @@ class Allocator:
             )
         ]
         self._ours = [int(ffi.cast("size_t", callback)) for callback in self._callbacks]
-        self._policy: Policy | None = None
+        self._policy: AllocationPolicy | None = None
         self._calls, self._credited = 0.0, 0.0
 
-    def install(self, policy: Policy) -> None:
-        """Also call this for each statement, which then gets some calls of its own."""
+    def install(self, policy: AllocationPolicy) -> None:
+        """Hook the allocator. Call it again for each statement, to renew the allowance of calls."""
         if self._policy is None:
             self._calls = _MOST_CALLS
         self._policy, self._calls = policy, max(self._calls, _LEAST_CALLS)
         self._credited = time.monotonic()
-        self._stand_in()
+        self._hook()
 
     def remove(self) -> None:
         self._policy = None
-        self._step_aside()
+        self._unhook()
 
     def credit(self) -> None:
-        """Allow for the time that has passed. Call this every few hundredths of a second."""
+        """Add to the allowance of calls for the time since.
+
+        Call it every few hundredths of a second.
+        """
         now = time.monotonic()
         earned, self._credited = (now - self._credited) * _CALLS_A_SECOND, now
         if self._policy is not None:
             self._calls = int(min(_MOST_CALLS, max(self._calls, 0) + earned))
-            self._stand_in()
+            self._hook()
 
-    def free(self, address: int, size: int) -> None:
+    def take_back(self, allocation: Allocation, size: int) -> None:
+        address, allocation.made = allocation.made[-1], []
         self._free(self._functions[0], address, size)
 
-    def _stand_in(self) -> None:
+    def _hook(self) -> None:
         if self._functions[_MALLOC : _CALLOC + 1] == self._own:
             self._functions[_MALLOC : _CALLOC + 1] = self._ours
 
-    def _step_aside(self) -> None:
+    def _unhook(self) -> None:
         if self._functions[_MALLOC : _CALLOC + 1] == self._ours:
             self._functions[_MALLOC : _CALLOC + 1] = self._own
 
     def _on_malloc(self, context: int, size: int) -> Any:
         if policy := self._count(size):
-            allocate = functools.partial(self._malloc, context, size)
-            return policy.allocate(size, allocate, zeroed=False)
+            allocation = Allocation(self._malloc, context, size)
+            return policy.allocate(size, allocation, zeroed=False)
         return self._malloc(context, size)
 
     def _on_calloc(self, context: int, count: int, size: int) -> Any:
         if policy := self._count(count * size):
-            allocate = functools.partial(self._calloc, context, count, size)
-            return policy.allocate(count * size, allocate, zeroed=True)
+            allocation = Allocation(self._calloc, context, count, size)
+            return policy.allocate(count * size, allocation, zeroed=True)
         return self._calloc(context, count, size)
 
-    def _count(self, size: int) -> Policy | None:
+    def _count(self, size: int) -> AllocationPolicy | None:
         """Count a call, and give the policy if it wants to see it."""
         self._calls = calls = self._calls - 1
         if calls <= 0 or (not calls % _CALLS_BETWEEN_DEPTH_CHECKS and _is_deep()):
-            self._step_aside()
+            self._unhook()
         policy = self._policy
-        return policy if policy and policy.is_worth_a_look(size) else None
+        return policy if policy and policy.should_check(size) else None
 
     def _on_error(self, kind: Any, error: BaseException, trace: TracebackType | None) -> Any:
         """Finish an allocation in which a signal handler raised, and raise that once it is over."""
-        self._step_aside()
+        self._unhook()
         if trace is None or isinstance(error, MemoryError):
             return 0
         given = trace.tb_frame.f_locals
-        if "count" in given:
+        if "allocation" in given and any(given["allocation"].made):
+            address = given["allocation"].made[-1]
+        elif "count" in given:
             address = self._calloc(given["context"], given["count"], given["size"])
         else:
             address = self._malloc(given["context"], given["size"])
         if not isinstance(error, RecursionError):
-            error.__traceback__ = None
-            again = type(kind.__name__, (kind,), {"__new__": lambda *_: error})
-            thread = ctypes.c_ulong(threading.get_ident())
-            # After an ordinary call Python would raise it here. After unpacking it doesn't.
-            [_] = map(
-                ctypes.pythonapi.PyThreadState_SetAsyncExc, [thread], [ctypes.py_object(again)]
-            )
+            [_] = raising_later(error)
         return address
 
 
-def find() -> Allocator | None:
+def raising_later(error: BaseException) -> Iterator[object]:
+    """Unpack this just before a callback returns to C, to have ``error`` raised after that call.
+
+    After an ordinary call Python would raise it at once. After unpacking it doesn't.
+    """
+    error.__traceback__, kind = None, type(error)
+    again = ctypes.py_object(type(kind.__name__, (kind,), {"__new__": lambda *_: error}))
+    thread = ctypes.c_ulong(threading.get_ident())
+    return map(ctypes.pythonapi.PyThreadState_SetAsyncExc, [thread], [again])
+
+
+def find() -> NumpyAllocator | None:
     """The process's one allocator, once NumPy is loaded."""
     tables = (classes.members(sys.modules.get(name)).get("_ARRAY_API") for name in _MODULES)
     table = next(filter(None, tables), None)
@@ -140,12 +167,12 @@ def find() -> Allocator | None:
 
 
 @functools.cache
-def _allocator(table: object) -> Allocator | None:
+def _allocator(table: object) -> NumpyAllocator | None:
     api = (ctypes.c_size_t * (_DEFAULT_HANDLER + 1)).from_address(_contents(table, None))
     handler = ctypes.py_object.from_address(api[_DEFAULT_HANDLER]).value
     address = _contents(handler, b"mem_handler") + _FUNCTIONS
     try:
-        return Allocator((ctypes.c_size_t * 5).from_address(address))
+        return NumpyAllocator((ctypes.c_size_t * 5).from_address(address))
     except MemoryError:  # cffi's word for a system that forbids callbacks, as SELinux may.
         return None
 
@@ -156,7 +183,10 @@ def _contents(capsule: object, name: bytes | None) -> int:
 
 
 def _is_deep() -> bool:
-    """Near the recursion limit a callback can't run, and the array would be refused instead."""
+    """Whether the stack has reached a third of the recursion limit.
+
+    Near that limit a callback can't run, and the array would be refused instead.
+    """
     try:
         return bool(sys._getframe(sys.getrecursionlimit() // 3))
     except ValueError:

@@ -8,11 +8,11 @@ from collections import deque
 from types import FrameType
 from typing import NamedTuple, Protocol
 
-from memguard.host import native
-from memguard.watch import allowlist, bytecode, frames, lines
-from memguard.watch.board import Board
+from memguard.host import mappings, native, portable
+from memguard.watch import allowlist, bytecode, frames, thresholds
 from memguard.watch.data_limit import DataLimit
-from memguard.watch.numpy_allocator import Allocate, Allocator
+from memguard.watch.numpy_allocator import Allocation, NumpyAllocator
+from memguard.watch.shared_state import SharedState
 
 # From this size malloc maps each block afresh, and so reuses no page.
 _LARGE = 32 * 2**20
@@ -24,7 +24,7 @@ _EMPTY = {"empty", "empty_like", "ndarray"}
 _CONVERSIONS = {"array", "asarray", "astype"}
 
 
-class Runs(Protocol):
+class GuardedRuns(Protocol):
     """What the decision needs from the runs that are guarded."""
 
     def room(self) -> int: ...
@@ -36,35 +36,49 @@ class Runs(Protocol):
 
 
 class _Block(NamedTuple):
+    """A recent large allocation, whose pages may not have been written yet."""
+
     address: int
     size: int
     moment: float
     will_fill: bool
 
 
-class Requests:
-    def __init__(self, allocator: Allocator, board: Board, limit: DataLimit, runs: Runs) -> None:
-        self._allocator, self._board, self._limit, self._runs = allocator, board, limit, runs
-        self._unchecked = self._wall = 0
+class NumpyRequests:
+    """The guard's policy for NumPy's allocator: it refuses an array that won't fit."""
+
+    def __init__(
+        self, allocator: NumpyAllocator, shared: SharedState, limit: DataLimit, runs: GuardedRuns
+    ) -> None:
+        self._allocator, self._shared, self._limit, self._runs = allocator, shared, limit, runs
+        self._unchecked = self._refusal_threshold = 0
         self._blocks: deque[_Block] = deque(maxlen=8)
         self.follow_limit()
 
     def follow_limit(self) -> None:
-        self._wall = lines.current_lines(self._board).wall
+        self._refusal_threshold = thresholds.current(self._shared).refusal
 
-    def is_worth_a_look(self, size: int) -> bool:
-        """The watcher's reading is cheap and a little old, so it only picks what to look at."""
+    def should_check(self, size: int) -> bool:
+        """Whether an allocation is large, or the small ones since the last check add up.
+
+        The watcher's reading is cheap and a little old, so it only picks what to check.
+        """
         self._unchecked += size
-        return size >= _LARGE or self._unchecked * 4 > self._wall - self._board.used
+        return size >= _LARGE or self._unchecked * 4 > self._refusal_threshold - self._shared.used
 
-    def allocate(self, size: int, allocate: Allocate, *, zeroed: bool) -> int:
-        self._unchecked, address = 0, allocate()
+    def allocate(self, size: int, allocation: Allocation, *, zeroed: bool) -> int:
+        if portable.CHARGES_RESERVATIONS:
+            self._unchecked = 0
+            return (
+                0 if self._refuses_beforehand(size, sys._getframe(1).f_back) else allocation.make()
+            )
+        self._unchecked, address = 0, allocation.make()
         if over_data_limit := not address:
             with self._limit.lifted():
-                address = allocate()
+                address = allocation.make()
         # Above this function is the allocator's callback, and then whoever called NumPy.
         caller = sys._getframe(1).f_back
-        if not address or caller is None or self._board.lifted:
+        if not address or caller is None or self._shared.lifted:
             return address  # Without an address it is the system that refuses.
 
         end = address + size
@@ -74,20 +88,32 @@ class Requests:
             self._blocks = deque(others, self._blocks.maxlen)
         if size + sum(block.size for block in others) <= room and size * 16 < room:
             return address
+        if (size >= _LARGE or size > room) and mappings.at(end - size // 2):
+            return address  # It is spilled.
         # The limit is on only for libraries that fill what they reserve, and take a refusal.
         is_listed = over_data_limit and not frames.is_users(caller)
         will_fill = is_listed or _will_fill(caller, zeroed=zeroed)
         if will_fill and not self._fits(address, size, others):
             if self._runs.refuse(size, caller, surely_safe=over_data_limit):
-                # The limit may have slid up to allow for this block.
+                # The limit may have moved up to allow for this block.
                 with self._limit.lifted():
-                    self._allocator.free(address, size)
+                    self._allocator.take_back(allocation, size)
                 return 0
         elif not will_fill and size + _untouched(others) > room:
             self._runs.check_writes(caller)
         if size >= _LARGE:
             self._blocks.append(_Block(address, size, time.monotonic(), will_fill))
         return address
+
+    def _refuses_beforehand(self, size: int, caller: FrameType | None) -> bool:
+        """Decide where an array takes its whole size as soon as it is made, filled or not."""
+        if caller is None or self._shared.lifted or size <= self._runs.room():
+            return False
+        if size >= _SMALL:
+            native.release_unused()
+        # What the system would refuse by itself stays its own error, which the cell may expect.
+        is_ours = self._runs.room() < size <= portable.most_at_once()
+        return is_ours and self._runs.refuse(size, caller, surely_safe=False)
 
     def _fits(self, address: int, size: int, others: list[_Block]) -> bool:
         since = time.monotonic() - _FILLING_SECONDS
@@ -101,7 +127,7 @@ class Requests:
 
 
 def _untouched(blocks: list[_Block]) -> int:
-    """Nothing is counted for a block that has been freed, since it is no longer mapped."""
+    """The bytes of these blocks that have no page yet. A freed block is unmapped, and counts 0."""
     return sum(native.untouched(block.address, block.size) for block in blocks)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 
 class Patches:
+    """Replaces attributes with wrappers, and puts the originals back."""
+
     def __init__(self) -> None:
         self._made: list[tuple[Any, str, Any, Any]] = []
 

@@ -10,8 +10,11 @@ from typing import NamedTuple
 from memguard.watch.timeline import Timeline
 
 
-class Progress(NamedTuple):
-    """``done`` and ``pace`` are shares of the whole; the pace is for one second."""
+class BarProgress(NamedTuple):
+    """How far a progress bar has got, and how fast it moves.
+
+    ``done`` and ``pace`` are shares of the whole; the pace is for one second.
+    """
 
     done: float
     pace: float
@@ -24,6 +27,8 @@ class Progress(NamedTuple):
 
 
 class _Bar(NamedTuple):
+    """When an open bar started, and the share of it that is done."""
+
     started: float
     done: float
 
@@ -47,8 +52,8 @@ class Bars:
         if bar and (not points or int(bar.done * self._PARTS) > points[-1][1]):
             self._history.add(age, int(bar.done * self._PARTS))
 
-    def progress(self, age: float, span: float) -> Progress | None:
-        """With its pace over the last ``span`` seconds. None until a bar has moved."""
+    def progress(self, age: float, span: float) -> BarProgress | None:
+        """The bar's progress, with its pace over ``span`` seconds. None until it has moved."""
         points = self._history.points
         if len(points) < 2:
             return None
@@ -57,7 +62,7 @@ class Bars:
         if end <= start:
             return None
         pace = (done - before) / self._PARTS / (end - start)
-        return Progress(done / self._PARTS, pace, time.time() - self._started)
+        return BarProgress(done / self._PARTS, pace, time.time() - self._started)
 
 
 def _open_bars() -> list[_Bar]:

@@ -27,7 +27,7 @@ def check_private(folder: str) -> None:
 
 
 def write(path: str, record: dict[str, Any]) -> None:
-    """Raises ``OSError``, and then leaves what was there before."""
+    """Replace the file with ``record`` as JSON. On an ``OSError`` the old file stays."""
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     check_private(os.path.dirname(path))
     part = f"{path}.{os.getpid()}{UNFINISHED}"
@@ -44,18 +44,21 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-class Scribe:
-    """Writes on a thread, so that a slow disk can't hold up the guard. The latest order wins."""
+class BackgroundWriter:
+    """Writes records on a thread, so that a slow disk can't hold up the guard.
+
+    Of several that wait for one path, only the latest is written.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._orders: dict[str, dict[str, Any] | None] = {}
+        self._pending: dict[str, dict[str, Any] | None] = {}
         self._thread: threading.Thread | None = None
 
     def put(self, path: str, record: dict[str, Any] | None) -> None:
-        """None removes the file."""
+        """Queue ``record`` to be written to ``path``. None removes the file."""
         with self._lock, suppress(RuntimeError):  # No thread can be started.
-            self._orders[path] = record
+            self._pending[path] = record
             if self._thread is None:
                 thread = threading.Thread(target=self._work, name="memguard record", daemon=True)
                 thread.start()
@@ -68,9 +71,9 @@ class Scribe:
     def _work(self) -> None:
         while True:
             with self._lock:
-                if not self._orders:
+                if not self._pending:
                     self._thread = None
                     return
-                path, record = self._orders.popitem()
+                path, record = self._pending.popitem()
             with suppress(OSError, MemoryError):
                 remove(path) if record is None else write(path, record)

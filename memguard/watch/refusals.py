@@ -28,7 +28,7 @@ _BYTES = re.compile(r"(?:of size|allocate) (\d+)(?: bytes| failed)")
 
 
 class Stopped(BaseException):
-    """Unwinds the cell. ``except Exception`` lets it by, and it doesn't end an event loop."""
+    """Unwinds a stopped cell. ``except Exception`` lets it by, and it ends no event loop."""
 
 
 def chain(error: BaseException | None, until: BaseException | None) -> Iterator[BaseException]:
@@ -63,7 +63,7 @@ def _is_from_a_server(kind: type) -> bool:
     return not in_process and any(_FROM_A_SERVER.search(base.__name__) for base in kind.__mro__)
 
 
-def hearsay(errors: list[BaseException]) -> str | None:
+def inference_note(errors: list[BaseException]) -> str | None:
     """A note with the library's own error, if only its words told of a refusal."""
     found = [error for error in errors if is_refusal(error)]
     if not found or any(isinstance(error, MemoryError) for error in found):
@@ -79,7 +79,9 @@ def raised_by_user(error: BaseException) -> bool:
         last = last.tb_next
     if last is None or not frames.is_users(last.tb_frame):
         return False
-    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    # A frame that Cython makes up has no code.
+    opcode = last.tb_frame.f_code.co_code[last.tb_lasti :][:1]
+    return opcode == bytes([dis.opmap["RAISE_VARARGS"]])
 
 
 def requested(error: BaseException) -> int | None:
@@ -90,5 +92,5 @@ def requested(error: BaseException) -> int | None:
 
 
 def _text(error: BaseException) -> str:
-    """Without calling ``__str__``, which is anyone's code."""
+    """An error's message, read without calling ``__str__``, which is anyone's code."""
     return " ".join(part[:400] for part in error.args if isinstance(part, str))

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-from memguard.host import native
+from memguard.host import mappings
 from memguard.watch import line_source
 
 _FILLING_FUNCTIONS = ("copyto",)
@@ -107,5 +107,5 @@ def _growth(view: Any) -> int:
     if touched < _LARGE:
         return 0
     backwards = sum(s * (n - 1) for s, n in zip(view.strides, view.shape, strict=True) if s < 0)
-    untouched = native.untouched(view.__array_interface__["data"][0] + backwards, span)
+    untouched = mappings.growth_if_written(view.__array_interface__["data"][0] + backwards, span)
     return max(0, untouched - (span - touched))

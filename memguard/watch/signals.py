@@ -19,7 +19,7 @@ Action = ctypes.c_size_t * 64
 
 
 def on_main_thread() -> bool:
-    """Only there can a handler be set."""
+    """Whether this is the main thread, the only one that can set a handler."""
     return threading.current_thread() is threading.main_thread()
 
 

@@ -16,8 +16,9 @@ from collections.abc import Iterable, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from memguard.values.holdings.blocks import numpy_array_type
 from memguard.watch import allowlist, bytecode, classes, frames
-from memguard.watch.board import Refusable
+from memguard.watch.shared_state import Refusable
 
 _SCALARS = frozenset(
     map(id, (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice))
@@ -32,6 +33,8 @@ _ALIASES = {"posix": "os", "genericpath": "posixpath", "sre": "re"}
 
 
 class Statement(NamedTuple):
+    """What the guard has found out about a statement before it runs."""
+
     refusable: Refusable = Refusable.NO
     # What it may reserve and never fill.
     slack: int = 0
@@ -42,13 +45,15 @@ class Statement(NamedTuple):
 
 
 def examine(code: CodeType, variables: Mapping[str, Any]) -> Statement:
-    walk = _Walk()
+    walk = _NameWalk()
     walk.code(code, variables)
     walk.finish()
     return Statement(walk.refusable(), walk.slack(), walk.catches, tuple(walk.arrays))
 
 
-class _Walk:
+class _NameWalk:
+    """Follows a statement's names to all the code and values that it can reach."""
+
     def __init__(self) -> None:
         self.catches = False
         self.arrays: list[Any] = []
@@ -163,7 +168,7 @@ class _Walk:
 
     def _contents(self, value: Any) -> Iterable[Any]:
         """What an object holds, where that could be other code than its class's own."""
-        kind, array = type(value), _array_type()
+        kind, array = type(value), numpy_array_type()
         for container in (list, tuple, set, frozenset, deque, OrderedDict, dict):
             if issubclass(kind, container):
                 return _items(value, container)
@@ -188,7 +193,3 @@ def _items(value: Any, container: Any) -> list[Any]:
     elif container is list and size:
         found.append(list.__getitem__(value, -1))
     return found
-
-
-def _array_type() -> Any:
-    return getattr(sys.modules.get("numpy"), "ndarray", None)

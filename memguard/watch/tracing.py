@@ -17,7 +17,7 @@ from memguard.watch import frames
 _MOST_EVENTS = 1500
 
 
-class Tracer:
+class StatementTracer:
     """Calls ``on_line`` and ``on_error`` in the user's frames, until ``goes_on`` says no."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Tracer:
         sys.settrace(self)
         return True
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> Tracer | None:
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> StatementTracer | None:
         if sys.gettrace() is not self:
             return None
         self._events -= 1
@@ -54,9 +54,9 @@ class Tracer:
         return self if frames.is_users(frame) else None
 
 
-def current() -> Tracer | None:
+def current() -> StatementTracer | None:
     tracer = sys.gettrace()
-    return tracer if isinstance(tracer, Tracer) else None
+    return tracer if isinstance(tracer, StatementTracer) else None
 
 
 def stop() -> None:

@@ -60,13 +60,17 @@ class Trend(NamedTuple):
 
 
 class _Line(NamedTuple):
+    """A straight line fitted to levels of used memory."""
+
     slope: float
     # The root mean square of what it leaves unexplained, and the slope's standard error.
     scatter: float
-    doubt: float
+    slope_error: float
 
 
 class _Stretch(NamedTuple):
+    """The last ``span`` seconds of a timeline, evenly resampled, with the line that fits them."""
+
     span: float
     levels: list[float]
     line: _Line
@@ -88,19 +92,21 @@ def find(points: Points, since: float = 0.0) -> Trend | None:
     enough = max(_STRAIGHT, 1.5 * min(stretch.misfit for stretch in steady))
     stretch = next(stretch for stretch in steady if stretch.misfit <= enough)
     age, span, levels = points[-1][0], stretch.span, stretch.levels
-    if span < 2 * _last_tooth(points, age - span, stretch.gain):
+    if span < 2 * _longest_sawtooth(points, age - span, stretch.gain):
         return None
     trend = Trend(age, span, max(levels[-_READINGS // 4 :]), stretch.line.slope)
     early, late = (_fit(half, span / 2) for half in _split(levels, 2))
-    change, doubt = late.slope - early.slope, math.hypot(early.doubt, late.doubt)
+    change, slope_error = late.slope - early.slope, math.hypot(early.slope_error, late.slope_error)
     if late.slope <= 0:
         return None
     lately = age - span / 4
     ageing = math.log(lately / (age - span * 3 / 4))
     slowing = math.log(max(early.slope, 1.0) / late.slope) / ageing
     if _was_faster(points, trend):
-        trend = trend._replace(most_slowing=max(0.0, slowing + 2 * doubt / trend.rate / ageing))
-    if abs(change) < _BEND * trend.rate + 4 * doubt:
+        trend = trend._replace(
+            most_slowing=max(0.0, slowing + 2 * slope_error / trend.rate / ageing)
+        )
+    if abs(change) < _BEND * trend.rate + 4 * slope_error:
         return trend
     if change > 0:
         return trend._replace(rate=late.slope)
@@ -109,7 +115,7 @@ def find(points: Points, since: float = 0.0) -> Trend | None:
 
 
 def _steady_stretches(points: Points, since: float) -> Iterator[_Stretch]:
-    """Longest first."""
+    """The stretches of steady growth that end now, longest first."""
     age = points[-1][0] if points else 0.0
     span = min(age * 0.95, age - since)
     # A coarse timeline says nothing about a short stretch.
@@ -170,7 +176,7 @@ def _fit(levels: list[float], span: float) -> _Line:
     return _Line(slope, scatter, scatter * math.sqrt(12 / count) / span)
 
 
-def _last_tooth(points: Points, before: float, gain: float) -> float:
+def _longest_sawtooth(points: Points, before: float, gain: float) -> float:
     """How long the longest earlier rise took, of those that were given back."""
     earlier = [point for point in points if point[0] <= before + SHORTEST_SPAN / 4]
     longest, trough, peak = 0.0, points[0], points[0]

@@ -1,8 +1,7 @@
-"""The watcher process: ``python -I -S watcher.py KERNEL_PID``.
+"""The watcher process: ``python -I -S watcher.py KERNEL_PID [IMPORT_FOLDER [CHANNEL]]``.
 
-It keeps measuring while the kernel's C code holds the GIL. Standard input wakes it, standard
-output takes its samples, and descriptor 3 is the board. It ends when the kernel does, after
-noting how.
+It keeps measuring while the kernel's C code holds the GIL. It ends when the kernel does, after
+noting how. With a folder, which may be empty, it measures without /proc. The channel is Windows'.
 """
 
 from __future__ import annotations
@@ -13,16 +12,48 @@ import sys
 import types
 from contextlib import suppress
 
-BOARD_DESCRIPTOR = 3
+SHARED_STATE_DESCRIPTOR = 3
 
 
-def main(kernel: int) -> None:
-    os.closerange(BOARD_DESCRIPTOR + 1, 2**16)
-    _stand_in_for_packages()
+class _Pipes:
+    """Standard input wakes the watcher, its output takes samples, and descriptor 3 is shared."""
+
+    def __init__(self, kernel: int) -> None:
+        os.closerange(SHARED_STATE_DESCRIPTOR + 1, 2**16)
+        from memguard.host import endings
+        from memguard.watch.shared_state import SAMPLE, FileLock, attach
+
+        self.shared, self.lock = attach(SHARED_STATE_DESCRIPTOR), FileLock(SHARED_STATE_DESCRIPTOR)
+        self._kernel, self._inputs, self._pack = kernel, [0], SAMPLE.pack
+        # A fork made by native code keeps the pipe open after the kernel has gone.
+        with suppress(OSError, AttributeError):
+            self._inputs.append(endings.exit_notice(kernel))
+        os.set_blocking(1, False)
+
+    def send(self, moment: float, used: int) -> None:
+        os.write(1, self._pack(moment, used))
+
+    def wait(self, seconds: float | None) -> bool:
+        """Wait to be woken, for ``seconds`` at most. False once the kernel has ended."""
+        if os.getppid() != self._kernel:
+            return False
+        ready = select.select(self._inputs, [], [], seconds)[0]
+        return not ready or (ready == [0] and bool(os.read(0, 4096)))
+
+
+def main(kernel: int, import_folder: str | None = None, channel: str = "") -> None:
+    _stub_packages()
     os.chdir("/")
-    from memguard.watch.board import SAMPLE, FileLock, attach
-    from memguard.watch.diarist import Diarist
-    from memguard.watch.sentry import Sentry, sooner
+    sys.path += filter(None, [import_folder])
+    if sys.platform == "win32":
+        from memguard.watch.windows_channel import WatcherEnd
+
+        end = WatcherEnd(channel, kernel)
+    else:
+        end = _Pipes(kernel)
+    from memguard.watch.crash_records import CrashRecordWriter
+    from memguard.watch.poller import MemoryPoller, sooner
+    from memguard.watch.rescuer import Rescuer
     from memguard.watch.timeline import Timeline
 
     backlog = Timeline()
@@ -33,29 +64,23 @@ def main(kernel: int) -> None:
         backlog.add(moment, used)
         with suppress(BlockingIOError):
             while backlog.points:
-                os.write(1, SAMPLE.pack(*backlog.points[0]))
+                end.send(*backlog.points[0])
                 del backlog.points[0]
             backlog = Timeline()
 
-    board = attach(BOARD_DESCRIPTOR)
-    sentry = Sentry(kernel, board, FileLock(BOARD_DESCRIPTOR), emit)
-    diarist = Diarist(kernel, board)
-    inputs = [0]
-    # A fork made by native code keeps the pipe open after the kernel has gone.
-    with suppress(OSError, AttributeError):
-        inputs.append(os.pidfd_open(kernel))
-    os.set_blocking(1, False)
-    os.write(1, SAMPLE.pack(0, 0))
+    shared, portable = end.shared, import_folder is not None
+    poller = MemoryPoller(kernel, shared, end.lock, emit, portable=portable)
+    crash_writer = CrashRecordWriter(kernel, shared, portable=portable)
+    pollers = Rescuer(kernel, shared).poll, poller.poll, crash_writer.poll
+    end.send(0, 0)
     try:
-        while os.getppid() == kernel:
-            ready = select.select(inputs, [], [], sooner(sentry.poll(), diarist.poll()))[0]
-            if ready and (ready != [0] or not os.read(0, 4096)):
-                return
+        while end.wait(sooner(*(poll() for poll in pollers))):
+            continue
     finally:
-        diarist.conclude()
+        crash_writer.record_exit()
 
 
-def _stand_in_for_packages() -> None:
+def _stub_packages() -> None:
     """Make memguard's modules importable without running its packages' heavier ``__init__``s."""
     home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     for folder in ("", "host", "watch"):
@@ -65,4 +90,4 @@ def _stand_in_for_packages() -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), *sys.argv[2:])

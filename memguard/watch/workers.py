@@ -7,12 +7,14 @@ import queue
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from memguard.host import facilities, proc
+from memguard import host
+from memguard.host import facilities, portable, proc
 from memguard.watch.meters import send, started_since
 
 # `multiprocess` is the copy that Hugging Face's datasets uses.
@@ -21,25 +23,38 @@ _POOL_PARTS = (
     *("taskqueue", "inqueue", "outqueue", "pool", "change_notifier"),
     *("worker_handler", "task_handler", "result_handler", "cache"),
 )
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
+
+# Python 3.15 imports megabytes for the first error that it formats. A forked worker that is refused
+# memory would then die in reporting that.
+traceback.format_exception(MemoryError())
 
 
-def descendants() -> dict[int, int]:
+def descendants(*, search: bool = True) -> dict[int, int]:
     if facilities.available().proc:
         return proc.descendants(os.getpid())
-    from memguard.host import portable
-
-    return portable.descendants()
+    return portable.descendants(search=search)
 
 
-def end_all(older: Collection[int]) -> set[int]:
-    """Kill this process's descendants other than ``older`` and theirs. Returns those it found."""
+def used(older: Collection[int], began: int, *, search: bool) -> int:
+    """What is used, but for older processes that a run didn't know of when it ``began``."""
+    if facilities.available().proc:
+        return host.used()
+    tree = portable.own_tree(search=search)
+    return sum(tree.sizes(tree.missed(older, began)).values())
+
+
+def end_all(older: Collection[int], began: int) -> set[int]:
+    """Kill the descendants that a run started. Returns those it found.
+
+    The others are ``older``, any more that were there when it ``began``, and theirs.
+    """
+    if not (has_proc := facilities.available().proc):
+        older = {*older, *portable.own_tree().missed(older, began)}
     for parts in _pools():
         if _has_processes(parts) and not any(worker.pid in older for worker in parts["pool"]):
-            _dismantle(parts)
-    if not facilities.available().proc:
-        from memguard.host import portable
-
+            _shut_down_pool(parts)
+    if not has_proc:
         own = started_since(descendants(), os.getpid(), older, portable.command)
         portable.kill(own)
         return set(own)
@@ -48,10 +63,11 @@ def end_all(older: Collection[int]) -> set[int]:
     return set(own)
 
 
-def bury(pids: Collection[int]) -> None:
-    """Wait until they have let go of their memory, and have their owners reap them."""
-    deadline = time.monotonic() + _PATIENCE
-    while any(map(proc.status, pids)) and time.monotonic() < deadline:
+def reap(pids: Collection[int]) -> None:
+    """Wait until killed processes have released their memory, and have their owners reap them."""
+    deadline = time.monotonic() + _TIMEOUT
+    memory = proc.status if facilities.available().proc else portable.usage
+    while any(map(memory, pids)) and time.monotonic() < deadline:
         time.sleep(0.002)
     for package in _PACKAGES:
         if pids and (module := sys.modules.get(package)):
@@ -62,7 +78,7 @@ def unblock_pools(stack: Iterable[FrameType]) -> bool:
     """Free a pool whose ``terminate`` waits for a lock that a killed worker held."""
     stuck = [frame for frame in stack if frame.f_code.co_name == "_terminate_pool"]
     for frame in stuck:
-        _dismantle(frame.f_locals)
+        _shut_down_pool(dict(frame.f_locals))
     return bool(stuck)
 
 
@@ -74,7 +90,7 @@ def fail_thread_pool(thread: int) -> None:
                 with suppress(queue.Empty):
                     while tasks.get_nowait() is not None:
                         continue
-                    tasks.put(None)  # An order to end.
+                    tasks.put(None)  # It tells a worker to end.
             _fail_jobs(parts["cache"])
 
 
@@ -108,7 +124,7 @@ def _fail_jobs(cache: dict[int, Any]) -> None:
             del cache[key]
 
 
-def _dismantle(parts: dict[str, Any]) -> None:
+def _shut_down_pool(parts: dict[str, Any]) -> None:
     """End a process pool. Its own way to end hangs if a worker died in mid-message."""
     with suppress(KeyError, AttributeError, OSError):
         if "finalizer" in parts:
@@ -116,16 +132,16 @@ def _dismantle(parts: dict[str, Any]) -> None:
         for name in ("worker_handler", "task_handler", "result_handler"):
             parts[name]._state = "TERMINATE"
         parts["change_notifier"].put(None)
-        parts["worker_handler"].join(_PATIENCE)
+        parts["worker_handler"].join(_TIMEOUT)
         for worker in parts["pool"]:
             worker.kill()
         for worker in parts["pool"]:
-            worker.join(_PATIENCE)
+            worker.join(_TIMEOUT)
         # With the far ends gone, the threads that write tasks and read results come unstuck.
         parts["inqueue"]._reader.close()
-        with suppress(ValueError):
+        with suppress(ValueError, AttributeError):  # On Windows there is no such lock.
             parts["outqueue"]._wlock.release()
-        parts["task_handler"].join(_PATIENCE)
+        parts["task_handler"].join(_TIMEOUT)
         parts["outqueue"]._writer.close()
-        parts["result_handler"].join(_PATIENCE)
+        parts["result_handler"].join(_TIMEOUT)
     _fail_jobs(parts.get("cache", {}))

@@ -43,13 +43,13 @@ def test_a_pool_that_is_started_later_is_not_taken_for_the_clusters(kernel):
 
 def test_the_meter_shows_the_workers_against_their_limits(kernel):
     kernel.must(
-        "from memguard.clusters import meters\n"
+        "from memguard.host.cluster_usage import cluster_usage\n"
         "block = client.submit(np.ones, 20_000_000)\n"
         "for _ in range(300):\n"
         "    time.sleep(0.1)\n"
-        "    if meters() and meters()[0].used > 250_000_000:\n"
+        "    if cluster_usage() and cluster_usage()[0].used > 250_000_000:\n"
         "        break\n"
-        "(meter,) = meters()\n"
+        "(meter,) = cluster_usage()\n"
         "del block"
     )
     label, used, total = kernel.value("[meter.label, meter.used, meter.total]")

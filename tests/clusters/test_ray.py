@@ -89,12 +89,12 @@ def test_a_guarded_task_is_stopped_and_its_worker_lives(kernel):
 
 def test_the_meters_count_a_shared_object_once(kernel):
     kernel.must(
-        "from memguard.clusters import meters\n"
+        "from memguard.host.cluster_usage import cluster_usage\n"
         "def settled(least):\n"
         "    for _ in range(300):\n"
         "        time.sleep(0.1)\n"
-        "        if meters() and meters()[0].used >= least:\n"
-        "            return [(meter.label, meter.used, meter.total) for meter in meters()]\n"
+        "        if cluster_usage() and cluster_usage()[0].used >= least:\n"
+        "            return [(meter.label, meter.used, meter.total) for meter in cluster_usage()]\n"
         "shared = ray.put(np.ones(12_500_000))\n"
         "@ray.remote\n"
         "class Reader:\n"
@@ -102,10 +102,10 @@ def test_the_meters_count_a_shared_object_once(kernel):
         "        self.kept = array, array.sum()\n"
         "reader = Reader.remote()\n"
         "ray.get(reader.keep.remote(np.ones(1)))\n"
-        "time.sleep(1.5), meters(), time.sleep(1.5)\n"
+        "time.sleep(1.5), cluster_usage(), time.sleep(1.5)\n"
         "before = settled(100_000_000)\n"
         "ray.get(reader.keep.remote(shared))\n"
-        "time.sleep(1.5), meters(), time.sleep(1.5)\n"
+        "time.sleep(1.5), cluster_usage(), time.sleep(1.5)\n"
         "after = settled(100_000_000)\n"
         "del shared, reader"
     )
@@ -168,6 +168,7 @@ def test_a_pipeline_that_would_spill_is_held_back(kernel):
     kernel.run(f"%%memguard --dry-run --rehearse 100\n{code}", timeout=400)
     forecast = kernel.report()["forecast"]
     assert forecast["verdict"] == "tight" and "will spill" in forecast["notes"][0]
+    assert forecast["constraint"] == forecast["notes"][0]
     assert not kernel.value("os.path.exists('out')")
     assert kernel.value("ray.data.DataContext.get_current().target_max_block_size") == 128 * 2**20
     (fix,) = forecast["fixes"]

@@ -2,11 +2,11 @@
 
 import pytest
 
-from memguard.clusters.ray_findings import outlook_of
-from memguard.fixes.rewrites import ray_data
-from memguard.fixes.text import Text
-from memguard.rehearsal.cell import parse_cell
-from memguard.rehearsal.findings import Findings
+from memguard.cells.editing import CellText
+from memguard.cells.parsing import parse_cell
+from memguard.libraries.ray import cluster_rewrites
+from memguard.libraries.ray.findings import outlook_of
+from memguard.rehearsal.model.findings import Findings
 
 pytest.importorskip("ray.data")
 
@@ -15,7 +15,7 @@ LOOP = "for batch in ds.iter_batches():\n    pass\n"
 
 def read(code):
     code = f"import ray\n{code}\n{LOOP}"
-    return Text(code), outlook_of(parse_cell(code), {"Model": dict}, Findings(), None, 10**10)
+    return CellText(code), outlook_of(parse_cell(code), {"Model": dict}, Findings(), None, 10**10)
 
 
 @pytest.mark.parametrize(
@@ -28,14 +28,14 @@ def read(code):
 )
 def test_files_are_shuffled_only_where_nothing_needs_their_order(code, shuffles_files):
     text, outlook = read(code)
-    rewritten = text.edited(ray_data.streamed(text, outlook).edits)
+    rewritten = text.edited(cluster_rewrites.streamed(text, outlook).edits)
     assert "local_shuffle_buffer_size" in rewritten
     assert ('shuffle="files"' in rewritten) is shuffles_files
 
 
 def test_a_split_that_shuffled_is_said_not_to():
     text, outlook = read("ds, test = ray.data.range(9).train_test_split(0.2, shuffle=True)")
-    assert "neither side is shuffled" in ray_data.streamed(text, outlook).changes
+    assert "neither side is shuffled" in cluster_rewrites.streamed(text, outlook).changes
 
 
 @pytest.mark.parametrize(
@@ -50,6 +50,6 @@ def test_a_split_that_shuffled_is_said_not_to():
 )
 def test_holding_back_never_asks_for_more_actors(given, wanted):
     text, outlook = read(f"ds = ray.data.read_images('x').map_batches({given})")
-    edits = ray_data._with_fewer_tasks(text, outlook, outlook.needs[0].use, 2, 0)
+    edits = cluster_rewrites._with_fewer_tasks(text, outlook, outlook.needs[0].use, 2, 0)
     rewritten = text.edited(list(edits))
     assert "read_images('x', concurrency=2)" in rewritten and f"{wanted})" in rewritten

@@ -9,12 +9,15 @@ import pytest
 
 import memguard
 from memguard import settings
-from memguard.clusters import meters
-from memguard.clusters.ray_cell import read_cell
-from memguard.clusters.ray_findings import outlook_of
+from memguard.cells.editing import CellText
+from memguard.cells.parsing import parse_cell
 from memguard.host.cluster_processes import belongs_to_cluster
-from memguard.rehearsal.cell import parse_cell
-from memguard.rehearsal.findings import Findings
+from memguard.host.cluster_usage import cluster_usage
+from memguard.libraries.ray import compat
+from memguard.libraries.ray.cluster_rewrites import with_training_function
+from memguard.libraries.ray.findings import outlook_of
+from memguard.libraries.ray.pipelines import read_cell
+from memguard.rehearsal.model.findings import Findings
 
 SOURCE = "import ray\nds = ray.data.read_parquet('train').map(clean)\n"
 
@@ -75,7 +78,7 @@ def test_no_cluster_is_started_for_a_forecast():
 
 def test_with_no_cluster_a_rehearsal_says_how_to_connect():
     assert "ray.init()" in reasons(SOURCE + "ds.count()", seconds=5)[-1]
-    assert meters() == ()
+    assert cluster_usage() == ()
 
 
 def test_a_default_rehearsal_time_allows_no_probe(monkeypatch):
@@ -109,3 +112,23 @@ def test_what_comes_from_modin_is_named_as_unknown(monkeypatch):
 )
 def test_a_clusters_processes_are_told_from_others(command, expected):
     assert belongs_to_cluster(0, command) is expected
+
+
+WITHOUT_FUNCTION = """
+from ray.train.lightgbm import LightGBMTrainer
+trainer = LightGBMTrainer(
+    label_column="label", params={"objective": "binary"}, datasets={"train": rows}
+)
+trainer.fit()
+"""
+
+
+@pytest.mark.parametrize("second_version", [True, False])
+def test_a_trainer_without_a_function_gets_one_where_ray_needs_it(second_version, monkeypatch):
+    monkeypatch.setattr(compat, "needs_function", lambda _: second_version)
+    outlook = outlook_of(parse_cell(WITHOUT_FUNCTION), {}, Findings(), None, 10**10)
+    assert any("would raise" in note for note in outlook.findings.notes) == second_version
+    text = CellText(WITHOUT_FUNCTION)
+    fixed = text.edited(with_training_function(text, outlook).edits)
+    assert ('train_on_shard, train_loop_config={"objective": "binary"}' in fixed) == second_version
+    assert ("label_column" in fixed) != second_version

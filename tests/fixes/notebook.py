@@ -16,6 +16,7 @@ import pandas as pd
 from memguard import forecasting
 from memguard.fixes.script import Script
 from memguard.records import Budget
+from memguard.rehearsal import Rehearser
 
 ROWS = 30_000
 IMPORTS = "import gc, glob, os\nimport numpy as np\nimport pandas as pd\n"
@@ -79,9 +80,9 @@ class Notebook:
         return namespace
 
     def forecast(self, cell, namespace, free):
-        return forecasting._forecast_text(
-            cell, forecasting._Request(namespace, budget(free), 60, 1)
-        )
+        with Rehearser(namespace, 60) as rehearser:
+            request = forecasting._Request(namespace, budget(free), 60, 1, rehearser)
+            return forecasting._forecast_text(cell, request, check=False)
 
     def fixes(self, cell, free):
         namespace = self.variables()
@@ -156,9 +157,12 @@ def assert_equal(wanted, got, name):
     assert type(got) is type(wanted), name
     if isinstance(wanted, pd.DataFrame):
         pd.testing.assert_frame_equal(got, wanted, rtol=_tolerance(wanted.dtypes), check_freq=False)
+        whole = [place for place, dtype in enumerate(wanted.dtypes) if dtype.kind in "iu"]
+        assert got.iloc[:, whole].equals(wanted.iloc[:, whole]), name
     elif isinstance(wanted, pd.Series):
         rtol = _tolerance([wanted.dtype])
         pd.testing.assert_series_equal(got, wanted, rtol=rtol, check_freq=False)
+        assert wanted.dtype.kind not in "iu" or got.equals(wanted), name
     elif isinstance(wanted, pd.Index | pd.api.extensions.ExtensionArray):
         assert_equal(pd.Series(wanted), pd.Series(got), name)
     elif isinstance(wanted, float | np.floating):

@@ -12,8 +12,9 @@ from memguard.fixes.rewrites import (
     observed,
     one_hot,
     sampled,
-    stay_sparse,
 )
+from memguard.libraries.scipy.rewrites import stay_sparse
+from memguard.libraries.sklearn.rewrites import sparse_encoding
 
 SETUP = """
 import scipy.sparse
@@ -62,18 +63,18 @@ def test_sparse_dummies_hold_the_same_values(compare):
 
 def test_an_encoder_can_stay_sparse(compare):
     cell = "out = OneHotEncoder(sparse_output=False).fit_transform(loans[['firm']])"
-    _, before, after = compare(one_hot.sparse, cell)
+    _, before, after = compare(sparse_encoding, cell)
     np.testing.assert_array_equal(after.toarray(), before)
 
 
 def test_a_sparse_matrix_stays_sparse(compare):
-    _, before, after = compare(stay_sparse.propose, "out = words.toarray()\nrows = out.shape[0]")
+    _, before, after = compare(stay_sparse, "out = words.toarray()\nrows = out.shape[0]")
     assert scipy.sparse.issparse(after)
     np.testing.assert_array_equal(after.toarray(), before)
 
 
 def test_a_matrix_that_is_multiplied_is_only_made_narrower(compare):
-    changes, before, after = compare(stay_sparse.propose, "X = words.toarray()\nout = X * X")
+    changes, before, after = compare(stay_sparse, "X = words.toarray()\nout = X * X")
     assert "seven digits" in changes
     np.testing.assert_allclose(after, before, rtol=1e-6)
 
@@ -148,7 +149,7 @@ def test_a_load_is_sampled_as_it_is_read(notebook):
     [
         (one_hot.without_ids, "out = pd.get_dummies(loans, columns=['grade'])"),
         (one_hot.sparse, "out = pd.get_dummies(loans['firm'], sparse=True)"),
-        (stay_sparse.propose, "out = words * 2"),
+        (stay_sparse, "out = words * 2"),
         (observed.propose, "out = coded.groupby(['firm', 'qty'], observed=True).v.sum()"),
         (float32.propose, "out = points / 3"),
         (neighbours.propose, "out = cosine_similarity(points).max(axis=0)"),

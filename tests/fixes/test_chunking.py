@@ -56,6 +56,7 @@ def test_reductions_give_pandas_answer(notebook, load, steps, rows):
         CSV + "df = df[(df.week == 4) & df.zone.notna()]",
         PARQUET + "df = df.loc[df['week'] > 8, ['kind', 'fare']].reset_index(drop=True)",
         CSV + "df = df[df.id < 0]",
+        CSV + "df = df[df.id < 0].km.mean()",
         CSV + "df['x'] = df.km * 2\ndf = df.drop(columns=['kind', 'day']).groupby('zone').mean()",
         MANY + "df = df[df.week == 7]",
         CSV + "limit = 5\nmask = df.stops > limit\ndf = df[mask]\ndel mask",

@@ -9,7 +9,8 @@ import pytest
 from fixes.notebook import assert_equal
 
 import memguard
-from memguard.fixes.rewrites import on_dask
+from memguard import spilling
+from memguard.libraries.dask import rewrites as on_dask
 from memguard.sizes import MB
 
 dask = pytest.importorskip("dask")
@@ -53,6 +54,8 @@ def test_groups_of_a_join_give_pandas_answer(notebook):
     "cell",
     [
         CSV + "out = df.groupby(['zone', 'week'])['fare'].median()",
+        CSV + "late = df[df.week > 2].nanos\n"
+        "out = late.min(), late.max(), df.groupby('zone').km.median()",
         CSV + "out = df.shape, df.groupby('zone').km.mean()",
         CSV + "out = df.groupby('zone', dropna=False).km.agg(['median', 'count'])",
         CSV + "out = df.sort_values('nanos')[['id']].head(9000).id.tolist()",
@@ -93,7 +96,7 @@ def test_comments_stay_and_the_last_value_is_still_shown(notebook):
     cell = f"n = 3\n{CSV}\n# the middle\ndf.groupby('zone').fare.median()  # by zone"
     made = notebook.rewritten(on_dask.propose, cell, free=FREE)
     assert made.changes.startswith("`df` is a lazy Dask frame; ")
-    assert "\nn = 3\nwith memguard.on_dask(threads=2):\n    df = dd.read_csv(" in made.code
+    assert "\nn = 3\nwith memguard.on_dask(threads=2):\n" in made.code
     assert made.code.endswith(
         "\n\n    # the middle\n"
         "    result = df.groupby('zone', dropna=True).fare.median().compute().sort_index()"
@@ -157,17 +160,25 @@ def test_unsorted_groups_are_said_to_come_in_another_order(notebook):
     assert "`sort=False`" in notebook.rewritten(on_dask.propose, cell, free=FREE).changes
 
 
-def test_it_is_offered_only_where_chunking_does_not_serve(notebook, tmp_path):
+def test_without_a_cluster_it_is_offered_only_where_nothing_faster_serves(
+    notebook, tmp_path, monkeypatch
+):
     path = tmp_path / "long.parquet"
     rows = np.arange(12_000_000)
     table = pd.DataFrame({"shop": rows % 5000, "sold": rows % 7 + 0.1})
     table.to_parquet(path, row_group_size=50_000)
     notebook.setup = "import dask.dataframe as dd"
-    for function, first in [("sum", "Work through it in chunks"), ("median", "Hand it to Dask")]:
+
+    def titles(function):
         cell = f"out = pd.read_parquet({str(path)!r}).groupby('shop').sold.{function}()"
-        titles = [fix.title for fix in notebook.fixes(cell, free=150 * MB)]
-        assert titles[0] == first
-        assert "Hand it to Dask" not in titles[1:]
+        return [fix.title for fix in notebook.fixes(cell, free=150 * MB)]
+
+    assert titles("sum")[0] == "Work through it in chunks"
+    if not spilling.obstacle():
+        assert titles("median")[0].lower().endswith("run it on disk")
+    monkeypatch.setattr(spilling, "disk_room", lambda: None)
+    assert "Hand it to Dask" not in titles("sum")
+    assert titles("median")[0] == "Hand it to Dask"
 
 
 def test_a_mean_of_integers_is_said_to_overflow(notebook):
@@ -237,3 +248,35 @@ def test_a_table_whose_file_goes_is_not_left_lazy(notebook, loss):
     cell = "df = pd.read_csv('trips.csv')\nout = df.groupby('kind').km.median()\n"
     assert notebook.proposals(on_dask.propose, cell)
     assert not notebook.proposals(on_dask.propose, cell + loss)
+
+
+LATE_ROWS = "key,n,flag,x,y\n" + "1,2,True,0.5,0.5\n" * 90_000
+
+
+def rewritten_before(notebook, path, late_row, options=""):
+    """A cell and its fix, for a file that then gets a row which no sample has seen."""
+    path.write_text(LATE_ROWS)
+    cell = f"out = pd.read_csv({str(path)!r}{options}).groupby('key')[['n', 'flag']].max()"
+    code = notebook.rewritten(on_dask.propose, cell, free=FREE).code
+    path.write_text(f"{LATE_ROWS}{late_row}\n")
+    return cell, code
+
+
+@pytest.mark.parametrize("row", [f"1,{2**63 + 1},True,1,1", "1,,True,1,1", "1,2.5,True,1,1"])
+def test_a_late_value_of_another_type_is_read_as_pandas_reads_it(notebook, tmp_path, row):
+    cell, code = rewritten_before(notebook, tmp_path / "late.csv", row)
+    wanted, got = (notebook.outcome(version)[0]["out"] for version in (cell, code))
+    pd.testing.assert_frame_equal(got, wanted, check_exact=True)
+
+
+EVERY_DTYPE = ", dtype={'key': 'int64', 'n': 'int64', 'flag': 'bool', 'x': 'f8', 'y': 'f8'}"
+
+
+@pytest.mark.parametrize(
+    ("row", "options"),
+    [("1,9,500,True,1,1", ""), ("1,2,True,1,1,500", EVERY_DTYPE), ("2,2,,1,1", "")],
+)
+def test_a_late_row_that_dask_would_misread_is_an_error(notebook, tmp_path, row, options):
+    _, code = rewritten_before(notebook, tmp_path / "late.csv", row, options)
+    with pytest.raises(ValueError, match=r"Expected 5 fields|Bool column has NA"):
+        notebook.outcome(code)

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from memguard.fixes.rewrites import categories, downcast, shrunk
+from memguard.fixes.rewrites import categories, downcast, narrow_first
 
 NUMBERS = "['id', 'week', 'stops', 'km', 'fare']"
 WIDE = "df = pd.DataFrame({c: np.arange(50_000) * 7 for c in 'abcd'}).assign(e=0.1)"
@@ -45,8 +45,8 @@ def test_columns_that_the_cell_multiplies_stay_wide(notebook):
         "df['key'] = n * 10**6 + 1\ndf['minutes'] = df.week * 24"
     )
     made, dtypes = frames(notebook, downcast.propose, cell)
-    assert "`id` stays 64-bit, as `n * 10**6` could overflow" in made.changes
-    assert (dtypes["id"], dtypes["week"]) == ("int64", "int32")
+    assert "`id` and `week` keep their types, or `df['id'] + 1` could give" in made.changes
+    assert [dtypes[label] for label in ("id", "week", "stops")] == ["int64", "int64", "int32"]
 
 
 @pytest.mark.parametrize(
@@ -60,40 +60,48 @@ def test_nothing_is_narrowed_without_proof(notebook, cell):
     assert not notebook.proposals(downcast.propose, cell)
 
 
-@pytest.mark.parametrize("kind", ["int", "'int64'", "include=[np.int64, 'object']"])
+@pytest.mark.parametrize("kind", ["int", "'integer'", "include=[int, 'object']"])
 def test_a_frame_is_shrunk_and_still_selected(notebook, kind):
     notebook.setup = WIDE
-    _, dtypes = frames(notebook, shrunk.propose, f"out = df.select_dtypes({kind}).copy()", "out")
+    _, dtypes = frames(
+        notebook, narrow_first.propose, f"out = df.select_dtypes({kind}).copy()", "out"
+    )
     assert dtypes == dict.fromkeys("abcd", "int32")
 
 
 def test_a_shrunk_frame_keeps_the_columns_of_a_product_wide(notebook):
     notebook.setup = WIDE
-    _, dtypes = frames(notebook, shrunk.propose, "df['f'] = df.a * df['b']")
+    made, dtypes = frames(notebook, narrow_first.propose, "df['f'] = df.a * df['b']")
+    assert made.code.startswith('df = df.astype({"c": "int32", "d": "int32"})')
     assert [dtypes[label] for label in "abcf"] == ["int64", "int64", "int32", "int64"]
+
+
+@pytest.mark.parametrize("change", ["add(cols)", "add_to_cols()", "same = cols\nsame += ['b']"])
+def test_a_list_of_columns_that_may_have_changed_is_not_trusted(notebook, change):
+    notebook.setup = (
+        f"{WIDE}\ncols = ['a']\ndef add(names): names.append('b')\n"
+        "def add_to_cols(): cols.append('b')"
+    )
+    assert not notebook.proposals(narrow_first.propose, f"{change}\nout = df[cols] ** 2")
 
 
 def test_a_long_list_in_the_cell_does_not_cost_the_fix(notebook):
     notebook.setup = WIDE
-    _, dtypes = frames(notebook, shrunk.propose, "ids = df.a.tolist()\nout = df.copy()", "out")
+    _, dtypes = frames(
+        notebook, narrow_first.propose, "ids = df.a.tolist()\nout = df.copy()", "out"
+    )
     assert dtypes["b"] == "int32"
-
-
-def test_arithmetic_on_a_whole_frame_is_warned_of(notebook):
-    notebook.setup = WIDE
-    made = notebook.rewritten(shrunk.propose, "out = df ** 2")
-    assert "`df ** 2` may overflow int32" in made.changes
 
 
 def test_another_name_for_a_shrunk_frame_is_warned_of(notebook):
     notebook.setup = WIDE + "\ntrain = df"
-    made = notebook.rewritten(shrunk.propose, "df['f'] = df.a")
+    made = notebook.rewritten(narrow_first.propose, "df['f'] = df.a")
     assert "`train` will no longer be the same frame as `df`" in made.changes
 
 
 def test_a_narrow_frame_is_not_shrunk(notebook):
     notebook.setup = WIDE + ".astype('float32')"
-    assert not notebook.proposals(shrunk.propose, "out = df.copy()")
+    assert not notebook.proposals(narrow_first.propose, "out = df.copy()")
 
 
 def test_repeated_text_becomes_categories(notebook):
@@ -101,11 +109,10 @@ def test_repeated_text_becomes_categories(notebook):
     assert (dtypes["zone"], dtypes["id"]) == ("category", "int64")
 
 
-def test_empty_groups_of_other_categories_are_kept_or_mentioned(notebook):
-    cell = "df = pd.read_csv('trips.csv')\nout = df.groupby(pd.cut(df.km, [-9, -1, 200])).size()"
-    made = notebook.rewritten(categories.propose, cell)
-    before, after = (notebook.outcome(code)[0]["out"] for code in (cell, made.code))
-    assert ("groups with no rows" in made.changes) == (len(after) < len(before))
+def test_text_that_the_cell_groups_by_stays_text(notebook):
+    cell = "df = pd.read_csv('trips.csv')\nout = df.groupby('zone').km.sum().cumsum()"
+    _, dtypes = frames(notebook, categories.propose, cell)
+    assert dtypes["kind"] == "category" != dtypes["zone"]
 
 
 def test_distinct_text_does_not(notebook):

@@ -62,11 +62,19 @@ def test_a_stack_is_filled_without_its_list(notebook, cell):
     assert "frombuffer" in notebook.assert_exact(allocate_once.propose, cell)
 
 
-def test_an_item_of_a_wider_type_is_an_error_and_not_cut_down(notebook):
-    notebook.setup = IMAGES
-    made = notebook.rewritten(allocate_once.propose, "X = np.array([image(n) for n in ids])")
-    notebook.setup += "def image(n):\n    return np.full((24, 24, 3), 0.5)"
-    with pytest.raises(TypeError, match="safe"):
+def test_a_late_item_of_a_wider_type_widens_the_earlier_ones(notebook):
+    notebook.setup, cell = IMAGES, "X = np.array([image(n) for n in ids])"
+    made = notebook.rewritten(allocate_once.propose, cell)
+    notebook.setup += "def image(n):\n    return np.full((24, 24, 3), 0.5 if n == 2000 else n)"
+    notebook.assert_same(cell, made.code)
+
+
+def test_a_late_number_that_the_given_type_cannot_hold_is_still_an_error(notebook):
+    notebook.setup = "def row(n):\n    return [n % 200] * 500"
+    cell = "X = np.array([row(n) for n in range(3000)], dtype='uint8')"
+    made = notebook.rewritten(allocate_once.propose, cell)
+    notebook.setup = "def row(n):\n    return [n] * 500"
+    with pytest.raises(OverflowError):
         notebook.outcome(made.code)
 
 
@@ -91,7 +99,7 @@ def test_a_view_of_a_living_parent_stays_a_view(notebook, cell):
 def test_the_old_value_is_freed_before_a_rerun(notebook):
     notebook.setup = "df = pd.read_csv('trips.csv')"
     made = notebook.rewritten(free_first.propose, notebook.setup)
-    assert (made.changes, made.warning) == ("", "the old `df` is gone if the cell fails")
+    assert made.changes == "the old `df` is gone if the cell fails"
     notebook.assert_same(notebook.setup, made.code)
 
 

@@ -6,16 +6,28 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from memguard.cells.editing import CellText, Edit, literal
+from memguard.failures import InternalFailure
 from memguard.fixes import search
-from memguard.fixes.proposal import Proposal
+from memguard.fixes.proposal import Proposal, Ranked
 from memguard.fixes.rewrites import chunked, fewer_columns, lean_reads
-from memguard.fixes.text import Edit, Text, literal
 from memguard.records import Step
-from memguard.rehearsal.clock import OUT_OF_TIME
+from memguard.rehearsal.model.clock import OUT_OF_TIME
 from memguard.sizes import MB
 
 READ = "df = pd.read_csv('trips.csv')"
 LEAN = "df = memguard.read_csv('trips.csv')"
+
+
+@pytest.fixture(autouse=True)
+def no_disk(monkeypatch):
+    """The place of "Run it on disk" among the fixes is tested with spilling."""
+    monkeypatch.setattr("memguard.spilling.disk_room", lambda: None)
+
+
+def searched(original, namespace, keeping, changing, on_disk=(), forecaster=None):
+    ranked = ([Ranked(0, each, each in on_disk) for each in some] for some in (keeping, changing))
+    return search.Search(original, namespace, forecaster, 60).run(*ranked)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +66,7 @@ def test_the_rest_of_the_cell_is_untouched(notebook, cell, wanted):
     ],
 )
 def test_a_keyword_is_added_to_any_call(call, wanted):
-    text = Text(call)
+    text = CellText(call)
     assert text.edited([text.with_keyword(text.tree.body[0].value, "k", "1")]) == wanted
 
 
@@ -77,12 +89,9 @@ def test_names_in_the_notebook_are_not_clobbered(notebook):
 
 
 def test_fixes_that_fit_come_first(notebook):
-    notebook.setup = (
-        "import scipy.sparse\n"
-        "words = scipy.sparse.random(20_000, 5_000, density=1e-4, format='csr', random_state=0)"
-    )
+    notebook.setup = "import scipy.sparse\nwords = scipy.sparse.eye(20_000, 5_000, format='csr')"
     fixes = notebook.fixes("X = words.toarray()", free=300 * MB)
-    assert [(fix.title, fix._fits) for fix in fixes] == [
+    assert [(fix.title, fix.fits) for fix in fixes] == [
         ("Keep it sparse", True),
         ("Make it dense as float32", False),
     ]
@@ -96,27 +105,27 @@ def proposing(title, **facts):
 @pytest.mark.parametrize(("peak", "first"), [(99 * MB, "Narrow"), (90 * MB, "Exact")])
 def test_an_exact_fix_that_needs_all_the_memory_follows_one_that_fits(notebook, peak, first):
     namespace = notebook.variables()
-    original = search.Attempt(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
+    original = search.Candidate(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
     changing = [proposing("Narrow", peak=50 * MB, changes="32 bits"), proposing("Last", peak=1)]
-    fixes = search.Search(original, namespace, None).run([proposing("Exact", peak=peak)], changing)
+    fixes = searched(original, namespace, [proposing("Exact", peak=peak)], changing)
     assert (len(fixes), fixes[0].title) == (2, first)
 
 
 def test_tries_that_lead_nowhere_leave_a_turn_for_the_last_rewrite(notebook):
     namespace = notebook.variables()
-    original = search.Attempt(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
+    original = search.Candidate(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
     useless = [proposing(f"Number {n}", peak=790 * MB) for n in range(12)]
     last = proposing("Last", peak=MB, changes="fewer rows")
-    (fix,) = search.Search(original, namespace, None).run(useless, [last])
+    (fix,) = searched(original, namespace, useless, [last])
     assert fix.title == "Last"
 
 
 def test_a_rewrite_that_uses_the_disk_is_tried_however_late(notebook, monkeypatch):
     monkeypatch.setattr(search, "_MOST_SECONDS", -1)
     namespace = notebook.variables()
-    original = search.Attempt(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
+    original = search.Candidate(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
     other, disk = (proposing(title, peak=MB, changes="order") for title in ("Other", "Disk"))
-    (fix,) = search.Search(original, namespace, None).run([], [other, disk, other], [disk])
+    (fix,) = searched(original, namespace, [], [other, disk, other], [disk])
     assert fix.title == "Disk"
 
 
@@ -127,21 +136,20 @@ def test_a_rewrite_whose_rehearsal_runs_late_gets_more_time(notebook):
         return replace(forecast, steps=forecast.steps if patience > 1 else late), findings
 
     namespace = notebook.variables()
-    original = search.Attempt(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
+    original = search.Candidate(*notebook.forecast("x = np.ones(10**8)", namespace, 100 * MB))
     slow = proposing("Slow")
-    assert [
-        f.title for f in search.Search(original, namespace, forecaster).run([slow], [slow])
-    ] == ["Slow"]
+    assert [f.title for f in searched(original, namespace, [slow], [slow], (), forecaster)] == [
+        "Slow"
+    ]
 
 
 def test_fixes_combine_when_one_is_not_enough(notebook):
     notebook.setup = "pred, y = np.ones((12_000, 1)), np.ones(12_000)\n" + (
-        "import scipy.sparse\n"
-        "words = scipy.sparse.random(20_000, 7_000, density=1e-4, format='csr', random_state=0)"
+        "import scipy.sparse\nwords = scipy.sparse.eye(20_000, 7_000, format='csr')"
     )
     first = notebook.fixes("error = (pred - y).mean()\nX = words.toarray()", free=300 * MB)[0]
     assert first.title == "Match the shapes, and keep it sparse"
-    assert first._fits
+    assert first.fits
     assert "probably a bug" in first.caveat
     assert "sparse matrix" in first.caveat
 
@@ -158,13 +166,19 @@ def test_a_step_that_cannot_be_sized_is_named_beside_the_figure(notebook):
     assert fix.caveat.endswith("the figure leaves out `!ls`, which can't be sized")
 
 
-def test_a_rewrite_that_fails_does_not_cost_the_forecast(notebook):
+def test_a_rewrite_that_fails_does_not_cost_the_forecast(notebook, monkeypatch, caplog):
     def broken(script):
         raise KeyError("odd cell")
 
     namespace = notebook.variables()
-    original = search.Attempt(*notebook.forecast(READ, namespace, MB))
-    assert search.Search(original, namespace, None).run([broken], [broken]) == ()
+    original = search.Candidate(*notebook.forecast(READ, namespace, MB))
+    with pytest.raises(InternalFailure, match="odd cell"):
+        searched(original, namespace, [broken], [broken])
+    monkeypatch.delenv("MEMGUARD_RAISE_FAILURES")
+    original.proposals.clear()
+    with caplog.at_level("INFO", "memguard.failures"):
+        assert searched(original, namespace, [broken], [broken]) == ()
+    assert "KeyError: 'odd cell'" in caplog.text
 
 
 def test_a_groupby_over_ten_times_the_limit_finishes_under_fix(kernel, tmp_path):
@@ -179,7 +193,9 @@ def test_a_groupby_over_ten_times_the_limit_finishes_under_fix(kernel, tmp_path)
     kernel.must("import pandas as pd")
     cell = "sales = pd.read_csv('sales.csv')\n"
     cell += "sales = sales.groupby('shop').agg({'sold': 'sum', 'note': 'count'})"
-    result = kernel.run(f"%%memguard --fix --rehearse 60 --limit +{room // MB}MB\n{cell}")
+    result = kernel.run(
+        f"%%memguard --fix --rehearse 60 --limit +{room // MB}MB\n{cell}", timeout=900
+    )
     path.unlink()
     assert result.ok, result
     assert "memguard.chunks" in result.card

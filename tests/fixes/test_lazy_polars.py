@@ -1,8 +1,10 @@
 """polars' reads as scans: the rewrite against the eager answer, and the forecast of a query."""
 
+import importlib.metadata
+
 import pytest
 
-from memguard.fixes.rewrites import lazy_polars
+from memguard.libraries.polars import rewrites as lazy_polars
 from memguard.sizes import MB
 
 pl = pytest.importorskip("polars")
@@ -76,7 +78,11 @@ def test_a_query_is_sized_by_its_result_and_never_run_whole(notebook):
     forecast, _ = notebook.forecast(f"out = {join}.collect()", notebook.variables(), 10**9)
     assert forecast.verdict == "exceeds"
     assert forecast.kept == pytest.approx(30_000 * 8_000 * 24, rel=0.15)
-    forecast, _ = notebook.forecast(f"out = {join}.sum().collect()", notebook.variables(), 10**9)
+    # polars 1 streams only on request, and otherwise does hold the whole join.
+    engine = "engine='streaming'" * importlib.metadata.version("polars").startswith("1.")
+    forecast, _ = notebook.forecast(
+        f"out = {join}.sum().collect({engine})", notebook.variables(), 10**9
+    )
     assert forecast.peak < 100 * MB
 
 
@@ -84,3 +90,34 @@ def test_a_branch_on_a_lazy_value_is_unknown(notebook):
     cell = "lazy = pl.scan_csv('trips.csv')\nfor name in lazy.columns:\n    print(name)"
     forecast, _ = notebook.forecast(cell, notebook.variables(), 10**9)
     assert forecast.steps[-1].basis == "it needs a value from a lazy polars query"
+
+
+@pytest.mark.parametrize("row", ["a,1,500,1", "a,2,oops"])
+def test_a_bad_row_is_still_an_error(notebook, tmp_path, row):
+    path, rows = tmp_path / "late.csv", "k,v,p\n" + "a,2,1\n" * 90_000
+    path.write_text(rows)
+    cell = f"out = pl.read_csv({str(path)!r}).select(pl.col('v').sum())"
+    code = notebook.rewritten(lazy_polars.propose, cell).code
+    path.write_text(f"{rows}{row}\n")
+    for version in (cell, code):
+        with pytest.raises(pl.exceptions.ComputeError):
+            notebook.outcome(version)
+
+
+PAIRS = "left = pl.DataFrame({'week': np.arange(20_000) % 10, 'n': np.arange(20_000)})"
+
+
+def test_a_join_of_frames_is_filtered_as_it_is_made(notebook):
+    notebook.setup += PAIRS
+    cell = "pairs = left.join(names, on='week').join(names, on='name')\n"
+    cell += "out = pairs.filter(pl.col('n') % 50 < pl.col('week_right'))"
+    made = notebook.rewritten(lazy_polars.lazy_joins, cell)
+    assert "`pairs` is a LazyFrame" in made.changes
+    wanted, got = (notebook.outcome(code)[0]["out"] for code in (cell, made.code))
+    testing.assert_frame_equal(got, wanted, check_row_order=False)
+
+
+def test_a_join_that_is_kept_whole_stays_eager(notebook):
+    notebook.setup += PAIRS
+    cell = "out = left.join(names, on='week').with_columns(twice=pl.col('n') * 2)"
+    assert not notebook.proposals(lazy_polars.lazy_joins, cell)

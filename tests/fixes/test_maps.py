@@ -8,7 +8,9 @@ import types
 import pytest
 from fixes.notebook import IMPORTS, assert_equal, run
 
-from memguard.fixes.rewrites import map_batches, map_state, pool_tasks
+from memguard.fixes.rewrites import apply_in_parts, pool_tasks
+from memguard.libraries.datasets import rewrites as dataset_rewrites
+from memguard.libraries.spacy import rewrites as spacy_rewrites
 
 POOLS = """
 import multiprocessing as mp
@@ -43,6 +45,10 @@ def remember(batch):
 
 def scratch(batch):
     return {"score": np.ones((len(batch["text"]), 10_000)).sum(axis=1)}
+
+def one_by_one(batch):
+    grids = [np.ones(10_000) * len(text) for text in batch["text"]]
+    return {"score": [grid.sum() for grid in grids]}
 
 def centred(batch):
     return {"score": scratch(batch)["score"] - len(batch["text"])}
@@ -142,14 +148,16 @@ def test_joblib_is_given_threads(notebook):
 def test_apply_goes_in_parts(notebook):
     notebook.setup = "pitch = pd.Series(np.arange(8200.0), index=np.arange(8200)[::-1])\n"
     cell = "bands = pitch.apply(lambda p: pd.Series([p, p / 2], index=['full', 'half']))"
-    assert "pd.concat" in notebook.assert_exact(map_batches.apply_in_parts, cell)
+    assert "pd.concat" in notebook.assert_exact(apply_in_parts.propose, cell)
+    late = "bands = pitch.apply(lambda p: pd.Series({'b' if p < 8199 else 'a': p}))"
+    assert "columns" in notebook.rewritten(apply_in_parts.propose, late).changes
     ragged = "bands = pitch.apply(lambda p: pd.Series({f'k{p % 3}': p}))"
-    assert "columns" in notebook.rewritten(map_batches.apply_in_parts, ragged).changes
+    assert "columns" in notebook.rewritten(apply_in_parts.propose, ragged).changes
 
 
 def test_fresh_workers_say_what_is_forgotten(maps, outcome):
     cell = "mapped = corpus.map(remember, batched=True)"
-    made = maps.rewritten(map_state.fresh_workers, cell, free=60_000_000)
+    made = maps.rewritten(dataset_rewrites.fresh_workers, cell, free=60_000_000)
     assert "`seen` starts afresh" in made.changes
     before = gc.get_stats()[2]["collections"]
     mapped = outcome(made.code, "mapped")
@@ -157,22 +165,24 @@ def test_fresh_workers_say_what_is_forgotten(maps, outcome):
     shards = int(re.search(r"range\((\d+)\)", made.code)[1])
     assert gc.get_stats()[2]["collections"] - before >= shards > 2
     assert mapped.to_dict() == outcome(cell, "mapped").to_dict()
-    assert not maps.proposals(map_batches.smaller_batches, cell)
+    assert not maps.proposals(dataset_rewrites.smaller_batches, cell)
     made_afresh = cell.replace("remember", "[remember].pop()")
-    assert not maps.proposals(map_state.fresh_workers, made_afresh, free=60_000_000)
+    assert not maps.proposals(dataset_rewrites.fresh_workers, made_afresh, free=60_000_000)
 
 
 def test_smaller_batches_are_exact_only_if_rows_do_not_depend_on_them(maps, outcome):
-    cell = "mapped = corpus.map(scratch, batched=True)"
-    made = maps.rewritten(map_batches.smaller_batches, cell)
-    assert not made.changes and not maps.proposals(map_state.fresh_workers, cell)
+    cell = "mapped = corpus.map(one_by_one, batched=True)"
+    made = maps.rewritten(dataset_rewrites.smaller_batches, cell)
+    assert not made.changes and not maps.proposals(dataset_rewrites.fresh_workers, cell)
     assert outcome(made.code, "mapped").to_dict() == outcome(cell, "mapped").to_dict()
-    assert maps.rewritten(map_batches.smaller_batches, cell.replace("scratch", "centred")).changes
+    assert maps.rewritten(
+        dataset_rewrites.smaller_batches, cell.replace("one_by_one", "centred")
+    ).changes
 
 
 def test_output_goes_to_disk(maps, outcome):
     cell = "mapped = corpus.map(embed, batched=True, batch_size=100)"
-    mapped = outcome(maps.rewritten(map_batches.output_to_disk, cell).code, "mapped")
+    mapped = outcome(maps.rewritten(dataset_rewrites.output_to_disk, cell).code, "mapped")
     assert mapped.cache_files and mapped.data.table.equals(outcome(cell, "mapped").data.table)
 
 
@@ -186,7 +196,7 @@ def split(batch):
     return {"text": [s.text for doc in nlp.pipe(batch["text"]) for s in doc.sents]}
 """
     cell = "new = corpus.map(split, batched=True)\nresult = new.to_dict(), len(nlp.vocab.strings)"
-    made = maps.rewritten(map_state.memory_zone, cell.partition("\n")[0])
+    made = maps.rewritten(spacy_rewrites.memory_zone, cell.partition("\n")[0])
     code = made.code + "\n" + cell.partition("\n")[2]
     (wanted, before), (got, after) = outcome(cell, "result"), outcome(code, "result")
     assert_equal(wanted, got, "mapped")

@@ -145,13 +145,16 @@ def test_a_del_still_removes_an_older_value(notebook, rewrite, setup, cell):
         ("df['y'] = df.day.dt.year + 1\ndf['k'] = df.y**3", False),
         ("y = df.day.dt.year\ndf['k'] = y.mul(10**8)\ndel y", False),
         ("df = df.merge(small, on='week', how='left')\ndf['k'] = df['n'] + df['n']", False),
+        ("df['k'] = df.day.dt.month * df.nanos", False),
+        ("df['k'] = df.nanos.where(df.id != 29_000) % 10", False),
+        ("df['n'] = df[df.id != 29_000].nanos\ndf['k'] = df.n % 10", False),
         ("df['k'] = df.day.dt.year * 10_000 + df.day.dt.month * 100 + df.day.dt.day", True),
         ("df['k'] = df.day.dt.year * 1e8", True),
         ("df['m'] = df.day.dt.month\ndf['k'] = df.week * 10**8", True),
     ],
 )
 def test_integers_that_only_some_chunks_turn_into_floats(notebook, tmp_path, steps, exact):
-    path, table = tmp_path / "days.parquet", trips()[["week", "day", "km", "fare", "id"]]
+    path, table = tmp_path / "days.parquet", trips()[["week", "day", "km", "fare", "id", "nanos"]]
     table.assign(day=pd.to_datetime(table.day).where(table.id != 29_000)).to_parquet(path)
     notebook.setup = "small = pd.DataFrame({'week': range(9), 'n': np.int8(100)})"
     cell = f"df = pd.read_parquet({str(path)!r})\n{steps}\ndf = df.groupby('week').k.max()"
@@ -159,7 +162,7 @@ def test_integers_that_only_some_chunks_turn_into_floats(notebook, tmp_path, ste
         notebook.assert_exact(chunked.propose, cell)
         return
     made = notebook.rewritten(chunked.propose, cell)
-    assert "may overflow in a chunk without nulls" in made.changes
+    assert "stays integer in a chunk without nulls" in made.changes
     assert not notebook.outcome(made.code)[0]["df"].equals(notebook.outcome(cell)[0]["df"])
 
 

@@ -142,6 +142,8 @@ def test_a_helper_whose_default_has_moved_on_is_not_copied(notebook):
     "cell",
     [
         "df = pd.read_csv('trips.csv')[['fare', 'zone']]",
+        "df = pd.read_table('trips.tsv')[['fare', 'zone']]",
+        "import memguard\ndf = memguard.read_many(glob.glob('parts/*.csv'), pd.read_csv)[['km']]",
         "df = pd.read_csv('trips.csv', index_col='id', parse_dates=['day'])\n"
         "df = df[df.stops > 2]\ndf = df.loc[df.km > 1, ['bags']]",
         "df = pd.read_parquet('trips.parquet')\nm = df.groupby('zone').fare.median()\ndel df",
@@ -152,7 +154,7 @@ def test_a_helper_whose_default_has_moved_on_is_not_copied(notebook):
 )
 def test_only_the_columns_that_are_kept_are_read(notebook, cell):
     code = notebook.assert_exact(fewer_columns.propose, cell)
-    assert "usecols=[" in code or "columns=[" in code
+    assert "columns=[" in code and "usecols" not in code
 
 
 def test_a_frame_that_stays_is_said_to_have_fewer_columns(notebook):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from memguard.fixes.rewrites import map_batches, map_state, pool_tasks
+from memguard.fixes.rewrites import pool_tasks
+from memguard.libraries.datasets import rewrites as dataset_rewrites
 
 POOLS = """
 import multiprocessing as mp
@@ -109,11 +110,62 @@ def test_tasks_that_would_share_state_stay_in_processes(pools, task):
     ("function", "changes"), [("plain", ""), ("counting", "`tally`"), ("augmenting", "random")]
 )
 def test_fresh_workers_are_exact_only_if_a_cache_is_all_that_changes(maps, function, changes):
-    made = maps.rewritten(map_state.fresh_workers, f"out = corpus.map({function})", free=60e6)
+    made = maps.rewritten(
+        dataset_rewrites.fresh_workers, f"out = corpus.map({function})", free=60e6
+    )
     assert changes in made.changes and bool(made.changes) == bool(changes)
 
 
 @pytest.mark.parametrize("arguments", ["scratch, drop_last_batch=True", "distinct", "blocks"])
 def test_a_result_that_depends_on_the_batch_is_not_exact(maps, arguments):
     cell = f"out = corpus.map({arguments}, batched=True)"
-    assert "batches change" in maps.rewritten(map_batches.smaller_batches, cell).changes
+    assert "batches change" in maps.rewritten(dataset_rewrites.smaller_batches, cell).changes
+
+
+LATE = """
+failed = []
+
+def filled(frame, column):
+    frame.loc[frame[column].isna(), column] = 0
+    return float(frame[column].sum())
+
+def noted(frame, column):
+    if column == "d":
+        failed.append(column)
+    return float(frame[column].sum())
+
+def rarely_random(frame, column):
+    if column < "d":
+        return float(frame[column].sum())
+    return rng.random()
+
+def listing(frame, column):
+    sums = []
+    for part in (frame[column], frame["a"]):
+        if len(part):
+            sums.append(float(part.sum()))
+    return sums
+"""
+
+
+@pytest.mark.parametrize("task", ["filled", "noted", "rarely_random", "listing"])
+def test_a_change_that_only_a_later_task_makes_is_not_exact(pools, task):
+    pools.setup += LATE
+    cells = {
+        pool_tasks.threads: f"out = Parallel(n_jobs=2)(delayed({task})(panel, c) for c in 'abcd')",
+        pool_tasks.inherited_data: "pool = fork.Pool(2)\n"
+        f"out = pool.map(partial({task}, panel), 'abcd', 1)",
+    }
+    for rewrite, cell in cells.items():
+        assert bool(pools.rewritten(rewrite, cell).changes) == (task != "listing")
+
+
+def test_a_dependence_on_the_batch_that_a_few_rows_hide_is_not_exact(maps):
+    maps.setup += """
+def padded(batch):
+    scratch(batch)
+    width = max(len(text) for text in batch["text"])
+    return {"text": [text.ljust(width // 20 * 20) for text in batch["text"]]}
+"""
+    cell = "out = corpus.map(padded, batched=True)"
+    assert "batches change" in maps.rewritten(dataset_rewrites.smaller_batches, cell).changes

@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from memguard.fixes.rewrites import before_training, boosters, streamed_fit
+from memguard.fixes.rewrites import before_training, streamed_fit
+from memguard.libraries.boosters import rewrites as boosters
+from memguard.libraries.keras import rewrites as keras
+from memguard.libraries.sklearn.rewrites import smaller_blocks
 
 pytest.importorskip("sklearn")
 
@@ -111,7 +114,7 @@ def test_only_tables_that_are_done_with_are_freed(lightgbm):
 def test_smaller_blocks_give_the_same_silhouette(notebook):
     notebook.setup = f"from sklearn.metrics import silhouette_score{TABLE}"
     code = notebook.assert_exact(
-        before_training.smaller_blocks, "score = silhouette_score(X[:3000], y[:3000])", free=40e6
+        smaller_blocks, "score = silhouette_score(X[:3000], y[:3000])", free=40e6
     )
     assert "working_memory=4" in code
 
@@ -175,7 +178,7 @@ def test_a_keras_fit_gets_an_endless_feed_with_its_steps(shards):
     )
     cell = f"{JOINED}{SPLIT}width = X.shape[1]\n"
     cell += "fitted = model.fit(X, y, epochs=3, batch_size=500, validation_split=0.1)"
-    made = shards.rewritten(streamed_fit.propose, cell)
+    made = shards.rewritten(keras.streamed, cell)
     after = shards.outcome(made.code)[0]
     feed, options = after["fitted"]
     assert options == {"steps_per_epoch": 24, "shuffle": False, "epochs": 3}
@@ -209,7 +212,7 @@ def test_smaller_blocks_impute_the_same_values_but_for_ties(notebook):
     notebook.setup = f"from sklearn.impute import KNNImputer{TABLE}"
     notebook.setup += "gaps = X[:2000].where(rng.random((2000, 30)) > 0.05) / 7"
     cell = "filled = KNNImputer().fit_transform(gaps)"
-    made = notebook.rewritten(before_training.smaller_blocks, cell, free=20e6)
+    made = notebook.rewritten(smaller_blocks, cell, free=20e6)
     assert "a tie" in made.changes
     before, after = (notebook.outcome(code)[0]["filled"] for code in (cell, made.code))
     assert np.isclose(after, before).mean() > 0.999

@@ -168,6 +168,12 @@ def test_a_given_limit_can_only_tighten(machine, monkeypatch, given, limit, sour
     assert (budget.limit, budget.free, budget.source) == (limit, max(0, limit - USED), source)
 
 
+def test_the_cache_of_zfs_is_free_down_to_its_least_size(machine):
+    stats = f"13 1 0x01 2 96 1 2\nname type data\nc_min 4 {GIB}\nsize 4 {3 * GIB}\nl2_size 4 {GIB}"
+    machine(files={"/proc/spl/kstat/zfs/arcstats": stats})
+    assert memguard.budget().free == 62 * GIB
+
+
 def test_a_bad_size_shows_the_forms():
     with pytest.raises(OptionError, match="8GB"):
         memguard.budget("plenty")

@@ -7,8 +7,8 @@ def _script_forecasts():
     import memguard.forecasting
     from memguard.records import Fix, Forecast, Step
 
-    def forecast_cell(code, namespace, budget, *, first_line=1, **options):
-        namespace["_asked"] = dict(code=code, first_line=first_line, **options)
+    def forecast_cell(code, namespace, budget, *, first_line=1, rehearse=None, **options):
+        namespace["_asked"] = dict(code=code, first_line=first_line, rehearse=rehearse)
         verdict, fixes = namespace.get("_script", ("fits", []))
         peak = {"tight": budget.free, "exceeds": 2 * budget.free}.get(verdict, 0)
         size = None if verdict == "unknown" else peak
@@ -16,7 +16,7 @@ def _script_forecasts():
         fixes = tuple(Fix("Scripted", text, 1000, exact, "" if exact else "it differs")
                       for text, exact in fixes)
         return Forecast(peak, peak * 9 // 10, peak * 11 // 10, peak, verdict, (step,), fixes,
-                        budget, _code=code)
+                        budget, code=code)
 
     memguard.forecasting.forecast_cell = memguard.forecasting.forecast_if_near = forecast_cell
 _script_forecasts()

@@ -4,6 +4,7 @@ import nbformat
 import pytest
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
+from kernels import Kernel
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
@@ -40,8 +41,8 @@ def test_a_fix_can_be_asked_for_some_cells_later(on):
     on.must("x = pd.DataFrame({'id': np.arange(30_000).astype(str)})")
     assert on.run("pd.get_dummies(x['id'])").error == "MemoryLimitError"
     on.must("1 + 1")
-    [inserted] = on.must("%memguard fix").reply["payload"]
-    assert "sparse=True" in inserted["text"]
+    inserted = [on.must(f"%memguard fix {n}").reply["payload"][0]["text"] for n in (1, 2)]
+    assert any("sparse=True" in text for text in inserted)
 
 
 @pytest.mark.parametrize("above", ["", "%%time\n", "%%capture\n"])
@@ -56,7 +57,7 @@ def test_a_forecast_from_samples_warns_and_guards(on):
     code = "kept = []\nfor n in range(100):\n    kept.append(np.ones(10**6))"
     result = on.run(code)
     assert result.error == "MemoryLimitError"
-    assert "Stopped" in result.card and "--dry-run" in result.card
+    assert "Stopped" in result.card and "1. Run it on disk" in result.card
     assert on.report()["forecast"]["verdict"] == "tight"
 
 
@@ -120,3 +121,19 @@ def test_a_value_that_cannot_be_looked_at_fails_no_cell(on):
     on.must("odd = type('Meta', (type,), {'__eq__': lambda *_: 1 / 0})('Odd', (), {})()")
     assert on.must("odd is None").shown == "False"
     on.must("del odd")
+
+
+def test_a_front_ends_background_request_is_not_a_cell(on):
+    on.must("x = np.ones(10_000_000)")
+    code = "import memguard\npeaks = [memguard.last_report().peak]"
+    for request in (code, "peaks.append(memguard.last_report().peak)"):
+        on.client.execute(request, silent=False, store_history=False)
+    assert on.value("peaks") == pytest.approx([80e6, 80e6], rel=0.15)
+
+
+def test_cells_are_guarded_where_none_has_a_history(tmp_path):
+    """As under Voilà."""
+    with Kernel(tmp_path) as kernel:
+        for code in ("%load_ext memguard", "%memguard on --limit +100MB", "b'x' * 300_000_000;"):
+            reply = kernel.client.execute(code, store_history=False, reply=True, timeout=120)
+        assert reply["content"]["ename"] == "MemoryLimitError"

@@ -53,7 +53,7 @@ def test_an_import_that_fails_gives_the_cells_own_error(on, library, error):
 def test_an_import_that_never_ends_is_given_up(on):
     on.must(
         "%memguard off\nfrom unittest import mock\nfrom memguard import forecasting\n"
-        "with mock.patch('memguard.rehearsal.containment.cutoff.IMPORT_SECONDS', 0.5):\n"
+        "with mock.patch('memguard.sandbox.cutoff.IMPORT_SECONDS', 0.5):\n"
         f"    code = 'import endless; {HUGE}'\n"
         "    found = forecasting.forecast_if_near(code, globals(), memguard.budget('+300MB'))"
     )

@@ -23,13 +23,14 @@ POOL = "__import__('pyarrow').default_memory_pool().backend_name"
 
 
 def test_unloading_leaves_nothing_behind(tmp_path):
+    (tmp_path / "idle.py").write_text("load_ipython_extension = unload_ipython_extension = id")
     with Kernel(tmp_path) as kernel:
         kernel.must(SHELL_STATE)
-        kernel.must("%load_ext autoreload\n%unload_ext autoreload")
+        kernel.must("%load_ext idle\n%unload_ext idle")
         before = kernel.value("shell_state()")
         assert kernel.must("%load_ext memguard").stdout == ""
-        heavy = "sorted({'numpy', 'pandas', 'pyarrow'} & set(__import__('sys').modules))"
-        assert kernel.value(heavy) == []
+        unneeded = {"numpy", "pandas", "pyarrow", "memguard.forecasting", "memguard.views"}
+        assert unneeded.isdisjoint(kernel.value("list(__import__('sys').modules)"))
 
         kernel.must("%reload_ext memguard\n%reload_ext memguard")
         assert kernel.must("%%memguard\npass").card.count("memguard:") == 1

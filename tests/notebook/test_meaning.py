@@ -11,7 +11,7 @@ CELLS = {
     "await": "import asyncio\nawait asyncio.sleep(0)\nawait asyncio.sleep(0, 'awaited')",
     "async with": "import asyncio\nasync with asyncio.Lock():\n    print('locked')",
     "own event loop": "import asyncio\nprint(asyncio.get_running_loop().is_running())",
-    "shell": "name = 'abc'\nlines = !echo {name}\n!echo $name\nlines",
+    "shell": "name = 'abc'\nlines = %sx echo {name}\n!echo $name\nlines",
     "line magic": "%env MEANING=1\nvalue = %env MEANING\nvalue",
     "automagic": "pwd",
     "multi-line string": 's = """a\n    b\n%%memguard\n!c\n\n  d"""\nprint(repr(s))',

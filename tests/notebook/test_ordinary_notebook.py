@@ -18,7 +18,7 @@ CELLS = [
     "sales.describe();",
     "sales.to_csv('sales.csv', index=False); sales.to_parquet('sales.parquet')",
     "!wc -l sales.csv",
-    "lines = !head -2 sales.csv\nlines",
+    "lines = %sx head -2 sales.csv\nlines",
     "%%time\njoined = pd.read_parquet('sales.parquet').merge(stores, on='store')\njoined.shape",
     "numbers = iter(range(10))\nlog = []",
     "# rehearsed, and nothing may happen twice\nlog.append(next(numbers))\n"
@@ -72,6 +72,9 @@ VARYING = re.compile(
 def outputs(result):
     printed = [VARYING.sub("", text) for text in (result.stdout, result.stderr, result.traceback)]
     shown = result.contents("display_data", "update_display_data", "execute_result")
+    # A slow forecast is shown while it lasts, and then taken back.
+    emptied = [each["transient"] for each in shown if not any(each["data"].values())]
+    shown = [each for each in shown if each.get("transient") not in emptied]
     bundles = [VARYING.sub("", repr(content["data"])) for content in shown]
     return (
         result.error,

@@ -83,3 +83,27 @@ def test_watch_only_never_stops(module_kernel):
         "%%memguard --limit +50MB --watch-only --rehearse 0\nlen(b'x' * 150_000_000)"
     )
     assert "over the limit" in result.card
+
+
+def test_a_stop_says_which_lines_took_effect_and_what_they_changed(module_kernel):
+    module_kernel.must("rate, log, _gone, table, spared, later = 1.5, [1], 0, {'a': 1}, [2], 0")
+    body = "rate = 2.5\nlog.clear()\ndel _gone\ntable['a'] = 2\nfresh = len(spared)\n"
+    card = module_kernel.run(f"{HEADER}\n{body}if rate:\n    huge = {GROW}\nlater = 1").card
+    assert (
+        "Lines 2 to 6 ran, and lines 7 and 8 ran in part. The cell changed `rate`, `log` and"
+        " `_gone`, and may have changed `table`, and created `fresh`. No other variable"
+    ) in card
+
+
+def test_a_stop_names_a_variable_whose_new_value_has_the_old_address(module_kernel):
+    module_kernel.must("loss, pair = float('1.5'), (0, [])\nclass Settings: rate = 1")
+    body = "for n in (1, 2):\n    loss = loss * 2\n    pair = (n, loss)\nSettings.rate = 5\n"
+    card = module_kernel.run(f"{HEADER}\n{body}n = 0; huge = {GROW}").card
+    [said] = [line for line in card.splitlines() if "ran in part" in line]
+    assert "Lines 2 to 5 ran, and line 6 ran in part. The cell changed `loss`" in said
+    assert "`pair`" in said and "`Settings`" in said
+
+
+def test_a_stop_that_changed_nothing_says_so(module_kernel):
+    card = module_kernel.run(f"{HEADER}\nhuge = {GROW}").card
+    assert "Line 2 ran in part. No earlier variable was reassigned or deleted." in card

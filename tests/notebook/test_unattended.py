@@ -45,7 +45,7 @@ def test_a_refusal_fails_a_papermill_run_readably(tmp_path):
 
 
 def test_the_documented_config_guards_from_the_first_cell(tmp_path):
-    page = (DOCS / "always-on.md").read_text()
+    page = (DOCS / "guide.md").read_text()
     [recipe] = re.findall(r"```python\n(c\..*?)```", page, re.DOTALL)
     config = tmp_path / "profile_default/ipython_config.py"
     config.parent.mkdir()

@@ -26,6 +26,8 @@ def test_flags(line, options):
     [
         ("--limit", "8GB"),
         ("--limit lots", "'lots' is not a size. Write it like 8GB"),
+        ("--limit 400", "would be 400 bytes. Give it a unit, as in --limit 400MB"),
+        ("--limit +400", "--limit +400MB"),
         ("--limit -5GB", "8GB"),
         ("--limit '8GB", "No closing quotation"),
         ("8GB", "--limit SIZE, where"),

@@ -124,3 +124,24 @@ def test_vars_keeps_no_class_alive(kernel):
     kernel.must("%memguard vars")
     kernel.must("del Cache, c\n%memguard free")
     assert kernel.value("w() is None")
+
+
+def test_vars_lists_what_a_class_holds_and_not_pythons_own_names(kernel):
+    assert "__name__" not in kernel.must("%memguard vars").card
+    kernel.must("class Cfg:\n    data = np.ones(2 * 10**6)\n    rate = 3\n    def fit(self): ...")
+    card = kernel.must("%memguard vars").card
+    assert re.search(r"Cfg.data +float64 array, 2,000,000 +16 MB", card)
+    assert "Cfg.rate" not in card and "more" not in card
+
+
+def test_colabs_copy_of_the_last_frame_counts_like_out(kernel):
+    kernel.must(
+        "import sys, types\n"
+        "hint = types.ModuleType('google.colab._interactive_table_hint_button')\n"
+        "frame = pd.DataFrame({'n': np.ones(10**7)})\nsys.modules[hint.__name__] = hint\n"
+        "hint._last_noninteractive_df = {'df-1': frame.copy(deep=False)}"
+    )
+    assert "shares 80 MB with Out" in kernel.must("%memguard vars").card
+    kernel.must("del frame")
+    assert megabytes("Only in Out", kernel.must("%memguard vars").card) == pytest.approx(80, abs=1)
+    assert megabytes("memguard:", kernel.must("%memguard free").card) > 70

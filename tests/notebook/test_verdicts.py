@@ -1,5 +1,7 @@
 """What each verdict and flag does to a cell, and ``%memguard fix``."""
 
+import re
+
 import pytest
 
 LIMIT = "--limit +300MB"
@@ -103,6 +105,16 @@ def test_line_magic_puts_a_fix_in_a_new_cell(script, argument, code):
         "text": f"%%memguard {LIMIT}\n{code}",
         "replace": False,
     }
+
+
+def test_a_cards_command_gives_that_cards_fix(script):
+    older = run(script("exceeds", EXACT), "")[0].card
+    kernel = script("exceeds", INEXACT)
+    run(kernel, "", "later = 1")
+    command = re.search(r"%memguard fix 1 --card \w+", older)[0]
+    assert kernel.must(command).reply["payload"][0]["text"] == f"%%memguard {LIMIT}\n{EXACT[0]}"
+    assert "of the latest card, for `later = 1`" in kernel.must("%memguard fix 1").card
+    assert "has shown no card 0a0a0a" in kernel.run("%memguard fix 1 --card 0a0a0a").stderr
 
 
 def test_a_fix_from_guard_is_inserted_without_the_magic(script):

@@ -178,7 +178,7 @@ def test_a_live_kernel_is_not_dead_and_a_finished_cell_leaves_nothing(desk):
 
 def test_recording_can_be_turned_off_and_a_folder_that_cannot_be_written_harms_nothing(desk):
     slow = "import time\ntime.sleep(0.8)\n6 * 7"
-    with desk.kernel(MEMGUARD_RECORD="0") as kernel:
+    with desk.kernel(MEMGUARD_RECORD="0", MEMGUARD_RESCUE="0") as kernel:
         load(kernel)
         assert children(kernel) == []
         assert "Recording is off" in why(kernel)
@@ -200,7 +200,8 @@ def test_without_a_watcher_process_a_thread_keeps_the_record(desk):
     with desk.kernel() as kernel:
         kernel.must(
             "from memguard.host import facilities as f\n"
-            "f.available = lambda: f.Facilities(False, False, False, True)"
+            "f.available = lambda: f.Facilities(False, False, False, True)\n"
+            "import sys; sys.frozen = True"
         )
         load(kernel)
         desk.climb(kernel)

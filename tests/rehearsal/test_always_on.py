@@ -5,13 +5,14 @@ import types
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from memguard import forecasting
+from memguard.cells.parsing import parse_cell
+from memguard.cells.static_estimate import could_reach
+from memguard.cells.trivial import is_trivial
 from memguard.records import Budget
-from memguard.rehearsal.cell import parse_cell
-from memguard.rehearsal.inert import is_inert
-from memguard.rehearsal.reach import could_reach
 
 ROOM = 400_000_000
 BUDGET = Budget(2 * ROOM, ROOM, ROOM, "a test")
@@ -41,6 +42,17 @@ def namespace(tmp_path_factory):
         "wide": ones,
         "small": pd.DataFrame({"key": range(500), "value": 1.5}),
         "events": pd.DataFrame({"key": np.arange(40_000) % 10, "value": 1.5}),
+        "users": pd.DataFrame({"user": np.arange(20_000), "age": np.arange(20_000) % 60}),
+        "visits": pd.DataFrame(
+            {
+                "user": np.arange(200_000) % 20_000,
+                "page": np.arange(200_000) * 7 % 9973,
+                "kind": pd.array(["read", "buy", None, "buy"] * 50_000, "string"),
+                "mostly_null": np.where(np.arange(200_000) % 3, np.nan, np.arange(200_000)),
+                "tail": np.where(np.arange(200_000) % 8, 0, np.arange(200_000)),
+                "seconds": np.arange(200_000) / 7,
+            }
+        ),
         "line": np.arange(30_000.0),
         "config": types.SimpleNamespace(rows=10**6, columns=500),
         "all_pairs": all_pairs,
@@ -59,6 +71,14 @@ def namespace(tmp_path_factory):
         "del wide",
         "small.merge(small, on='key').plot()",
         "events.groupby('key')['value'].sum()",
+        "wide.describe()",
+        "wide.groupby('1')[['2', '3']].mean().diff().abs().round(2).plot()",
+        "np.percentile(line, 5), events['value'].quantile(0.5)",
+        "visits.merge(users, on='user')",
+        "visits = pd.merge(visits, users, how='left')",
+        "visits.pivot_table('seconds', index='user', columns='kind')",
+        "visits.groupby(['page', 'kind']).size().unstack()",
+        "pd.get_dummies(events['key'])",
         "rng = np.random.default_rng(20240101)\nx = rng.integers(0, 10**9, 1000)",
         "total = 0\nfor n in range(1000):\n    total += n",
         "def later():\n    return np.ones(10**10)",
@@ -82,10 +102,27 @@ def test_a_cell_that_is_far_from_the_limit_is_not_rehearsed(namespace, code):
 @pytest.mark.parametrize(
     "code",
     [
-        "wide.astype(float).cumsum()",
-        "%%time\nwide.sort_values('1')",
+        "wide.astype(float).cumsum() - wide",
+        "%%time\nwide.sort_values('1').diff().abs()",
+        "pd.concat([wide] * 10)",
         "events.merge(events, on='key')",
-        "pd.get_dummies(events['key'])",
+        "visits.merge(visits, on='mostly_null')",
+        "visits.merge(visits, on='kind')",
+        "visits.merge(users, how='cross')",
+        "users['user'] = 1\nvisits.merge(users, on='user')",
+        "visits.merge(users, on='user').merge(events, left_on='age', right_on='key')",
+        "pd.get_dummies(visits['page'])",
+        "pd.crosstab(visits.user, visits.page)",
+        "visits.pivot(index='user', columns='page', values='seconds')",
+        "pd.get_dummies(line)",
+        "pd.get_dummies(visits['tail'])",
+        "row, column = 'user', 'page'\nvisits.pivot_table('kind', index=row, columns=column)",
+        "visits.pivot_table('kind', index=visits.columns[0], columns=visits.columns[1])",
+        "visits.pivot(columns='page', values='kind')",
+        "visits.pivot_table('kind', index='seconds', columns='page')",
+        "users.drop(columns='user', inplace=True)\nvisits.merge(users)",
+        "for _ in range(3):\n    visits = visits.merge(users, on='user')",
+        "visits.merge(users, how=line)",
         "all_pairs(line)",
         "from numpy import outer as table\ntable(line, line)",
         "events.astype('category').groupby(['key', 'value'], observed=False).size()",
@@ -115,6 +152,16 @@ def test_a_cell_that_could_come_near_it_is(namespace, code):
 
 
 @pytest.mark.parametrize(
+    "keys",
+    [[[1]] * 30_000, pd.arrays.ArrowExtensionArray(pa.array([2**62] * 30_000, pa.timestamp("s")))],
+    ids=["lists", "times beyond Python's"],
+)
+def test_keys_that_cannot_be_counted_may_all_match(keys):
+    frame = pd.DataFrame({"key": keys})
+    assert could_reach(parse_cell("frame.merge(frame, on='key')"), {"frame": frame}, ROOM)
+
+
+@pytest.mark.parametrize(
     ("code", "inert"),
     [
         ("a = 1\nprint(a + 2, 'b')", True),
@@ -133,7 +180,7 @@ def test_a_cell_that_could_come_near_it_is(namespace, code):
     ],
 )
 def test_only_a_cell_that_can_take_nothing_goes_unguarded(namespace, code, inert):
-    assert is_inert(parse_cell(code).tree.body, namespace) == inert
+    assert is_trivial(parse_cell(code).tree.body, namespace) == inert
 
 
 def forecast(code, namespace, monkeypatch):
@@ -174,5 +221,5 @@ def test_samples_alone_only_warn(namespace, code, monkeypatch):
 
 
 def test_no_fixes_are_sought_for_a_cell_that_fits(namespace, monkeypatch):
-    result = forecast("x = wide * 2", namespace, monkeypatch)
+    result = forecast("x = (wide * 2 + 1).abs()", namespace, monkeypatch)
     assert (result.verdict, result.fixes) == ("fits", ())

@@ -68,8 +68,8 @@ def test_the_peak_follows_from_the_shapes(arrays, code, megabytes):
 
 
 @pytest.mark.parametrize(("code", "megabytes"), CELLS[::4])
-def test_pure_calls_are_forecast_without_containment(arrays, code, megabytes):
-    assert_peak(forecast(code, arrays, contained=False), megabytes)
+def test_pure_calls_are_forecast_without_seccomp(arrays, code, megabytes):
+    assert_peak(forecast(code, arrays, sealed=False), megabytes)
 
 
 def test_a_slice_pins_its_parent(arrays):

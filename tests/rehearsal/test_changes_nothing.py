@@ -1,5 +1,7 @@
 """Generated cells: a forecast never raises, and leaves everything as it was."""
 
+import contextlib
+import decimal
 import os
 import pickle
 import random
@@ -8,12 +10,16 @@ import tracemalloc
 import numpy as np
 import pyarrow as pa
 import pytest
-from forecasts import forecast, notebook
+from forecasts import forecast, notebook, without_seccomp
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from memguard.cells.parsing import parse_cell
+from memguard.rehearsal import Rehearser
+
 SETUP = """
-import os, random, sqlite3
+import decimal, os, random, sqlite3
+import polars as pl
 from pathlib import Path
 rng = np.random.default_rng(0)
 frame = pd.DataFrame({"key": rng.integers(0, 50, 30_000), "x": rng.random(30_000)})
@@ -40,6 +46,12 @@ class Counter:
         self.mine = 1
 
 counter = Counter()
+draw = random.Random(1).random
+mapped = np.memmap("mapped.bin", mode="w+", shape=50_000)
+polar = pl.DataFrame({"a": np.arange(30_000)})
+stream = polar.lazy().collect_batches(chunk_size=100)
+noted = pl.col("a").map_elements(note, return_dtype=pl.Int64)
+context = pl.SQLContext(t=polar)
 """
 STATEMENTS = [
     "frame['y'] = frame.x * 2", "frame.dropna(inplace=True)", "frame = frame.sample(frac=0.5)",
@@ -58,7 +70,19 @@ STATEMENTS = [
     "pd.set_option('display.width', 9)", "os.system('touch touched')", "!touch touched",
     "print(frame)", "1 / 0", "raise SystemExit", "missing + 1", "exec('items.clear()')",
     "globals()['items'].clear()", "getattr(items, 'clear')()", "os.sep = '|'",
-    "joined = frame.merge(frame, on='key')", "np.ones((10**5, 10**5))",
+    "joined = frame.merge(frame, on='key')", "np.ones((10**5, 10**5))", "draw()",
+    "decimal.getcontext().prec = 3", "mapped += 1; mapped.flush()", "frame.to_string('data.csv')",
+    "np.memmap('mapped.bin', mode='r+')[:] = 1", "array.tofile('data.csv')",
+    "sqlite3.connect('data.db').executescript('drop table t')",
+]  # fmt: skip
+POLARS_STATEMENTS = [
+    "next(stream)", "rows = sum(len(batch) for batch in stream)", "polar.sample(fraction=0.5)",
+    "pl.set_random_seed(5)", "polar.with_columns(noted)", "context.execute('DROP TABLE t')",
+    "polar.insert_column(0, polar['a'].alias('b'))", "polar.extend(polar)", "polar[0, 'a'] = 9",
+    "polar.write_csv('data.csv')", "polar.write_avro('data.csv')", "polar.serialize('data.csv')",
+    "list(map(polar.write_ndjson, ['new.json']))", "polar.lazy().sink_parquet('new.parquet')",
+    "polar.to_pandas().describe().to_string('data.csv')", "pl.Config.set_tbl_rows(3)",
+    "polar['a'].map_elements(note)",
 ]  # fmt: skip
 WRAPPERS = [
     "{}",
@@ -67,15 +91,25 @@ WRAPPERS = [
     "if len(array) > 10:\n    {}",
     "def step():\n    {}\nstep()",
 ]
-cells = st.lists(
-    st.builds(str.format, st.sampled_from(WRAPPERS), st.sampled_from(STATEMENTS)),
-    min_size=1,
-    max_size=8,
-).map("\n".join)
+
+
+def cells(statements):
+    lines = st.builds(str.format, st.sampled_from(WRAPPERS), st.sampled_from(statements))
+    return st.lists(lines, min_size=1, max_size=8).map("\n".join)
+
+
+def examples(count):
+    return settings(
+        max_examples=count,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
 
 
 def state_of(namespace, folder):
-    data = ("frame", "small", "array", "tiny", "items", "table", "nested", "calls", "rng")
+    data = ("frame", "small", "array", "tiny", "items", "table", "nested", "calls", "rng", "draw")
     return {
         "names": {name: id(value) for name, value in namespace.items()},
         "values": [pickle.dumps(namespace[name]) for name in data],
@@ -85,10 +119,13 @@ def state_of(namespace, folder):
         "defaults": repr(namespace["note"].__defaults__),
         "random": (random.getstate(), pickle.dumps(np.random.get_state())),
         "files": {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()},
+        "polars": (namespace["polar"].to_dict(as_series=False), namespace["context"].tables()),
         "process": (os.getcwd(), os.environ.get("MARK"), os.sep, tracemalloc.is_tracing()),
         "settings": (
             namespace["pd"].get_option("display.width"),
             pa.default_memory_pool().backend_name,
+            decimal.getcontext().prec,
+            namespace["pl"].Config.state(),
         ),
     }
 
@@ -98,31 +135,63 @@ def namespace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = notebook(SETUP)
     yield namespace
+    # On polars 1.35 an unfinished stream keeps Python from exiting.
+    list(namespace["stream"])
     namespace["handle"].close()
     namespace["database"].close()
 
 
-def check(code, namespace, folder, capfd, contained):
+@contextlib.contextmanager
+def nothing_changes(namespace, folder, capfd):
+    def draw():
+        return namespace["polar"].sample(5)["a"].to_list()
+
     before = state_of(namespace, folder)
-    result = forecast(f"{code}\nlarge = array * 2", namespace, contained=contained, seconds=2)
-    assert 0 <= result.low <= result.peak <= result.high
+    namespace["pl"].set_random_seed(0)
+    # polars 1.35 draws from Python's generator.
+    python_state = random.getstate()
+    drawn = draw()
+    random.setstate(python_state)
+    namespace["pl"].set_random_seed(0)
+    batch = next(namespace["stream"])
+    yield
     assert state_of(namespace, folder) == before
+    assert draw() == drawn
+    assert next(namespace["stream"])["a"][0] == batch["a"][-1] + 1
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("contained", [True, False])
-@settings(
-    max_examples=30,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(code=cells)
-def test_generated_cells(namespace, tmp_path, capfd, contained, code):
-    check(code, namespace, tmp_path, capfd, contained)
+def check(code, namespace, folder, capfd, sealed=True):
+    with nothing_changes(namespace, folder, capfd):
+        result = forecast(f"{code}\nlarge = array * 2", namespace, sealed=sealed, seconds=2)
+    assert 0 <= result.low <= result.peak <= result.high
 
 
-def test_every_statement_alone_without_containment(namespace, tmp_path, capfd):
-    for statement in STATEMENTS:
-        check(statement, namespace, tmp_path, capfd, contained=False)
+@examples(30)
+@given(code=cells(STATEMENTS))
+def test_generated_cells(namespace, tmp_path, capfd, code):
+    check(code, namespace, tmp_path, capfd)
+
+
+@examples(6)
+@given(code=cells(STATEMENTS[::4] + POLARS_STATEMENTS))
+def test_generated_cells_with_polars(namespace, tmp_path, capfd, code):
+    check(f"len(polar)\n{code}", namespace, tmp_path, capfd)
+
+
+@examples(6)
+@given(code=cells(STATEMENTS + POLARS_STATEMENTS))
+def test_generated_cells_without_fork_or_seccomp(namespace, tmp_path, capfd, monkeypatch, code):
+    monkeypatch.delattr(os, "fork", raising=False)
+    check(code, namespace, tmp_path, capfd, sealed=False)
+
+
+@pytest.mark.parametrize("seal", [contextlib.nullcontext, without_seccomp])
+def test_every_statement_alone_in_a_spawned_child(namespace, tmp_path, capfd, monkeypatch, seal):
+    monkeypatch.delattr(os, "fork")
+    statements = [line for line in STATEMENTS + POLARS_STATEMENTS if "os.sep" not in line]
+    with seal(), Rehearser(namespace, 2) as rehearser:
+        for statement in statements:
+            with nothing_changes(namespace, tmp_path, capfd):
+                findings = rehearser.rehearse(parse_cell(f"large = array * 2\n{statement}"))
+            assert findings.sizings[0].peak.best > 0, (statement, findings)

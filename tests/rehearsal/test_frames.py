@@ -96,8 +96,8 @@ def test_the_number_of_rows(frames, expression, rows):
 
 
 @pytest.mark.parametrize(("expression", "rows"), LENGTHS[::5])
-def test_the_number_of_rows_without_containment(frames, expression, rows):
-    assert rows_of(expression, frames, contained=False) == pytest.approx(rows, rel=0.25)
+def test_the_number_of_rows_without_seccomp(frames, expression, rows):
+    assert rows_of(expression, frames, sealed=False) == pytest.approx(rows, rel=0.25)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_a_frame_has_the_real_length_of_the_lists_that_it_is_made_from(columns):
 
 
 def test_one_run_does_not_extend_the_work_on_a_whole_lookup_table(frames, monkeypatch):
-    monkeypatch.setattr("memguard.rehearsal.runs.director._steps", lambda *_: [])
+    monkeypatch.setattr("memguard.rehearsal.runs.sample_sizes._steps", lambda *_: [])
     keys = ["user", "item", "store"]
     namespace = notebook(sales=frames["sales"], rates=frames["sales"][keys].head(40_000))
     code = f"joined = sales.merge(rates, on={keys}, how='left')"

@@ -24,7 +24,10 @@ def namespace(tmp_path, monkeypatch):
         ("%%bash\nls", "IPython magic"),
         ("import subprocess\nsubprocess.run(['true'])", "runs a program"),
         ("pd.read_csv('http://127.0.0.1:9/table.csv')", "download"),
-        ("frame.to_csv('out.csv')\npd.read_csv('out.csv')", "a file that the cell writes"),
+        (
+            "frame.to_csv('out', mode='a')\npd.read_csv('out')",
+            "a file that the cell writes",
+        ),
         ("pd.read_parquet('missing.parquet')", "can't be read"),
         (
             "import multiprocessing\nmultiprocessing.Process(target=print)",
@@ -51,7 +54,7 @@ def test_a_step_that_cannot_be_sized_is_named(namespace, code, reason):
     assert unknown_steps(result)[0].peak is None
 
 
-@pytest.mark.parametrize("contained", [True, False])
+@pytest.mark.parametrize("sealed", [True, False])
 @pytest.mark.parametrize(
     "line",
     [
@@ -59,20 +62,21 @@ def test_a_step_that_cannot_be_sized_is_named(namespace, code, reason):
         "import time; time.sleep(600)",
         "frame.to_parquet('out.parquet'); np.save('out', frame.values)",
         "with open('log.txt', 'w') as log:\n    log.write(str(len(frame)))",
+        "import shutil; frame.to_csv('out.csv'); shutil.copyfile('out.csv', 'copy.csv')",
         "frame.x.hist(bins=10).set_title('x')",
         "%time small = frame.head()",
         "%matplotlib inline",
         "assert len(frame.x.unique()) == 123",
     ],
 )
-def test_output_plots_waits_and_saves_leave_a_cell_known(namespace, tmp_path, line, contained):
-    result = forecast(f"{line}\nbig = np.ones(10**8)", namespace, contained=contained)
+def test_output_plots_waits_and_saves_leave_a_cell_known(namespace, tmp_path, line, sealed):
+    result = forecast(f"{line}\nbig = np.ones(10**8)", namespace, sealed=sealed)
     assert_peak(result, 800)
     assert not list(tmp_path.iterdir())
 
 
 def test_the_lines_after_an_unknown_one_still_count(namespace):
-    code = "files = !ls\ncount = len(files)\nbig = np.ones(10**8)"
+    code = "files = %sx ls\ncount = len(files)\nbig = np.ones(10**8)"
     result = forecast(code, namespace)
     assert [step.peak is None for step in result.steps] == [True, True, False]
     assert result.steps[1].basis == "it needs `files`, which line 1 leaves unknown"

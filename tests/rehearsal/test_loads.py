@@ -73,6 +73,7 @@ LOADS = [
     "df = pd.read_csv(io.BytesIO(Path('all.csv').read_bytes()))",
     "df = pd.DataFrame(sqlite3.connect('all.db').execute('select * from t').fetchall())",
     "df = pd.read_feather('all.feather')",
+    "df = pd.read_pickle('all.pkl')",
     "df = pd.DataFrame(np.load('all.npz')['table'])",
     "df = pd.read_sql('select * from t', sqlite3.connect('all.db'))",
     "df = memguard.read_parquet('parts')",
@@ -82,11 +83,11 @@ LOADS = [
 
 
 @pytest.mark.parametrize(
-    ("code", "contained"),
+    ("code", "sealed"),
     [*((code, True) for code in LOADS), *((code, False) for code in LOADS[:8])],
 )
-def test_every_way_of_loading_gives_the_frames_size(namespace, code, contained):
-    result = forecast(f"{code}\nlarge = np.tile(df.to_numpy(), 50)", namespace, contained=contained)
+def test_every_way_of_loading_gives_the_frames_size(namespace, code, sealed):
+    result = forecast(f"{code}\nlarge = np.tile(df.to_numpy(), 50)", namespace, sealed=sealed)
     assert result.verdict == "fits", result
     assert result.kept == pytest.approx(51 * PARTS * ROWS * COLUMNS * 8, rel=0.1), result
 
@@ -108,9 +109,11 @@ def test_narrow_dtypes_at_read_time_make_a_smaller_frame(namespace):
     assert forecast(code, namespace).kept / MB == pytest.approx(24, abs=4)
 
 
-def test_a_pickle_is_sized_and_glanced_at_but_never_opened(namespace):
-    assert_kept(forecast("df = pd.read_pickle('all.pkl')\ndf.head()", namespace), 48)
-    result = forecast("df = pd.read_pickle('all.pkl')\nmore = df.copy()", namespace)
+def test_a_compressed_pickle_is_sized_and_glanced_at_but_not_opened(tmp_path):
+    method = {"method": "gzip", "compresslevel": 1}
+    pd.DataFrame(np.zeros((10**6, 6))).to_pickle(path := tmp_path / "t.gz", compression=method)
+    assert_kept(forecast("df = pd.read_pickle(path)\ndf.head()", notebook(path=path)), 48)
+    result = forecast("df = pd.read_pickle(path)\nmore = df.copy()", notebook(path=path))
     assert [step.line for step in unknown_steps(result)] == [2]
 
 

@@ -47,7 +47,6 @@ def namespace():
         "with ProcessPoolExecutor(3, fork) as pool:\n"
         "    futures = {pool.submit(simulate, n): n for n in range(9)}\n"
         "    sums = [future.result() for future in as_completed(futures)]",
-        "sums = process_map(simulate, range(9), max_workers=3)",
         "pool = fork.Pool(3, initializer=load)\npool.close()\npool.join()",
     ],
 )
@@ -56,6 +55,13 @@ def test_each_busy_worker_has_its_own_working_memory(namespace, cell):
     assert_peak(result, 310)
     assert result.kept < 20 * MB
     assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize(("method", "megabytes"), [("fork", 310), ("spawn", 355)])
+def test_a_pool_without_a_context_goes_by_the_default(namespace, monkeypatch, method, megabytes):
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: method)
+    result = forecast("sums = process_map(simulate, range(9), max_workers=3)", namespace)
+    assert_peak(result, megabytes, within=0.06)
 
 
 def test_joblib_workers_start_anew_and_stay(namespace):
@@ -88,9 +94,9 @@ def test_a_pool_from_an_earlier_cell_is_given_no_task(namespace):
         assert not running._threads
 
 
-def test_pools_are_sized_without_containment(namespace):
+def test_pools_are_sized_without_seccomp(namespace):
     cell = "with ThreadPoolExecutor(3) as pool:\n    sums = list(pool.map(simulate, range(9)))"
-    assert_peak(forecast(cell, namespace, contained=False), 295)
+    assert_peak(forecast(cell, namespace, sealed=False), 295)
 
 
 def test_a_task_that_is_out_of_reach_is_unknown(namespace):

@@ -8,6 +8,7 @@ from forecasts import assert_peak, forecast, notebook, unknown_steps
 CELLS = [
     ("a = [0] * 10**8", 800),
     ("a = 'x' * 10**9", 1000),
+    ("a = [[n, n, n, n, n, n, n, n] for n in range(900_000)]", 151),
     ("a = bytearray(10**9)", 1000),
     ("a = list(range(20_000_000))", 800),
     ("a = [i * 0.5 for i in range(20_000_000)]", 800),
@@ -184,3 +185,33 @@ def test_a_loop_with_no_known_end_is_unknown(code):
     result = forecast(code, notebook(big=np.zeros(10**6)), seconds=1.5)
     assert result.verdict == "unknown"
     assert "no known end" in unknown_steps(result)[0].basis
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while (datetime.now() - start).seconds < 5:\n{}    time.sleep(0.5)",
+        "while True:\n{}    spent = time.time() - start.timestamp()\n    if spent > 9: break",
+        "while not os.path.exists('no such file'):\n{}    time.sleep(1)",
+    ],
+)
+def test_a_loop_that_waits_is_not_sized_by_the_rounds_that_a_rehearsal_fits_in(loop):
+    setup = "import os, time\nfrom datetime import datetime\nstart, a = datetime.now(), []\n"
+    result = forecast(setup + loop.format("    a.append(np.ones(10**6))\n"), notebook())
+    assert result.verdict == "unknown" and result.peak < 30e6
+    assert [step.line for step in unknown_steps(result)] == [4]
+
+
+@pytest.mark.parametrize("head", ["for _ in range(10):", "while i < 10:"])
+def test_a_line_that_only_waits_or_counts_is_not_given_the_loops_growth(head):
+    body = "    a.append(np.ones(10**7))\n    time.sleep(1)\n    i += 1"
+    result = forecast(f"import time\na, i = [], 0\n{head}\n{body}", notebook())
+    assert_peak(result, 800)
+    assert [step.line for step in result.steps if step.line > 3] == [4]
+
+
+def test_a_counted_loop_that_times_itself_is_still_sized():
+    body = "    a.append(np.ones(10**7))\n    i += 1\n    now = time.time()"
+    result = forecast(f"import time\na, i = [], 0\nwhile i < int(1e1):\n{body}", notebook())
+    assert_peak(result, 800)
+    assert [step.line for step in result.steps if step.line > 3] == [4]

@@ -98,7 +98,7 @@ def test_what_is_sure_to_be_written_does(judged, write):
     assert result.low > 6000 * MB
 
 
-@pytest.mark.parametrize("contained", [True, False])
+@pytest.mark.parametrize("sealed", [True, False])
 @pytest.mark.parametrize(
     "code",
     [
@@ -111,8 +111,8 @@ def test_what_is_sure_to_be_written_does(judged, write):
         "a = square_or_none(10**7)",
     ],
 )
-def test_a_cell_may_catch_what_the_system_would_raise(judged, code, contained):
-    result = judged(code, contained=contained)
+def test_a_cell_may_catch_what_the_system_would_raise(judged, code, sealed):
+    result = judged(code, sealed=sealed)
     assert result.verdict == "unknown", result
     assert result.high < 40 * MB
 

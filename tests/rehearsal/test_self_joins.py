@@ -14,6 +14,7 @@ KEYS = {
     "many rows a key": "(events.x * 300).astype(int)",
     "numbered as it goes": "(events.x > 0.9).cumsum()",
     "blocks of rows": "np.arange(len(events)) // 40",
+    "blocks from a comprehension": "[n // 40 for n in range(len(events))]",
     "short sorted groups": "events.second // 5",
     "long sorted groups": "events.second // 20_000",
     "long sorted groups beside a cumsum": "events.second // 20_000 + 0 * events.second.cumsum()",

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from forecasts import MB, assert_peak, forecast, notebook, unknown_steps
 
-from memguard.rehearsal.repeats.growth import Curve
+from memguard.rehearsal.loops.growth import Curve
+from memguard.rehearsal.measuring.untraced import Untraced
+from memguard.rehearsal.runs import sample_sizes
 
 SETUP = """
 import functools, os, time
@@ -90,6 +92,23 @@ def test_a_function_that_waits_or_writes_is_sized(namespace, function, tmp_path,
     result = forecast(f"blobs = keys.apply({function})", namespace)
     assert result.verdict == "fits" and 270 * MB < result.peak < 520 * MB, result
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def stray_pages(monkeypatch):
+    """Resident memory seems a megabyte or two higher, as holes in the heap can make it."""
+    monkeypatch.setattr(Untraced, "end", lambda self, start, peak: 1.2 * peak)
+    monkeypatch.setattr(sample_sizes, "checked", lambda runs, *_: runs[-1].findings)
+
+
+def test_stray_pages_are_not_counted_for_each_row(namespace, stray_pages):
+    assert_peak(forecast("blobs = keys.apply(lambda key: bytes(100))", namespace, seconds=30), 440)
+
+
+def test_stray_pages_leave_the_truth_in_the_range(stray_pages):
+    namespace = notebook("from scipy import ndimage\nimage = np.ones((1_000_000, 20))")
+    result = forecast("smooth = ndimage.uniform_filter(image)", namespace, seconds=30)
+    assert result.low < 165 * MB and result.high > 340 * MB, result
 
 
 @pytest.mark.parametrize(

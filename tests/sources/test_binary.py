@@ -50,7 +50,7 @@ def test_a_mapped_arrow_file_is_free_unless_compressed(tmp_path, compression, si
         assert load.result_bytes(load.sample(100)) == pytest.approx(expected, rel=0.02)
 
 
-def test_a_pickle_is_never_unpickled(tmp_path):
+def test_describing_a_pickle_does_not_unpickle_it(tmp_path):
     class MakesFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
@@ -160,3 +160,16 @@ def test_arrays_from_text(tmp_path, reader, options):
     assert (sample.dtype, sample.size * load.rows) == (real.dtype, real.size * 100)
     assert load.result_bytes(sample) == real.nbytes
     assert (load.cost(sample, real.nbytes).working > real.nbytes) == (reader is np.genfromtxt)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs a list of mappings")
+@pytest.mark.parametrize("compression", ["uncompressed", "lz4"])
+def test_a_feather_file_is_not_left_mapped(compression, tmp_path):
+    frame = pd.DataFrame({"n": range(900), "word": ["a", "b", "c"] * 300})
+    frame["kind"] = frame["word"].astype("category")
+    frame.to_feather(path := tmp_path / "t.feather", compression=compression)
+    load = describe(feather.read_table, path)
+    sample = load.sample(50)
+    with open("/proc/self/maps") as mappings:
+        assert str(path) not in mappings.read()
+    assert len(sample) == 50

@@ -64,6 +64,3 @@ def test_images_unseen_may_be_larger(tmp_path, ending):
     (tmp_path / "labels.txt").write_text("no image")
     assert images.pixel_ratio(paths[:2], [*paths, tmp_path / "labels.txt"]) == 3
     assert images.pixel_ratio([tmp_path / "missing"], paths) is None
-    with image.open(paths[3]) as opened:
-        assert images.decoded_bytes(opened) == 30 * 60 * 4
-        assert opened.tile

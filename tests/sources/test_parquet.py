@@ -159,14 +159,14 @@ def test_a_huge_row_group_is_not_decoded(tmp_path, monkeypatch):
     rows = 6_000_000
     table = pa.table({"id": np.arange(rows)})
     pq.write_table(table, tmp_path / "t", row_group_size=rows, use_dictionary=False)
-    decoded, batches = [], parquet_layout.Layout.batches
+    decoded, batches = [], parquet_layout.ParquetLayout.batches
 
     def counted(*args):
         for batch in batches(*args):
             decoded.append(len(batch))
             yield batch
 
-    monkeypatch.setattr(parquet_layout.Layout, "batches", counted)
+    monkeypatch.setattr(parquet_layout.ParquetLayout, "batches", counted)
     load = describe(pd.read_parquet, tmp_path / "t")
     assert (load.rows, load.sample(1_000)["id"].nunique()) == (rows, 1_000)
     assert max(decoded) <= 65_536

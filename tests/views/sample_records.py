@@ -29,7 +29,7 @@ TOO_BIG = Forecast(
     (LOAD,),
     (IN_PLACE, CHUNKS),
     BUDGET,
-    _code=CODE,
+    code=CODE,
 )
 FITS = replace(TOO_BIG, peak=17 * GB, low=16 * GB, high=18 * GB, verdict="fits", fixes=())
 LOOP = Step(3, "while True:\n    more()", None, None, "a loop with no known end")

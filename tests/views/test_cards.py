@@ -1,5 +1,6 @@
 """What the cards say, for records built by hand."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pytest
 
 from memguard.records import Step, Stop
 from memguard.views import as_html, as_text, card, error_message, offers, text, words
+from memguard.words import shortened
 
 from .sample_records import (
     BUDGET,
@@ -37,11 +39,12 @@ Not run: this cell needs about 49 GB (44-53) and 28.9 GB is free \
      - df = pd.read_parquet(path)
      + pieces = memguard.chunks(path)
 
-  %memguard fix 1 puts the code in a new cell. %%memguard --force runs the cell anyway."""
+  %memguard fix 1 --card ID puts the code in a new cell. %%memguard --force runs the cell anyway."""
 
 
 def test_a_refusal_under_the_magic():
-    assert text.render(card.of(report("refused", TOO_BIG), "%%memguard")) == REFUSAL
+    shown = text.render(card.of(report("refused", TOO_BIG), "%%memguard"))
+    assert re.sub(r"--card \w{6}", "--card ID", shown) == REFUSAL
 
 
 def test_outside_the_magic_the_advice_is_for_guard():
@@ -62,14 +65,26 @@ def test_a_range_from_nothing_gives_only_its_top():
 
 def test_when_no_fix_fits_it_says_how_much_would_do():
     fixes = (
-        replace(CHUNKS, peak=40 * GB, _fits=False),
-        replace(IN_PLACE, peak=30 * GB, _fits=False),
+        replace(CHUNKS, peak=40 * GB, fits=False),
+        replace(IN_PLACE, peak=30 * GB, fits=False),
     )
     shown = as_text(replace(TOO_BIG, fixes=fixes))
     assert shown.count("doesn't fit") == 2
     assert "No fix fits. As it is, the cell needs a limit of about 56.8 GB;" in shown
-    assert "with fix 2, 36.8 GB would do." in shown
+    assert "with fix 2, about 36.8 GB." in shown
     assert "No fix was found. As it is" in as_text(replace(TOO_BIG, fixes=()))
+
+
+def test_a_fix_that_may_not_fit_is_neither_ruled_out_nor_recommended():
+    forecast = replace(TOO_BIG, fixes=(replace(CHUNKS, fits=False),))
+    shown = text.render(card.of(forecast, "%%memguard"))
+    assert "600 MB   may fit" in shown and "No fix is sure to fit" in shown
+    assert "%memguard fix" not in shown and "with fix" not in shown
+
+
+def test_no_fix_is_said_to_need_more_than_the_cell():
+    fixes = (replace(CHUNKS, peak=TOO_BIG.high, fits=False),)
+    assert "with fix" not in as_text(replace(TOO_BIG, fixes=fixes))
 
 
 @pytest.mark.parametrize("view", [as_text, as_html])
@@ -136,7 +151,7 @@ def test_a_loops_body_is_blamed_and_not_its_head():
 
 
 def test_a_stop_owns_up_to_a_forecast_that_was_too_low():
-    stopped = replace(ran(FITS), outcome="stopped", _stop=Stop(4, "more()"))
+    stopped = replace(ran(FITS), outcome="stopped", stop=Stop(4, "more()"))
     assert "It asked for more than the forecast of 17 GB." in as_text(stopped)
 
 
@@ -185,7 +200,7 @@ def test_a_line_gives_no_figure_below_a_megabyte(peak, kept, figures):
 
 def test_a_stop_gives_the_line_the_use_the_limit_and_what_to_try():
     stop = Stop(4, "blocks.append(more())", 800 * MB, (("blocks", 16 * GB),), ended_processes=2)
-    message = error_message(replace(ran(UNKNOWN), outcome="stopped", _stop=stop))
+    message = error_message(replace(ran(UNKNOWN), outcome="stopped", stop=stop))
     for part in (
         "line 4  blocks.append(more())",
         "had taken 16.9 GB",
@@ -194,9 +209,20 @@ def test_a_stop_gives_the_line_the_use_the_limit_and_what_to_try():
         "`blocks` (16 GB)",
         "`del blocks`",
         "2 processes",
-        "Try it on less data",
+        "Work on it in pieces",
     ):
         assert part in message
+
+
+def test_a_stopped_fix_is_plain_data_and_its_stop_shows_itself():
+    stop = Stop(4, "more()", 800 * MB, (("blocks", 16 * GB),))
+    stopped = replace(ran(TOO_BIG), outcome="stopped", applied_fix=IN_PLACE, stop=stop)
+    plain = stopped.to_dict()
+    assert json.loads(json.dumps(plain)) == plain
+    assert plain["stop"]["partial_results"] == [["blocks", 16 * GB]]
+    assert plain["applied_fix"]["fits"] and plain["forecast"]["code"] == TOO_BIG.code
+    assert repr(stop) == "  line 4  more()     asked for 800 MB"
+    assert "more()" in as_html(stop)
 
 
 def test_a_diff_has_only_the_changes():
@@ -212,3 +238,58 @@ def test_a_diff_has_only_the_changes():
 )
 def test_times(seconds, shown):
     assert words.format_seconds(seconds) == shown
+
+
+def test_a_tight_cell_that_seems_to_fit_is_shown_the_reserve():
+    budget = replace(BUDGET, used=100 * MB, free=437 * MB, limit=537 * MB)
+    tight = replace(FITS, peak=193 * MB, low=94 * MB, high=384 * MB, verdict="tight", budget=budget)
+    assert "keeps 73 MB of that in reserve, so it stops a cell at 364 MB." in as_text(tight)
+    assert "reserve 73 MB" in as_html(tight)
+    assert "reserve" not in as_text(FITS) + as_html(FITS) + as_text(TOO_BIG)
+
+
+def test_a_card_leads_with_the_cluster_where_that_is_the_constraint():
+    strain = "It holds about 900 MB in an object store of 200 MB, so Ray will spill to disk."
+    shown = as_text(replace(FITS, verdict="tight", constraint=strain, notes=(strain,)))
+    assert shown.startswith("Tight: it holds about 900 MB in an object store of 200 MB")
+    assert shown.count("object store") == 1
+
+
+def test_a_limit_of_a_few_bytes_gets_a_hint_about_units():
+    assert "did you mean `400MB`?" in as_text(replace(BUDGET, limit=400, free=0))
+    assert "did you mean" not in as_text(BUDGET)
+
+
+def test_no_limit_is_named_for_an_endless_loop():
+    grows = Step(4, "kept.append(more())", 49 * GB, 49 * GB, "rehearsed")
+    refused = report("refused", replace(TOO_BIG, steps=(*UNKNOWN.steps, grows), fixes=()))
+    shown = as_text(refused) + card.error_line(refused)
+    assert "the loop on line 3 keeps growing" in shown and "No limit is enough" in shown
+    assert set(re.findall(r"[\d.]+ GB", shown)) == {"28.9 GB", "32.2 GB"}
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("short()", "short()"),
+        ("table.groupby(customer_number)", "table.groupby(…"),
+        ("table.groupby(shop) + something", "table.groupby(shop)…"),
+        ("x" * 30, "x" * 19 + "…"),
+    ],
+)
+def test_code_is_cut_between_words(code, shown):
+    assert shortened(code, 20) == shown
+
+
+def test_fixes_that_are_still_being_sought_cannot_be_inserted():
+    interim = card.forecasting(TOO_BIG, 3)
+    assert text.render(interim).startswith("Won't fit: this cell needs about 49 GB")
+    assert text.render(interim).endswith("Looking for more fixes (3 s so far)…")
+    assert [offer.cell for offer in interim.offers] == ["", ""]
+
+
+def test_an_interrupted_run_is_not_called_failed():
+    assert as_text(replace(ran(FITS), outcome="failed")).startswith("Failed:")
+    assert as_text(replace(ran(FITS), outcome="failed", interrupted=True)).startswith(
+        "Interrupted:"
+    )

@@ -16,7 +16,7 @@ from memguard.views import as_html, as_text, card, gauge, html
 from .sample_records import BUDGET, FITS, GB, TOO_BIG, ran, report
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;`</span><script>`\x1b[2J"
-OUR_TAGS = {"div", "span", "b", "img", "details", "summary", "button", "style"}
+OUR_TAGS = {"div", "span", "b", "img", "details", "summary", "button", "style", "wbr"}
 
 
 class Page(HTMLParser):
@@ -28,7 +28,7 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
-        self.open += [tag] * (tag != "img")
+        self.open += [tag] * (tag not in ("img", "wbr"))
 
     def handle_endtag(self, tag):
         assert self.open.pop() == tag

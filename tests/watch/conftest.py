@@ -6,8 +6,6 @@ import textwrap
 
 import pytest
 
-collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]
-
 PRELUDE = '''\
 import faulthandler, os, resource, signal, sys, threading, time
 import memguard

@@ -21,7 +21,7 @@ def test_partial_results_are_kept_and_temporaries_released(script):
                 work()
         except MemoryLimitError as error:
             kept_error = error
-        stop = run.report._stop
+        stop = run.report.stop
         assert stop.code == "work()" and "rows" in str(kept_error)
         assert [name for name, _ in stop.partial_results] == ["rows"]
         assert abs(stop.partial_results[0][1] - len(rows) * MB) < 5 * MB
@@ -74,7 +74,7 @@ def test_only_the_runs_own_processes_are_ended(script):
             own = subprocess.Popen(["sleep", "100"])
             hoard()
         assert (older.poll(), own.wait(5)) == (None, -signal.SIGKILL)
-        assert run.report._stop.ended_processes == 1
+        assert run.report.stop.ended_processes == 1
         with guard("+100MB"):
             own = subprocess.Popen(["sleep", "100"])
         assert own.poll() is None
@@ -170,7 +170,8 @@ def test_the_kernel_is_not_left_clamped_if_the_watcher_dies(script):
         SPY = '''if True:
             import os, resource, signal, sys, time
             def await_limit(is_set):
-                while (resource.prlimit(os.getppid(), resource.RLIMIT_DATA)[0] > 0) != is_set:
+                kind, none = resource.RLIMIT_DATA, resource.RLIM_INFINITY
+                while (resource.prlimit(os.getppid(), kind)[0] != none) != is_set:
                     time.sleep(0.01)
             await_limit(True)
             os.kill(int(sys.argv[1]), signal.SIGKILL)
@@ -212,7 +213,7 @@ def test_the_watcher_ends_with_the_kernel(script):
 def test_a_retired_watcher_ends_after_the_last_run(script):
     script("""
         with guard():
-            memguard.watch.retire()
+            memguard.watch.shut_down_when_idle()
             assert children()
         assert not children()
     """)
@@ -224,7 +225,8 @@ def test_the_watcher_is_small_and_sleeps_between_runs(script):
             time.sleep(0.2)
         [watcher] = children()
         status = host.proc.status(watcher)
-        assert status.used + status.file < 15 * MB
+        # The interpreter's file is shared with the kernel, and its size differs between builds.
+        assert status.used < 8.4 * MB
 
         def wakes():
             time.sleep(0.5)

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from memguard.host.proc import Status
-from memguard.watch import lines
-from memguard.watch.board import Board, FileLock, Refusable
-from memguard.watch.sentry import Sentry
+from memguard.watch import thresholds
+from memguard.watch.poller import MemoryPoller
+from memguard.watch.shared_state import FileLock, Refusable, SharedState
 
 
 def test_the_tighter_of_nested_guards_wins(script):
@@ -138,16 +138,17 @@ def test_as_a_pytest_fixture(script, tmp_path):
     ("facilities", "notes"),
     [
         pytest.param("True, False, False, True", ["can't refuse"], id="no data limit"),
+        pytest.param("False, False, False, True", ["can't refuse"], id="macOS, gVisor"),
         pytest.param(
-            "False, False, False, True", ["No watcher", "can't refuse"], id="macOS, gVisor"
+            "False, False, False, False", ["No watcher", "can't refuse"], id="a frozen program"
         ),
-        pytest.param("False, False, False, False", ["No watcher", "can't refuse"], id="Windows"),
     ],
 )
 def test_with_fewer_facilities_it_stops_what_it_can_and_says_so(script, facilities, notes):
     output = script(f"""
         import subprocess
         host.facilities.available = lambda: host.facilities.Facilities({facilities})
+        sys.frozen = {"No watcher" in notes}
         with stops(), guard("+200MB") as run:
             assert resource.prlimit(0, resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY
             child = subprocess.Popen(["sleep", "100"])
@@ -155,7 +156,35 @@ def test_with_fewer_facilities_it_stops_what_it_can_and_says_so(script, faciliti
         assert child.wait(5) and run.report.peak > 100 * MB
         print(" ".join(repr(run.report).split()))
     """)
-    assert all(note in output for note in notes)
+    assert [note for note in ("No watcher", "can't refuse") if note in output] == notes
+
+
+def test_without_proc_the_watcher_sees_a_call_that_holds_the_gil(script):
+    script("""
+        import functools
+        host.facilities.available = lambda: host.facilities.Facilities(False, False, False, True)
+        with stops(), guard("+100MB") as run:
+            shared = memguard.watch._supervisor.link.shared
+            waiting = iter(functools.partial(getattr, shared, "breached"), 1)
+            # One call of C makes the block, keeps it until the watcher has seen it, and drops it.
+            all(zip(map(b"1".__mul__, [200 * MB]), map(sum, [waiting])))
+        assert run.report.peak > 100 * MB
+    """)
+
+
+def test_without_proc_the_limit_falls_as_others_take_memory(script):
+    script("""
+        from memguard.host import portable
+        host.facilities.available = lambda: host.facilities.Facilities(False, False, False, True)
+        sys.frozen = True  # So that it is this process that asks the machine.
+        with stops(), guard("+900MB") as run:
+            most = host.used() + 150 * MB
+            portable.all_ceilings = lambda held: [host.ceilings.Ceiling(most, most - held, "")]
+            while memguard.watch._supervisor.link.shared.ceiling != most:
+                time.sleep(0.01)
+            hoard()
+        assert run.report.budget.limit == most and "Other processes took" in repr(run.report)
+    """)
 
 
 def test_lightgbm_overshoots_the_users_limit_rather_than_crash(script):
@@ -211,7 +240,8 @@ def test_a_librarys_error_has_no_frame_of_the_guards(script):
             with guard():
                 ctypes.CDLL("no such library")
         except OSError:
-            assert sys.version_info < (3, 11) or "watch" not in traceback.format_exc()
+            ours = os.path.dirname(memguard.watch.__file__)
+            assert sys.version_info < (3, 11) or ours not in traceback.format_exc()
     """)
 
 
@@ -229,36 +259,36 @@ def test_an_arena_that_arrow_maps_in_the_block_is_not_charged(script):
 def test_under_a_real_limit_a_late_watcher_costs_nothing(used):
     """A list of 160 MB is reserved, and fills by 1 byte for each 4 that its items take."""
     limit, used = 200 * 10**6, used * 10**6
-    board = Board(limit=limit, ceiling=limit, refusable=Refusable.AT_ANY_LIMIT)
+    shared = SharedState(limit=limit, ceiling=limit, refusable=Refusable.AT_ANY_LIMIT)
     mapped = used + 160 * 10**6 - used // 5
-    allowed = lines.data_limit(board, Status(used, 0, 0, mapped, 0, 1)) - mapped
+    allowed = thresholds.data_limit(shared, Status(used, 0, 0, mapped, 0, 1)) - mapped
     assert used + allowed * 1.25 < limit - 10 * 10**6
 
 
 def test_unlisted_code_is_limited_only_when_the_system_is_about_to_kill():
     def limit(used, **more):
-        board = Board(limit=200 * 10**6, real_limit=400 * 10**6, ceiling=600 * 10**6, **more)
-        return lines.data_limit(board, Status(used * 10**6, 0, 0, used * 10**6, 0, 1))
+        shared = SharedState(limit=200 * 10**6, real_limit=400 * 10**6, ceiling=600 * 10**6, **more)
+        return thresholds.data_limit(shared, Status(used * 10**6, 0, 0, used * 10**6, 0, 1))
 
     assert limit(190) is limit(450) is limit(520) is limit(560, has_swap=1) is None
     assert limit(535) == limit(590) == 580 * 10**6
 
 
 def test_a_slow_grower_at_the_limit_is_not_given_more(monkeypatch):
-    board = Board(limit=10**9, ceiling=10**9, clamped=1, soft=10**8)
-    sentry, clock = Sentry(0, board, FileLock(None), print), itertools.count()
+    shared = SharedState(limit=10**9, ceiling=10**9, has_rlimit=1, soft=10**8)
+    poller, clock = MemoryPoller(0, shared, FileLock(None), print), itertools.count()
     monkeypatch.setattr(time, "monotonic", lambda: next(clock))
     for pages in range(1, 9):
-        sentry._relieve(Status(pages * 4096, 0, 0, 10**8, 0, 1), 10**8)
-    assert not board.granted
+        poller._grant_if_stalled(Status(pages * 4096, 0, 0, 10**8, 0, 1), 10**8)
+    assert not shared.granted
     for _ in range(4):
-        sentry._relieve(Status(0, 0, 0, 10**8, 0, 1), 10**8)
-    assert board.granted > board.soft
+        poller._grant_if_stalled(Status(0, 0, 0, 10**8, 0, 1), 10**8)
+    assert shared.granted > shared.soft
 
 
 def test_the_reserve_is_small():
-    assert lines.lines(600 * 10**6, 0).stop >= 0.8 * 600e6
-    assert lines.lines(16 * 10**9, 0).stop >= 15.5e9
+    assert thresholds.for_limit(600 * 10**6, 0).stop >= 0.8 * 600e6
+    assert thresholds.for_limit(16 * 10**9, 0).stop >= 15.5e9
     for room in (-(10**9), 0, 10**6, 10**8, 10**12):
-        at = lines.lines(10**9 + room, 10**9)
-        assert 10**9 < at.stop < at.wall <= at.limit
+        at = thresholds.for_limit(10**9 + room, 10**9)
+        assert 10**9 < at.stop < at.refusal <= at.limit

@@ -38,7 +38,7 @@ def test_numpy_is_guarded_from_the_moment_that_it_is_imported(script):
         with stops(), guard("+200MB") as run:
             import numpy as np
             np.ones(80_000_000)
-        assert run.report.peak < 100 * MB and run.report._stop.requested == 640 * MB
+        assert run.report.peak < 100 * MB and run.report.stop.requested == 640 * MB
     """)
 
 

@@ -143,10 +143,10 @@ def test_a_full_disk_leaves_the_earlier_record_whole(archive, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "open", onto_a_full_disk)
-        scribe = record_files.Scribe()
-        scribe.put(archive.own_path, {})
-        scribe.wait(60)
-        archive.mark_told(archive.latest())
+        writer = record_files.BackgroundWriter()
+        writer.put(archive.own_path, {})
+        writer.wait(60)
+        archive.mark_announced(archive.latest())
         assert archive.obstacle() == os.strerror(errno.ENOSPC)
     assert os.listdir(archive.folder) == [os.path.basename(archive.own_path)]
     assert archive.latest().death == parse(SAMPLE)

@@ -185,6 +185,10 @@ HARMLESS = {
 def shared(tmp_path_factory):
     with Kernel(tmp_path_factory.mktemp("runaways")) as kernel:
         kernel.must(SETUP)
+        # Since Python 3.14, tqdm's lock starts this helper, which lasts for the session.
+        kernel.must(
+            "from multiprocessing import resource_tracker\nresource_tracker.ensure_running()"
+        )
         kernel.must(HEADER + "pass")
         yield kernel
 

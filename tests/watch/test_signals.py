@@ -4,7 +4,7 @@
 def test_a_signal_does_not_end_the_wait_for_the_boards_lock(script):
     script("""
         import subprocess
-        from memguard.watch.board import FileLock
+        from memguard.watch.shared_state import FileLock
 
         HOLDER = '''if True:
             import os, signal, time
@@ -54,7 +54,7 @@ def test_a_stop_is_a_memory_limit_error_even_if_clearing_up_fails(script):
         with stops(), guard("+100MB") as run:
             hoard()
         assert "no clearing up today" in str(run.report)
-        assert run.report._stop.code == "hoard()"
+        assert run.report.stop.code == "hoard()"
 
         with guard("+100MB") as run:
             pass
@@ -79,12 +79,12 @@ def test_a_pools_thread_that_has_just_finished_gets_no_stop(script):
             time.sleep(0.1)
 
         pool = ThreadPoolExecutor(1)
-        target = interrupts.Target(None)
+        target = interrupts.StopTarget(None)
         first = pool.submit(task)
         began.wait()
         # The last thing that is asked before the stop is sent.
         interrupts._handled_in = finish_meanwhile
-        assert target.stop_helpers(interrupts.Urgency.AT_STOP_LINE) and first.done()
+        assert target.stop_helpers(interrupts.Urgency.AT_STOP_THRESHOLD) and first.done()
         assert pool.submit(abs, -1).result(10) == 1
     """)
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from memguard.watch import statements
-from memguard.watch.board import Refusable
+from memguard.watch.shared_state import Refusable
 
 ANY, REAL, NO = Refusable.AT_ANY_LIMIT, Refusable.AT_REAL_LIMIT, Refusable.NO
 

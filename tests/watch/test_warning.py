@@ -1,4 +1,4 @@
-"""The trend in real runs. Its patience is cut to a quarter, so that these take seconds."""
+"""The trend in real runs. Its waits are cut to a quarter, so that these take seconds."""
 
 import time
 
@@ -10,12 +10,12 @@ from memguard.watch.progress import Bars
 # Leaks until it has been warned, however busy the machine is.
 LEAK = """
 import time
-from memguard.watch import outlook, trend
-outlook.EARLIEST_ALARM = trend.SHORTEST_SPAN = 1.5
+from memguard.watch import trend, trend_warnings
+trend_warnings.EARLIEST_WARNING = trend.SHORTEST_SPAN = 1.5
 held = []
 
 def is_warned(run):
-    return getattr(run.live().outlook, "alarm", False)
+    return getattr(run.live().projection, "is_warning", False)
 
 def leak(steps, is_warned):
     for _ in steps:
@@ -50,7 +50,9 @@ def test_the_gauge_shows_the_warning_and_each_worker(kernel):
         + """
 import subprocess, sys, memguard.notebook.live as live
 drawn, draw = [], live.LiveScreen._draw
-live.LiveScreen._draw = lambda self, card: (draw(self, card), drawn.append(card.gauge.alarm))
+live.LiveScreen._draw = lambda self, card, **options: (
+    draw(self, card, **options), drawn.append(card.gauge.is_warning)
+)
 WORKER = [sys.executable, "-c", "held = b'x' * 60_000_000; print(flush=True); input()"]
 """
     )
@@ -61,7 +63,7 @@ WORKER = [sys.executable, "-c", "held = b'x' * 60_000_000; print(flush=True); in
         "leak(range(10_000), lambda: any(drawn))\n"
         "for worker in workers: worker.communicate(b'\\n')"
     )
-    frame = next(str(m) for m in result.contents("comm_msg") if "Warning." in str(m))
+    frame = next(str(m) for m in result.contents("update_display_data") if "Warning." in str(m))
     assert "if that goes on, it will reach the limit in " in frame
     for pid in kernel.value("[worker.pid for worker in workers]"):
         assert f"worker {pid}: </span>6" in frame
@@ -123,9 +125,9 @@ def test_the_outermost_bar_of_this_run_gives_the_progress(tmp_path):
 def test_a_warning_leaves_the_start_method_open_where_tqdm_has_no_bar(script):
     said = script("""
         import multiprocessing, tqdm
-        from memguard.watch import outlook
+        from memguard.watch import trend_warnings
         sys.stderr = sys.stdout
-        outlook.log_warning("Growing.")
+        trend_warnings.log_warning("Growing.")
         assert multiprocessing.get_start_method(allow_none=True) is None
     """)
     assert said == "memguard: memory is growing.\n"

@@ -6,7 +6,7 @@ import ast
 import types
 from collections.abc import Iterator
 
-from memguard.fixes.chunking.rowwise import Rows
+from memguard.fixes.chunking.rowwise import ChunkRows
 from memguard.fixes.expressions import is_steady
 from memguard.fixes.script import Script
 from memguard.fixes.variables import value_given
@@ -14,19 +14,19 @@ from memguard.fixes.variables import value_given
 _LAZY = ("builtins.map", "builtins.filter", "builtins.zip", "builtins.iter", "builtins.reversed")
 
 
-def _acting_calls(rows: Rows, statement: ast.stmt) -> Iterator[ast.Call]:
+def _acting_calls(rows: ChunkRows, statement: ast.stmt) -> Iterator[ast.Call]:
     for call in (node for node in ast.walk(statement) if isinstance(node, ast.Call)):
         harmless = is_steady(call) or rows.script.function(call.func) == "builtins.print"
         if not harmless and not rows.touches(call.func):
             yield call
 
 
-def may_touch_files(rows: Rows, statement: ast.stmt) -> bool:
+def may_touch_files(rows: ChunkRows, statement: ast.stmt) -> bool:
     """Whether a later write has to wait for a statement, as for ``os.makedirs``."""
     return isinstance(statement, ast.Assert) or any(_acting_calls(rows, statement))
 
 
-def changed_by_calls(rows: Rows, statement: ast.stmt) -> set[str]:
+def changed_by_calls(rows: ChunkRows, statement: ast.stmt) -> set[str]:
     script, changed = rows.script, set()
     for call in _acting_calls(rows, statement):
         if is_steady(ast.Call(call.func, [], [])) and rows.touches(call):

@@ -6,10 +6,10 @@ import ast
 from dataclasses import dataclass
 from typing import Any
 
-from memguard.fixes.chunking.totals import Loop, Total, merged
+from memguard.cells.editing import argument, literal
+from memguard.fixes.chunking.totals import ChunkLoop, Total, merged
 from memguard.fixes.expressions import is_numeric
 from memguard.fixes.script import UNKNOWN, Script
-from memguard.fixes.text import argument, literal
 
 # How the results of the chunks are reduced again, and what to call the running total.
 _AGAIN = {
@@ -27,17 +27,19 @@ _PASSED_ON = ("sort", "dropna", "observed")
 
 
 @dataclass
-class _Output:
+class _ResultColumn:
+    """One column of a groupby's result: its label, the column that it reduces, and how."""
+
     label: Any
     column: Any
     function: str
 
 
 @dataclass
-class _Grouping:
+class _GroupbyCode:
     """A groupby's code in two halves: before and after a chunk's frame."""
 
-    loop: Loop
+    loop: ChunkLoop
     node: ast.Call
     table: str
     grouping: str
@@ -79,14 +81,14 @@ class _Grouping:
         )
 
 
-def grouped_total(loop: Loop, table: ast.expr) -> Total | None:
+def grouped_total(loop: ChunkLoop, table: ast.expr) -> Total | None:
     script = loop.rows.script
     attribute = script.parents[table]
     call = script.parents.get(attribute)
     if getattr(attribute, "attr", "") != "groupby" or not isinstance(call, ast.Call):
         return None
-    sighting = script.seen(call)
-    whole = sighting.operands[0] if sighting and sighting.operands else None
+    observation = script.seen(call)
+    whole = observation.operands[0] if observation and observation.operands else None
     options = {o.arg: script.constant(o.value) for o in call.keywords if o.arg != "by"}
     if whole is None or not whole.columns or len(call.args) > 1:
         return None
@@ -100,7 +102,7 @@ def grouped_total(loop: Loop, table: ast.expr) -> Total | None:
     by, labels = keys
     passed = "".join(f", {name}={options[name]}" for name in _PASSED_ON if name in options)
     levels = "0" if len(labels) == 1 else str(list(range(len(labels))))
-    grouping = _Grouping(
+    grouping = _GroupbyCode(
         loop,
         reduction,
         loop.inside(table),
@@ -127,7 +129,7 @@ def grouped_total(loop: Loop, table: ast.expr) -> Total | None:
     return total
 
 
-def _suits_categories(options: dict[str | None, Any], outputs: list[_Output]) -> bool:
+def _suits_categories(options: dict[str | None, Any], outputs: list[_ResultColumn]) -> bool:
     """A chunk's empty group has a sum of 0, but a null for a minimum, which changes its dtype."""
     import pandas as pd
 
@@ -136,7 +138,9 @@ def _suits_categories(options: dict[str | None, Any], outputs: list[_Output]) ->
     return bool(observed or (additive and options.get("sort", True)))
 
 
-def _keys(loop: Loop, by: ast.expr | None, dtypes: dict[Any, str]) -> tuple[str, list[Any]] | None:
+def _keys(
+    loop: ChunkLoop, by: ast.expr | None, dtypes: dict[Any, str]
+) -> tuple[str, list[Any]] | None:
     """The keys as the loop writes them, and their labels: None for one that is computed."""
     if by is None:
         return None
@@ -179,8 +183,8 @@ def _reduction(
 
 
 def _outputs(
-    script: Script, call: ast.Call, chosen: Any, grouping: _Grouping
-) -> tuple[bool, list[_Output]]:
+    script: Script, call: ast.Call, chosen: Any, grouping: _GroupbyCode
+) -> tuple[bool, list[_ResultColumn]]:
     """Whether one function is applied to each chosen column, and the columns of the result."""
     method = getattr(call.func, "attr", "")
     given = [script.constant(value) for value in call.args]
@@ -203,22 +207,24 @@ def _outputs(
     outputs = []
     match given, named:
         case ["size"], {} if not named:
-            return True, [_Output(None, None, "size")]
+            return True, [_ResultColumn(None, None, "size")]
         case [str(function)], {} if not named:
-            outputs = [_Output(column, column, function) for column in columns]
+            outputs = [_ResultColumn(column, column, function) for column in columns]
         case [list(functions)], {} if not named:
             outputs = [
-                _Output(f if is_column else (c, f), c, f) for c in columns for f in functions
+                _ResultColumn(f if is_column else (c, f), c, f) for c in columns for f in functions
             ]
         case [dict(plan)], {} if not named and not is_column:
             nested = any(isinstance(functions, list) for functions in plan.values())
             for column, functions in plan.items():
                 listed = functions if isinstance(functions, list) else [functions]
-                outputs += [_Output((column, f) if nested else column, column, f) for f in listed]
+                outputs += [
+                    _ResultColumn((column, f) if nested else column, column, f) for f in listed
+                ]
         case [], _ if is_column:
-            outputs = [_Output(label, chosen, function) for label, function in named.items()]
+            outputs = [_ResultColumn(label, chosen, function) for label, function in named.items()]
         case [], _ if all(isinstance(pair, tuple) and len(pair) == 2 for pair in named.values()):
-            outputs = [_Output(label, *pair) for label, pair in named.items()]
+            outputs = [_ResultColumn(label, *pair) for label, pair in named.items()]
     known = all(
         isinstance(o.function, str) and o.function in _FUNCTIONS and o.column in grouping.dtypes
         for o in outputs
@@ -226,7 +232,7 @@ def _outputs(
     return bool(given) and isinstance(given[0], str), outputs if known else []
 
 
-def _mean(grouping: _Grouping, sums: str, counts: str, labels: Any) -> str:
+def _mean(grouping: _GroupbyCode, sums: str, counts: str, labels: Any) -> str:
     result = grouping.loop.rows.script.result(grouping.node)
     assert result is not None
     made = dict(zip(result.columns or [labels], result.dtypes, strict=False))
@@ -236,7 +242,7 @@ def _mean(grouping: _Grouping, sums: str, counts: str, labels: Any) -> str:
     return f"({sums} / {counts})" + f".astype({literal(cast)})" * bool(narrow)
 
 
-def _single(grouping: _Grouping, outputs: list[_Output], chosen: Any) -> Total:
+def _single(grouping: _GroupbyCode, outputs: list[_ResultColumn], chosen: Any) -> Total:
     function = outputs[0].function
     is_column = function == "size" or not isinstance(chosen, list | None)
     columns = chosen if is_column else [output.column for output in outputs]
@@ -250,8 +256,8 @@ def _single(grouping: _Grouping, outputs: list[_Output], chosen: Any) -> Total:
     )
 
 
-def _several(grouping: _Grouping, outputs: list[_Output]) -> Total:
-    def needs(output: _Output) -> list[tuple[str, bool]]:
+def _several(grouping: _GroupbyCode, outputs: list[_ResultColumn]) -> Total:
+    def needs(output: _ResultColumn) -> list[tuple[str, bool]]:
         if output.function != "mean":
             return [(output.function, False)]
         return [("sum", grouping.dtypes[output.column] != "float64"), ("count", False)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 
+from memguard.cells.editing import STEP, Edit
 from memguard.fixes.script import Script
-from memguard.fixes.text import STEP, Edit
 
 
 def comments_above(script: Script, statement: ast.stmt) -> list[str]:

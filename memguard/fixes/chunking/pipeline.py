@@ -7,35 +7,40 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from memguard.fixes.chunking import effects, layout
+from memguard.cells.bindings import binds, binds_or_changes, root_name
+from memguard.cells.editing import Edit
+from memguard.cells.flow import COMPREHENSIONS, Fate
+from memguard.fixes.chunking import effects, layout, own_functions
+from memguard.fixes.chunking.assignments import changes_row_by_row
+from memguard.fixes.chunking.definitions import functions_for_loop
+from memguard.fixes.chunking.doubts import doubt
 from memguard.fixes.chunking.groups import grouped_total
-from memguard.fixes.chunking.labels import Labels
-from memguard.fixes.chunking.rowwise import Rows
-from memguard.fixes.chunking.totals import Loop, Total, total_of
-from memguard.fixes.chunking.widths import overflowing
+from memguard.fixes.chunking.rowwise import ChunkRows
+from memguard.fixes.chunking.totals import ChunkLoop, Total, total_of
 from memguard.fixes.chunking.writes import written
 from memguard.fixes.expressions import is_steady
-from memguard.fixes.flow import COMPREHENSIONS, Fate, binds
-from memguard.fixes.loads import Load, renumbers, size_of
-from memguard.fixes.proposal import joined, no_longer_made
-from memguard.fixes.script import Script
-from memguard.fixes.text import Edit
-from memguard.fixes.variables import assigned_name, without_deletions, without_names
-from memguard.rehearsal.cell import names_bound, root_name
-from memguard.rehearsal.findings import Glimpse
+from memguard.fixes.loads import ReadCall, renumbers, size_of
+from memguard.fixes.proposal import joined, listed, no_longer_made
+from memguard.fixes.script import UNKNOWN, Script
+from memguard.fixes.variables import assigned_name, has_value, without_deletions, without_names
+from memguard.rehearsal.model.findings import TableSummary
 
 # Rows that are gathered are held twice as they are joined.
 _MOST_GATHERED = 0.45
 
 
 @dataclass
-class Plan:
+class ChunkPlan:
+    """The edits that make a cell work in chunks, and what they change in its result."""
+
     edits: list[Edit]
     changes: str
 
 
 @dataclass
 class _Lines:
+    """The new code, as it is gathered: above the loop, inside it, and what it totals."""
+
     before: list[str] = field(default_factory=list)
     inside: list[str] = field(default_factory=list)
     scratch: list[str] = field(default_factory=list)
@@ -43,25 +48,34 @@ class _Lines:
     totals: list[Total] = field(default_factory=list)
 
 
-class Pipeline:
-    def __init__(self, script: Script, load: Load) -> None:
-        self._script, self._load = script, load
+class ChunkPipeline:
+    """Turns one read, and the row-wise steps and totals after it, into a loop over chunks.
+
+    With ``arrays``, a variable that holds a NumPy array is made for each chunk too, and so is lost.
+    """
+
+    def __init__(self, script: Script, load: ReadCall, *, arrays: bool) -> None:
+        self._script, self._load, self._arrays = script, load, arrays
         self._first = script.flow.statement_of(load.call)
-        self._rows = Rows(script, load)
+        self._rows = ChunkRows(script, load)
         self._lines = _Lines()
         self._used: set[str] = set()
         self._chunk = self._new_name("chunk")
-        self._loop = Loop(self._rows, self._inside, self._new_name)
+        self._loop = ChunkLoop(self._rows, self._inside, self._new_name)
         # The cell's variables that hold rows: their names in the loop.
         self._renamed: dict[str, str] = {}
-        self._labels = Labels(load.call)
+        # Functions that the cell defines after the load, which the loop may need.
+        self._definitions: list[ast.FunctionDef] = []
         # What the loop reads, and what the statements left after it read or may change.
         self._read_inside: set[str] = set()
         self._used_after: set[str] = set()
         self._changed_after: set[str] = set()
         self._files_touched = False
+        # Variables whose old value is replaced ahead of a statement that may fail.
+        self._set_early: set[str] = set()
+        self._gathered_early: set[str] = set()
 
-    def plan(self, chunks: str) -> Plan | None:
+    def plan(self, chunks: str) -> ChunkPlan | None:
         """``chunks`` is the call that gives them."""
         script, first = self._script, self._first
         if not script.flow.runs_once(self._load.call):
@@ -76,7 +90,10 @@ class Pipeline:
             if not script.stands_alone(statement) or not self._take(statement):
                 break
             last = statement
-        return self._finish(chunks, last) if last else None
+        # After a failure that the cell handles, other statements would have been done.
+        if last is None or (last is not first and script.flow.is_handled(first)):
+            return None
+        return self._finish(chunks, last)
 
     def _new_name(self, name: str) -> str:
         candidates = (self._script.fresh(name if n == 1 else f"{name}_{n}") for n in range(1, 1000))
@@ -92,6 +109,7 @@ class Pipeline:
         for inner in ast.walk(node):
             if isinstance(inner, ast.Name) and inner.id in self._renamed and inner not in load:
                 edits.append(script.replace(inner, self._renamed[inner.id]))
+            edits += self._rows.pins.get(inner, ())
         text = script.of(node, edits)
         loose = isinstance(node, ast.BinOp | ast.Compare | ast.UnaryOp)
         # A chain of calls over several lines has its brackets outside the node.
@@ -106,10 +124,9 @@ class Pipeline:
         ):
             if held := rows.names & binds(statement):
                 self._lines.edits.append(without_names(self._script, statement, held))
-                rows.names -= held
-                self._labels.forget(held)
+                rows.forget(held)
             return True
-        if not rows.touches(statement) and not rows.names & names_bound(statement):
+        if not rows.touches(statement) and not rows.names & binds_or_changes(statement):
             return self._take_unrelated(statement)
         plain = isinstance(
             statement,
@@ -124,9 +141,18 @@ class Pipeline:
 
     def _take_unrelated(self, statement: ast.stmt) -> bool:
         script, name = self._script, assigned_name(statement)
+        if isinstance(statement, ast.FunctionDef) and self._can_define_early(statement):
+            self._definitions.append(statement)
+            return True
         reads = script.flow.reads(statement)
         early = name and name not in self._read_inside | self._used_after | set(self._renamed)
-        if early and not reads & self._changed_after and self._can_run_early(statement):
+        if name and early and not reads & self._changed_after and self._can_run_early(statement):
+            if self._replaces_a_value(statement, name):
+                later = script.flow.neighbours(statement)[1]
+                if script.flow.first_use(later, name) is not Fate.USED:
+                    self._leave_after(statement)
+                    return True
+                self._set_early.add(name)
             self._lines.before.append(layout.with_comment(script, statement, script.of(statement)))
             self._lines.edits.append(layout.removal(script, statement))
             return True
@@ -137,6 +163,20 @@ class Pipeline:
             return False
         self._leave_after(statement)
         return True
+
+    def _can_define_early(self, function: ast.FunctionDef) -> bool:
+        defaults = filter(None, [*function.args.defaults, *function.args.kw_defaults])
+        plain = not function.decorator_list and all(map(own_functions.is_literal, defaults))
+        unused = function.name not in self._read_inside | self._used_after
+        return plain and unused and function in self._script.body
+
+    def _replaces_a_value(self, statement: ast.stmt, name: str) -> bool:
+        """Whether an assignment gives a name another value than it had before the load."""
+        script = self._script
+        new, old = script.constant(getattr(statement, "value", None)), script.namespace.get(name)
+        is_same = new is not UNKNOWN and type(old) is type(new) and repr(old) == repr(new)
+        alone = sum(name in binds(s) for s in script.body) == 1
+        return has_value(script, name, self._first) and not (is_same and alone)
 
     def _can_run_early(self, statement: ast.stmt) -> bool:
         """A setting or a small lookup table that a later step uses."""
@@ -150,7 +190,7 @@ class Pipeline:
     def _leave_after(self, statement: ast.stmt) -> None:
         reads = self._script.flow.reads(statement)
         self._used_after |= reads | binds(statement)
-        self._changed_after |= names_bound(statement) | binds(statement)
+        self._changed_after |= binds_or_changes(statement)
         self._changed_after |= effects.changed_by_calls(self._rows, statement)
         self._files_touched |= effects.may_touch_files(self._rows, statement)
 
@@ -159,7 +199,7 @@ class Pipeline:
         reads = self._script.flow.reads(node) - self._rows.names
         if reads & self._changed_after or any(effects.is_used_up(self._script, n) for n in reads):
             return False
-        if self._labels.are_mixed(node):
+        if not self._rows.lines_up(node):
             return False
         self._read_inside |= reads
         return True
@@ -169,19 +209,21 @@ class Pipeline:
         value = getattr(statement, "value", None)
         if name and name not in rows.names and name in self._used_after:
             return False
-        if name and value and rows.holds(value) and self._may_enter(value):
+        if name and value and self._is_made_in_loop(value):
             code = layout.unbracketed(self._inside(value))
+            if self._used_after and name not in self._renamed:
+                self._gathered_early |= {name} if self._replaces_a_value(statement, name) else set()
             first = not self._renamed and statement is self._first
             self._renamed.setdefault(name, self._chunk if first else "")
             self._renamed[name] = self._renamed[name] or self._new_name(f"{name}_part")
-            rows.sizes[name] = rows.size_of(value)
-            self._labels.note(name, value)
-            rows.names.add(name)
+            rows.bind(name, value)
             line = "" if code == self._renamed[name] else f"{self._renamed[name]} = {code}"
-        elif not name and self._changes_in_place(statement) and self._may_enter(statement):
+        elif own_functions.is_called_to_change(rows, statement) and self._may_enter(statement):
+            line = self._inside(statement)
+        elif not name and changes_row_by_row(rows, statement) and self._may_enter(statement):
             line = self._inside(statement)
             if isinstance(statement, ast.Expr):
-                self._labels.note(root_name(statement.value) or "", statement.value)
+                rows.note_origin(root_name(statement.value) or "", statement.value)
         else:
             return False
         script = self._script
@@ -190,33 +232,9 @@ class Pipeline:
         self._lines.edits.append(layout.removal(script, statement, len(above)))
         return True
 
-    def _changes_in_place(self, statement: ast.stmt) -> bool:
-        rows = self._rows
-        match statement:
-            case ast.Assign([target], value) | ast.AugAssign(target, _, value):
-                rows.wavering |= isinstance(getattr(statement, "op", None), ast.FloorDiv | ast.Mod)
-                return self._can_assign(target, value)
-            case ast.Delete([ast.Subscript(ast.Name(name), key)]):
-                return name in rows.names and rows.is_labels(key)
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method)) as call):
-                in_place = any(option.arg == "inplace" for option in call.keywords)
-                return name in rows.names and in_place and rows.method(call, method)
-        return False
-
-    def _can_assign(self, target: ast.expr, value: ast.expr) -> bool:
-        rows = self._rows
-        size = rows.sizes.get(root_name(target) or "")
-        if root_name(target) not in rows.names or size is None or size.kind != "pandas.DataFrame":
-            return False
-        match target:
-            case ast.Subscript(ast.Name() as table, key):
-                return rows.is_labels(key) and rows.fills(table, value)
-            case ast.Subscript(ast.Attribute(ast.Name(), "loc"), ast.Tuple([_, label]) as key):
-                # pandas can't add a column this way to a chunk with no rows.
-                located = self._script.constant(label) in size.columns and rows.locates(key)
-                rows.wavering = True
-                return located and rows.is_value(value)
-        return False
+    def _is_made_in_loop(self, value: ast.expr) -> bool:
+        held = self._rows.holds(value) and (self._arrays or not self._rows.is_array(value))
+        return held and self._may_enter(value)
 
     def _take_totals(self, statement: ast.stmt) -> bool:
         rows, script = self._rows, self._script
@@ -230,6 +248,9 @@ class Pipeline:
             return False
         totals = list(self._totals_in(value))
         if not all(total and self._may_enter(total.node) for total in totals):
+            return False
+        # A total may work out its table more than once.
+        if rows.changes_an_argument(value):
             return False
         found = [total for total in totals if total]
         files = [total.file for total in (*self._lines.totals, *found) if total.file]
@@ -249,10 +270,9 @@ class Pipeline:
                 code = layout.unbracketed(total.result) if total.node is value else total.result
                 self._lines.edits.append(script.replace(total.node, code))
             else:
-                self._lines.edits.append(script.in_place_of(statement))
+                self._lines.edits.append(script.in_place_of(statement, total.finish))
         self._leave_after(statement)
-        rows.names -= binds(statement)
-        self._labels.forget(binds(statement))
+        rows.forget(binds(statement))
         return True
 
     def _totals_in(self, node: ast.expr) -> Iterator[Total | None]:
@@ -280,7 +300,7 @@ class Pipeline:
     def _table_under(self, node: ast.expr) -> ast.expr | None:
         """The longest start of a chain of calls, attributes and subscripts that is row-wise."""
         state = dict(self._rows.__dict__)
-        while not self._rows.holds(node):
+        while not self._rows.holds(node) or self._rows.is_array(node):
             self._rows.__dict__.update(state)
             if not isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
                 return None
@@ -301,19 +321,24 @@ class Pipeline:
                 yield from self._totals_in(node.slice)
             node = node.func if isinstance(node, ast.Call) else node.value
 
-    def _is_small(self, table: Glimpse | None) -> bool:
+    def _is_small(self, table: TableSummary | None) -> bool:
         whole = self._load.frame
-        return bool(table and whole and size_of(table) <= size_of(whole) * _MOST_GATHERED)
+        if not table or not whole or not table.kind.startswith("pandas"):
+            return False
+        # A JSON value may be a document of any size, which a copy of its column keeps alive.
+        if self._load.reader == "read_json" and "object" in table.dtypes:
+            return table.shape[0] <= whole.shape[0] * _MOST_GATHERED
+        return size_of(table) <= size_of(whole) * _MOST_GATHERED
 
     def _gathered(self, table: ast.expr) -> Total | None:
         """A few rows or columns are joined, and then anything may be done with them."""
-        if isinstance(table, ast.Name) or not self._is_small(self._script.result(table)):
+        if isinstance(table, ast.Name) or not self._is_small(self._rows.size_of(table)):
             return None
         parts = self._new_name("parts")
         step = [f"{parts}.append({self._inside(table)}.copy())"]
         return Total(table, [f"{parts} = []"], step, f"{self._loop.pandas}.concat({parts})", True)
 
-    def _finish(self, chunks: str, last: ast.stmt) -> Plan | None:
+    def _finish(self, chunks: str, last: ast.stmt) -> ChunkPlan | None:
         script, rows, lines = self._script, self._rows, self._lines
         after, lost, gathered = [], [], []
         fates = {name: script.flow.fate(name, last) for name in sorted(rows.names)}
@@ -341,16 +366,28 @@ class Pipeline:
             self._number_rows()
         scratch = dict.fromkeys([self._chunk, *self._renamed.values(), *lines.scratch])
         body = [layout.indented(line) for line in lines.inside]
+        moved = [function for function in self._definitions if function.name in self._read_inside]
+        if (functions := functions_for_loop(rows, moved)) is None:
+            return None
+        self._set_early |= {f.name for f in moved if has_value(script, f.name, self._first)}
         code = [
+            *functions.lines,
             *lines.before,
             f"for {self._chunk} in {chunks}:",
             *body,
             *after,
             f"del {', '.join(scratch)}",
         ]
-        return Plan(
-            [script.before(self._first, code), *lines.edits],
-            joined(no_longer_made(script, lost), self._doubt(last)),
+        early = sorted(self._set_early | self._gathered_early.intersection(gathered))
+        replaced = f"the old value of {listed(early)} is replaced even if the cell fails before it"
+        return ChunkPlan(
+            [script.before(self._first, code), *lines.edits, *functions.edits],
+            joined(
+                no_longer_made(script, lost),
+                replaced * bool(early),
+                functions.changes,
+                doubt(rows, self._first, last, lines.totals),
+            ),
         )
 
     def _number_rows(self) -> None:
@@ -361,19 +398,3 @@ class Pipeline:
             f"{seen} += len({chunk})",
         ]
         self._lines.scratch.append(seen)
-
-    def _doubt(self, last: ast.stmt) -> str:
-        import pandas as pd
-
-        rows = self._rows
-        if rows.wavering and (risky := overflowing(self._script, self._first, last)):
-            step = self._script.quote(risky)
-            return f"{step} may overflow in a chunk without nulls, which stays integer"
-        if rows.unproved:
-            return f"a column that `{rows.unproved}` makes may get another dtype"
-        if rows.wavering and any(total.shows_dtypes for total in self._lines.totals):
-            return "a computed column with nulls may be written as 1 in some rows and 1.0 in others"
-        # pandas 2 ignores the dtypes of an empty chunk when it joins them.
-        if rows.filtered_after_wavering and int(pd.__version__.partition(".")[0]) < 3:
-            return "a computed column stays integer if only rows that are filtered out had nulls"
-        return ""

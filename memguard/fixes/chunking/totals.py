@@ -6,11 +6,12 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from memguard.fixes.chunking.rowwise import Rows
+from memguard.cells.editing import STEP, keyword
+from memguard.fixes.chunking.layout import unbracketed
+from memguard.fixes.chunking.rowwise import ChunkRows
 from memguard.fixes.expressions import is_numeric
 from memguard.fixes.script import UNKNOWN
-from memguard.fixes.text import STEP, keyword
-from memguard.rehearsal.findings import Glimpse
+from memguard.rehearsal.model.findings import TableSummary
 
 
 @dataclass
@@ -26,15 +27,16 @@ class Total:
     shows_dtypes: bool = False
     # Names that are only of use in the loop.
     scratch: list[str] = field(default_factory=list)
-    # The file that it writes.
+    # The file that it writes, and the lines that then stand in place of the cell's statement.
     file: str = ""
+    finish: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Loop:
+class ChunkLoop:
     """What the writer of a total needs from the loop that it goes in."""
 
-    rows: Rows
+    rows: ChunkRows
     # An expression as it reads inside the loop.
     inside: Callable[[ast.expr], str]
     new_name: Callable[[str], str]
@@ -49,9 +51,9 @@ class Loop:
         step = f"{total} = {self.pandas}.concat([{total}, {part}]){again}"
         return Total(node, [f"{total} = None"], [step], total + result)
 
-    def added(self, node: ast.expr, name: str, part: str) -> Total:
+    def added(self, node: ast.expr, name: str, part: str, zero: str = "0") -> Total:
         total = self.new_name(name)
-        return Total(node, [f"{total} = 0"], [f"{total} += {part}"], total)
+        return Total(node, [f"{total} = {zero}"], [f"{total} += {part}"], total)
 
 
 def merged(node: ast.expr, totals: list[Total], result: str) -> Total:
@@ -59,7 +61,7 @@ def merged(node: ast.expr, totals: list[Total], result: str) -> Total:
     return Total(node, start, [line for total in totals for line in total.step], result)
 
 
-def total_of(loop: Loop, table: ast.expr) -> Total | None:
+def total_of(loop: ChunkLoop, table: ast.expr) -> Total | None:
     """The reduction that the cell applies to ``table``, if it is one that combines."""
     script = loop.rows.script
     parent = script.parents[table]
@@ -77,8 +79,8 @@ def total_of(loop: Loop, table: ast.expr) -> Total | None:
         case ast.Attribute(_, "columns" | "dtypes"):
             return _subset(loop, table, "no_rows", ".head(0)")
         case ast.Attribute(_, method) if isinstance(outer, ast.Call) and outer.func is parent:
-            sighting = script.seen(outer)
-            whole = sighting.operands[0] if sighting and sighting.operands else None
+            observation = script.seen(outer)
+            whole = observation.operands[0] if observation and observation.operands else None
             options = {option.arg: script.constant(option.value) for option in outer.keywords}
             if whole is None or any(value is UNKNOWN for value in options.values()):
                 return None
@@ -90,13 +92,13 @@ def total_of(loop: Loop, table: ast.expr) -> Total | None:
     return None
 
 
-def _subset(loop: Loop, table: ast.expr, name: str, keep: str) -> Total:
+def _subset(loop: ChunkLoop, table: ast.expr, name: str, keep: str) -> Total:
     """Some of the rows give the same answer as all of them, so the cell's own call can stay."""
     return loop.folded(table, name, loop.inside(table) + keep, keep)
 
 
 def _by_subset(
-    loop: Loop, table: ast.expr, call: ast.Call, method: str, whole: Glimpse
+    loop: ChunkLoop, table: ast.expr, call: ast.Call, method: str, whole: TableSummary
 ) -> Total | None:
     script = loop.rows.script
     given = [script.constant(value) for value in (*call.args, *(k.value for k in call.keywords))]
@@ -120,11 +122,11 @@ def _by_subset(
 
 
 def _by_arithmetic(
-    loop: Loop,
+    loop: ChunkLoop,
     table: ast.expr,
     call: ast.Call,
     method: str,
-    whole: Glimpse,
+    whole: TableSummary,
     options: dict[str | None, object],
 ) -> Total | None:
     part, dtypes = loop.inside(table), whole.dtypes
@@ -141,14 +143,19 @@ def _by_arithmetic(
         is_numeric(dtype) and dtype.islower() and dtype.isalnum() for dtype in dtypes
     ):
         return None
+    if method == "sum" and is_frame:
+        # One row of sums keeps each column's dtype, where a Series would make floats of them all.
+        return loop.folded(call, "sums", f'{part}.agg(["sum"])', '.agg(["sum"])', ".sum()")
     if method == "sum":
-        return loop.added(call, "total", f"{part}.sum()")
+        return loop.added(call, "total", f"{part}.sum()", _zero(loop))
     if method == "mean":
         total = loop.added(call, "total", f'{part}.astype("float64").sum()')
         count = loop.added(call, "count", f"{part}.count()")
         result = loop.rows.script.result(call)
         narrow = (result.dtypes if result else dtypes) == ("float32",)
         mean = f"({total.result} / {count.result})" + '.astype("float32")' * narrow
+        if not is_frame:
+            mean = f'({unbracketed(mean)} if {count.result} else float("nan"))'
         return merged(call, [total, count], mean)
     if method in ("min", "max") and is_frame and "bool" not in dtypes:
         ends = loop.new_name("lowest" if method == "min" else "highest")
@@ -160,8 +167,20 @@ def _by_arithmetic(
     return None
 
 
+def _zero(loop: ChunkLoop) -> str:
+    """Before NumPy 2, a plain 0 and a uint64 add up to a float."""
+    import numpy as np
+
+    is_old = np.__version__.startswith("1.")
+    return f"{loop.rows.script.module('numpy')}.uint8(0)" if is_old else "0"
+
+
 def _value_counts(
-    loop: Loop, table: ast.expr, call: ast.Call, whole: Glimpse, options: dict[str | None, object]
+    loop: ChunkLoop,
+    table: ast.expr,
+    call: ast.Call,
+    whole: TableSummary,
+    options: dict[str | None, object],
 ) -> Total | None:
     import pandas as pd
 

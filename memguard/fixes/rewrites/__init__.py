@@ -1,80 +1,81 @@
-"""One module a rewrite. Each takes the cell's script and yields what it proposes."""
+"""One module a rewrite. Each takes the cell's script and yields what it proposes.
+
+An adapter's ``rewrites`` module may have the same two lists.
+"""
 
 from __future__ import annotations
 
-from memguard.fixes.proposal import Rewrite
+from memguard.fixes.proposal import Ranked
 from memguard.fixes.rewrites import (
     allocate_once,
+    apply_in_parts,
     before_training,
-    boosters,
+    byte_images,
     categories,
     chunked,
     copied_slice,
     downcast,
     fewer_columns,
+    flattened_files,
     float32,
     floored_time,
     free_first,
-    lazy_polars,
     lean_reads,
     many_reads,
-    map_batches,
-    map_state,
     mistakes,
+    narrow_first,
     neighbours,
+    null_keys,
     observed,
-    on_dask,
     one_hot,
     pool_tasks,
     sampled,
-    shrunk,
-    stay_sparse,
+    shared_categories,
+    sparse_crosstab,
+    spill_unused,
     streamed_fit,
+    thin_svd,
+    windows,
 )
 
-# Rewrites that can keep the result, in order of preference.
-KEEPING: tuple[Rewrite, ...] = (
-    many_reads.propose,
-    lean_reads.propose,
-    fewer_columns.propose,
-    floored_time.propose,
-    copied_slice.propose,
-    allocate_once.propose,
-    free_first.propose,
-    map_state.memory_zone,
-    map_state.fresh_workers,
-    map_batches.smaller_batches,
-    map_batches.output_to_disk,
-    map_batches.apply_in_parts,
-    pool_tasks.inherited_data,
-    pool_tasks.threads,
-    pool_tasks.fewer_workers,
-    before_training.smaller_blocks,
-    chunked.propose,
+# Rewrites that can keep the result.
+SAME_RESULT = (
+    Ranked(10, many_reads.propose),
+    Ranked(20, lean_reads.propose),
+    Ranked(30, fewer_columns.propose),
+    Ranked(40, floored_time.propose),
+    Ranked(50, copied_slice.propose),
+    Ranked(60, allocate_once.propose),
+    Ranked(110, apply_in_parts.propose),
+    Ranked(120, pool_tasks.inherited_data),
+    Ranked(130, pool_tasks.threads),
+    Ranked(140, pool_tasks.fewer_workers),
+    Ranked(160, chunked.propose),
+    Ranked(300, spill_unused.propose),
 )
-# Rewrites that always change it. The last is tried only if nothing else fits.
-CHANGING: tuple[Rewrite, ...] = (
-    mistakes.matching_shapes,
-    mistakes.unique_keys,
-    one_hot.without_ids,
-    observed.propose,
-    stay_sparse.propose,
-    one_hot.sparse,
-    float32.propose,
-    neighbours.propose,
-    streamed_fit.propose,
-    boosters.histogram_pool,
-    boosters.quantile_matrix,
-    boosters.binning_sample,
-    boosters.narrower_types,
-    before_training.free_sources,
-    boosters.fewer_bins,
-    lazy_polars.propose,
-    downcast.propose,
-    shrunk.propose,
-    categories.propose,
-    on_dask.propose,
-    sampled.propose,
+# Rewrites that change it, or lose a variable if the cell fails.
+# The last is tried only if nothing else fits.
+OTHER_RESULT = (
+    Ranked(10, free_first.propose),
+    Ranked(20, mistakes.matching_shapes, mends_a_mistake=True),
+    Ranked(21, null_keys.propose, mends_a_mistake=True),
+    Ranked(30, mistakes.unique_keys, mends_a_mistake=True),
+    Ranked(40, one_hot.without_ids, mends_a_mistake=True),
+    Ranked(50, observed.propose),
+    Ranked(51, shared_categories.for_merge),
+    Ranked(52, shared_categories.for_concat),
+    Ranked(55, windows.propose),
+    Ranked(56, thin_svd.propose),
+    Ranked(57, flattened_files.propose),
+    Ranked(70, one_hot.sparse),
+    Ranked(71, sparse_crosstab.propose),
+    Ranked(80, float32.propose),
+    Ranked(85, byte_images.propose),
+    Ranked(90, neighbours.propose),
+    Ranked(100, streamed_fit.propose),
+    Ranked(150, before_training.free_sources),
+    Ranked(180, downcast.propose),
+    Ranked(190, narrow_first.propose),
+    Ranked(200, categories.propose),
+    Ranked(220, sampled.propose),
 )
-# Those of them whose peak doesn't depend on the size of the files.
-ON_DISK: tuple[Rewrite, ...] = (lazy_polars.propose, on_dask.propose)

@@ -9,11 +9,12 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from memguard.cells.bindings import binds, in_scope
+from memguard.cells.editing import STEP, Edit, keyword
+from memguard.cells.flow import Fate
 from memguard.fixes.aliasing import is_new
-from memguard.fixes.flow import Fate, binds, in_scope
 from memguard.fixes.proposal import Proposal, joined, no_longer_made
 from memguard.fixes.script import Script
-from memguard.fixes.text import STEP, Edit, keyword
 from memguard.fixes.variables import (
     appended,
     count_mentions,
@@ -32,36 +33,54 @@ _MAY_BE_REUSED = (
 
 @dataclass
 class _Stack:
+    """A call that stacks a list of arrays, and the names that its rewrite uses."""
+
     script: Script
     call: ast.Call
     statement: ast.stmt
     # The variable for the shape of one row. The rehearsal's own may be only an estimate.
     row: str
     dtype: str
+    # The variable for the buffer's dtype, which a later item may widen.
+    kind: str
     buffer: str
     item: str
     # The expressions that give the items.
     sources: list[ast.expr] = field(default_factory=list)
 
     def adding(self, value: str) -> list[str]:
-        """Lines that add an item. One of another shape or a wider type is an error."""
+        """Lines that add an item. One of another shape is an error, as it is for NumPy."""
         numpy, function = self.script.module("numpy"), self.script.function(self.call.func)
+        item, buffer, kind = self.item, self.buffer, self.kind
         array = f"{numpy}.{'atleast_2d' if function == 'numpy.vstack' else 'asarray'}({value})"
-        casting = "" if keyword(self.call, "dtype") else ', casting="safe"'
+        if not keyword(self.call, "dtype"):
+            wider = f"{numpy}.promote_types({kind}, {item}.dtype)"
+            typed = [
+                f"{item} = {array}",
+                f"if {wider} != {kind}:  # widen the earlier items",
+                f"{STEP}{buffer} = bytearray({numpy}.frombuffer({buffer}, {kind}).astype({wider}))",
+                f"{STEP}{kind} = {wider}",
+                f"{item} = {item}.astype({kind})",
+            ]
+        elif function in ("numpy.array", "numpy.asarray"):
+            typed = [f"{item} = {numpy}.asarray({value}, {kind})"]
+        else:
+            typed = [f'{item} = {array}.astype({kind}, casting="same_kind")']
         rows = "[1:]" * (function in ("numpy.vstack", "numpy.concatenate"))
         return [
-            f'{self.item} = {array}.astype("{self.dtype}"{casting})',
-            f"{self.row} = {self.row} if {self.buffer} else {self.item}.shape{rows}",
-            f"assert {self.item}.shape{rows} == {self.row}",
-            f"{self.buffer} += {self.item}.tobytes()",
+            *typed,
+            f"{self.row} = {self.row} if {buffer} else {item}.shape{rows}",
+            f"assert {item}.shape{rows} == {self.row}",
+            f"{buffer} += {item}.tobytes()",
         ]
+
+    def starting(self) -> str:
+        return f'{self.buffer}, {self.kind} = bytearray(), "{self.dtype}"'
 
     def finishing(self) -> list[Edit]:
         script, shape = self.script, f"-1, *{self.row}"
-        array = (
-            f'{script.module("numpy")}.frombuffer({self.buffer}, "{self.dtype}").reshape({shape})'
-        )
-        tidy = [f"del {self.buffer}, {self.item}, {self.row}"] * isinstance(
+        array = f"{script.module('numpy')}.frombuffer({self.buffer}, {self.kind}).reshape({shape})"
+        tidy = [f"del {self.buffer}, {self.kind}, {self.item}, {self.row}"] * isinstance(
             self.statement, ast.Assign
         )
         return [script.replace(self.call, array), script.after(self.statement, tidy)]
@@ -71,8 +90,8 @@ def propose(script: Script) -> Iterator[Proposal]:
     edits: list[Edit] = []
     lost: list[str] = []
     all_new = True
-    for call, sighting in script.calls("numpy", "array asarray stack vstack concatenate"):
-        result, statement = sighting.result, script.flow.statement_of(call)
+    for call, observation in script.calls("numpy", "array asarray stack vstack concatenate"):
+        result, statement = observation.result, script.flow.statement_of(call)
         options = {o.arg: script.constant(o.value) for o in call.keywords if o.arg != "dtype"}
         if not result or len(call.args) != 1 or options not in ({}, {"axis": 0}):
             continue
@@ -84,13 +103,14 @@ def propose(script: Script) -> Iterator[Proposal]:
         if not script.flow.runs_once(call) or not script.stands_alone(statement):
             continue
         # The dtype is that of one call, and the loop would run ahead of the statement's others.
-        if (sighting.times > 1 and not keyword(call, "dtype")) or _follows_a_call(script, call):
+        if (observation.times > 1 and not keyword(call, "dtype")) or _follows_a_call(script, call):
             continue
         listed = getattr(call.args[0], "id", "")
         buffer = script.fresh(f"{listed or 'stacked'}_bytes")
         row = script.fresh(f"{listed or 'item'}_shape")
         item = script.fresh(f"{listed}_item".lstrip("_"))
-        stack = _Stack(script, call, statement, row, result.dtypes[0], buffer, item)
+        kind = script.fresh(f"{listed or 'item'}_dtype")
+        stack = _Stack(script, call, statement, row, result.dtypes[0], kind, buffer, item)
         if not listed:
             edits += _from_comprehension(stack, call.args[0], statement)
         elif found := _from_list(stack, listed):
@@ -99,8 +119,7 @@ def propose(script: Script) -> Iterator[Proposal]:
             lost += [listed] * (left and listed not in binds(statement))
         all_new &= all(is_new(script, source) for source in stack.sources)
     changes = joined(no_longer_made(script, lost), _MAY_BE_REUSED * (not all_new))
-    warning = "an item of another shape or a wider type than the first few raises an error"
-    yield Proposal("Fill one array as it goes", edits, changes, warning)
+    yield Proposal("Fill one array as it goes", edits, changes)
 
 
 def _follows_a_call(script: Script, call: ast.Call) -> bool:
@@ -116,7 +135,7 @@ def _from_comprehension(stack: _Stack, items: ast.expr | None, place: ast.stmt) 
         return []
     stack.sources.append(items.elt)
     # As a generator, its variables stay its own.
-    lines = [f"{stack.buffer} = bytearray()", f"for {stack.item} in ({script.of(items)[1:-1]}):"]
+    lines = [stack.starting(), f"for {stack.item} in ({script.of(items)[1:-1]}):"]
     lines += [STEP + line for line in stack.adding(stack.item)]
     edit = (
         script.before(place, lines)
@@ -150,11 +169,11 @@ def _from_list(stack: _Stack, name: str) -> list[Edit]:
     if any(script.flow.fate(item, add) is Fate.USED for add, item in held):
         return []
     # A handler would swallow the check of an item's shape, and the item with it.
-    handled = (isinstance(n, ast.Try) for add, _ in adds for n in script.flow.ancestors(add))
+    handled = (script.flow.is_handled(add) for add, _ in adds)
     if any(handled) or not all(script.stands_alone(add) for add, _ in adds):
         return []
     stack.sources += [item for _, item in adds]
     edits = [script.in_place_of(add, stack.adding(script.argument(item))) for add, item in adds]
     edits += [without_names(script, start, [name])]
-    edits += [script.before(source, [f"{stack.buffer} = bytearray()"])]
+    edits += [script.before(source, [stack.starting()])]
     return [*edits, *stack.finishing(), *deletions]

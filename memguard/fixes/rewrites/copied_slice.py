@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from memguard.fixes.flow import Fate, binds
+from memguard.cells.bindings import binds
+from memguard.cells.flow import COMPREHENSIONS, LOOPS, Fate
+from memguard.fixes.aliasing import is_new, results_of
 from memguard.fixes.proposal import Proposal
 from memguard.fixes.script import Script
 from memguard.fixes.variables import last_mention, value_given
-from memguard.rehearsal.findings import Glimpse
+from memguard.rehearsal.model.findings import TableSummary
 
 _LARGEST_SHARE = 0.5
 _VIEWABLE = ("numpy.ndarray", "pandas.DataFrame", "pandas.Series")
@@ -44,16 +46,14 @@ def propose(script: Script) -> Iterator[Proposal]:
     edits = []
     for node in script.nodes():
         parent, part = _sliced(script, node), script.result(node)
-        if (
-            parent is None
-            or part is None
-            or part.kind not in _VIEWABLE
-            or not _is_kept(script, node)
-        ):
+        if parent is None or not _is_kept(script, node):
             continue
         assert isinstance(node, ast.expr)
-        whole = _whole(script, node, parent)
-        small = whole is not None and part.nbytes <= whole.nbytes * _LARGEST_SHARE
+        if part is None:
+            small = _is_cut_from_each_array(script, node)
+        else:
+            whole = _whole(script, node, parent) if part.kind in _VIEWABLE else None
+            small = whole is not None and part.nbytes <= whole.nbytes * _LARGEST_SHARE
         if small and _is_dropped(script, parent):
             edits.append(script.append(node, ".copy()"))
     yield Proposal("Copy the slice, so that the rest is freed", edits)
@@ -65,15 +65,28 @@ def _sliced(script: Script, node: ast.AST) -> ast.expr | None:
             return parent
         case ast.Subscript(ast.Attribute(parent, "iloc" | "loc") | parent, key, ast.Load()):
             keys = key.elts if isinstance(key, ast.Tuple) else [key]
-            if all(isinstance(part, ast.Slice | ast.Constant) for part in keys):
+            if all(isinstance(part, ast.Slice) or _is_literal(part) for part in keys):
                 return parent
     return None
 
 
-def _whole(script: Script, node: ast.expr, parent: ast.expr) -> Glimpse | None:
-    sighting = script.seen(script.parents[parent]) or script.seen(node)
+def _is_literal(node: ast.expr) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
+
+
+def _is_cut_from_each_array(script: Script, node: ast.expr) -> bool:
+    """One array of many may be too small for the rehearsal to note, but has a telling subscript."""
+    repeated = any(isinstance(n, (*COMPREHENSIONS, *LOOPS)) for n in script.flow.ancestors(node))
+    match node:
+        case ast.Subscript(ast.Call() as source, ast.Tuple(keys)) if repeated:
+            return any(isinstance(key, ast.Slice) for key in keys) and is_new(script, source)
+    return False
+
+
+def _whole(script: Script, node: ast.expr, parent: ast.expr) -> TableSummary | None:
+    observation = script.seen(script.parents[parent]) or script.seen(node)
     return script.result(parent) or (
-        sighting.operands[0] if sighting and sighting.operands else None
+        observation.operands[0] if observation and observation.operands else None
     )
 
 
@@ -81,13 +94,20 @@ def _is_kept(script: Script, node: ast.AST) -> bool:
     match script.parents[node]:
         case ast.Assign() | ast.Return() | ast.ListComp() | ast.DictComp():
             return True
+        case ast.Tuple() | ast.List() | ast.Dict() as holder:
+            return _is_kept(script, holder)
         case ast.Call(ast.Attribute(_, "append"), [_]):
             return True
     return False
 
 
 def _is_new(script: Script, node: ast.expr | None) -> bool:
+    if node and (parent := _sliced(script, node)):
+        return _is_new(script, parent)
     if isinstance(node, ast.Call):
+        # A function of the user's may return a mapped file, which a write to the slice changes.
+        if results_of(script, node.func):
+            return is_new(script, node) and "mmap_mode" not in script.text
         mapped = any(option.arg == "mmap_mode" for option in node.keywords)
         made = script.function(node.func).startswith(_MAKERS) and not mapped
         return made or getattr(node.func, "attr", "") in _MAKING_METHODS

@@ -7,9 +7,10 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from memguard import lean
+from memguard import readers
+from memguard.cells.editing import Edit, argument
 from memguard.fixes.loads import (
-    Load,
+    ReadCall,
     head_of,
     lean_call,
     loads,
@@ -17,10 +18,9 @@ from memguard.fixes.loads import (
     size_of,
     with_dtypes,
 )
-from memguard.fixes.overflow import effects_of
 from memguard.fixes.proposal import NARROWER, Proposal, joined
 from memguard.fixes.script import Script
-from memguard.fixes.text import Edit, argument
+from memguard.fixes.wide_columns import narrowable, wide_columns
 
 _LEAST_SAVING = 0.12
 # No text file is parsed faster than this, so a larger one isn't started on.
@@ -32,25 +32,36 @@ def propose(script: Script) -> Iterator[Proposal]:
     if not candidates:
         return
     load = max(candidates, key=lambda load: size_of(load.frame) if load.frame else 0)
-    dtypes = _proved(script, load)
-    integers = [column for column, dtype in dtypes.items() if "int" in dtype.lower()]
-    had_narrow = bool(load.frame and {"int32", "float32"} & set(load.frame.dtypes))
-    effects = effects_of(script, integers, had_narrow)
-    dtypes = {column: dtype for column, dtype in dtypes.items() if column not in effects.wide}
+    assert load.frame
+    # A frame of thousands of columns is seen without their labels.
+    seen = narrowable(load.frame.columns, load.frame.dtypes)
+    free = len(seen) - len(wide_columns(script, load.call, seen).uses)
+    if load.frame.columns and not _saves_enough(load, free):
+        return
+    others = set(load.frame.columns) - seen.keys()
+    # The sample may have shown integers where the whole file has a gap, and so floats.
+    proved = _proved(script, load)
+    changes = {label: (_as_read(new), new) for label, new in proved.items() if label not in others}
+    wide = wide_columns(script, load.call, changes)
+    dtypes = {label: new for label, (_, new) in changes.items() if label not in wide.uses}
     if not _saves_enough(load, len(dtypes)) or not (edits := with_dtypes(script, load, dtypes)):
         return
     count = f"{len(dtypes):,} {'column becomes' if len(dtypes) == 1 else 'columns become'}"
-    changes = joined(f"{count} 32-bit: {NARROWER}", effects.caveat)
-    edits += [*_made_lean(script, load), *effects.edits]
-    yield Proposal("Read it in narrower types", edits, changes, replaces_read=True)
+    caveat = joined(f"{count} 32-bit: {NARROWER}", wide.caveat(script, changes))
+    edits += _made_lean(script, load)
+    yield Proposal("Read it in narrower types", edits, caveat, replaces_read=True)
 
 
-def _saves_enough(load: Load, columns: int) -> bool:
+def _as_read(narrow: str) -> str:
+    return narrow.replace("32", "64")
+
+
+def _saves_enough(load: ReadCall, columns: int) -> bool:
     frame = load.frame
     return frame is not None and columns * 4 * frame.shape[0] >= size_of(frame) * _LEAST_SAVING
 
 
-def _is_promising(script: Script, load: Load) -> bool:
+def _is_promising(script: Script, load: ReadCall) -> bool:
     """A look at the first rows saves reading a whole file for nothing."""
     import numpy as np
 
@@ -78,16 +89,16 @@ def _is_promising(script: Script, load: Load) -> bool:
         return _saves_enough(load, int((numbers == numbers.astype("float32")).all(axis=0).sum()))
 
 
-def _proved(script: Script, load: Load) -> dict[Any, str]:
+def _proved(script: Script, load: ReadCall) -> dict[Any, str]:
     import pandas as pd
 
     paths, options = real_arguments(load) or ([], {})
     arguments = (paths, getattr(pd, load.reader))
-    proved = lean.narrow_dtypes(lean.read_many, arguments, options, seconds=script.seconds)
+    proved = readers.narrow_dtypes(readers.read_many, arguments, options, seconds=script.seconds)
     return {column: dtype for column, dtype in proved.items() if type(column) in (str, int)}
 
 
-def _made_lean(script: Script, load: Load) -> list[Edit]:
+def _made_lean(script: Script, load: ReadCall) -> list[Edit]:
     """pandas' own ``read_parquet`` takes no ``dtype``."""
     if load.many and load.reader == "read_parquet":
         reader = argument(load.call, 1, "reader") or load.call

@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from memguard.cells.bindings import binds
+from memguard.cells.editing import Edit, argument, keyword, literal
+from memguard.cells.flow import Fate
 from memguard.fixes.expressions import is_column
-from memguard.fixes.flow import Fate, binds
-from memguard.fixes.loads import Load, head_of, loads
+from memguard.fixes.loads import ReadCall, head_of, loads, real_arguments
 from memguard.fixes.proposal import Proposal, listed
-from memguard.fixes.script import UNKNOWN, Script
-from memguard.fixes.text import Edit, argument, keyword, literal
+from memguard.fixes.script import Script
 from memguard.fixes.variables import assigned_name
-from memguard.rehearsal.words import names
+from memguard.words import names
 
 # Options under which leaving a column out changes nothing in the others.
 _SAFE_OPTIONS = names(
@@ -40,47 +41,57 @@ def propose(script: Script) -> Iterator[Proposal]:
     for load in loads(script):
         if load.reader not in ("read_csv", "read_table", "read_parquet") or not load.frame:
             continue
-        if load.given - _SAFE_OPTIONS or (load.sighting and load.sighting.times > 1):
+        if load.given - _SAFE_OPTIONS or (load.observation and load.observation.times > 1):
             continue
         try:
-            uses = _Uses(script, load)
-            option = _option(script, load, uses.needed)
+            uses = _ColumnUses(script, load)
+            choice = _choosing(script, load, uses.needed)
         except _Unclear:
             continue
-        edits += [option, *uses.edits]
+        edits += [*choice, *uses.edits]
         narrowed |= dict.fromkeys(uses.left)
     have = "has" if len(narrowed) == 1 else "have"
     changes = f"{listed(narrowed)} {have} only the columns that this cell uses" * bool(narrowed)
     yield Proposal("Read only the columns that it uses", edits, changes)
 
 
-def _option(script: Script, load: Load, needed: set[Any]) -> Edit:
+def _choosing(script: Script, load: ReadCall, needed: set[Any]) -> list[Edit]:
+    """The edits that make a read keep only the ``needed`` columns."""
     columns = list(load.frame.columns) if load.frame else []
-    dates = script.constant(keyword(load.call, "parse_dates") or ast.Constant(False))
-    index = script.constant(keyword(load.call, "index_col") or ast.List([]))
-    extra = [
-        *(dates if isinstance(dates, list) else []),
-        *(index if isinstance(index, list) else [index]),
-    ]
-    kept = [column for column in columns if column in needed or column in extra]
-    if not kept or len(kept) > len(columns) * _MOST_KEPT or dates is UNKNOWN:
+    kept = [column for column in columns if column in needed]
+    if not kept or len(kept) > len(columns) * _MOST_KEPT:
         raise _Unclear
-    if not all(isinstance(label, str) for label in (*columns, *extra)):
+    if not all(isinstance(label, str) for label in columns):
         raise _Unclear
+    if load.many and not _every_file_has(load, kept):
+        raise _Unclear
+    edits = [script.with_keyword(load.call, "columns", literal(kept))]
     if load.reader == "read_parquet":
-        return script.with_keyword(load.call, "columns", literal(kept))
-    wanted = list(dict.fromkeys([*extra, *kept]))
-    whole, some = head_of(load), head_of(load, usecols=wanted)
-    # Repeated names and rows longer than the header make `usecols` pick other columns.
-    if whole is None or some is None or not whole[kept].equals(some):
-        raise _Unclear
-    return script.with_keyword(load.call, "usecols", literal(wanted))
+        return edits
+    # With `usecols`, pandas would accept a row that has too many fields.
+    reader = argument(load.call, 1, "reader") if load.many else load.call.func
+    edits.append(script.replace(reader or load.call, f"{script.module('memguard')}.read_csv"))
+    if load.reader == "read_table" and not load.given & {"sep", "delimiter"}:
+        edits.insert(0, script.with_keyword(load.call, "sep", r'"\t"'))
+    return edits
 
 
-class _Uses:
+def _every_file_has(load: ReadCall, columns: list[Any]) -> bool:
+    """`concat` fills in nulls for a file that lacks a column, where choosing it is an error."""
+    paths = (real_arguments(load) or ([], {}))[0]
+    if load.reader == "read_parquet":
+        import pyarrow.dataset
+
+        found = (pyarrow.dataset.dataset(path, partitioning="hive").schema.names for path in paths)
+    else:
+        found = (getattr(head_of(load, file, 1), "columns", ()) for file in range(len(paths)))
+    return bool(paths) and all(set(columns) <= set(labels) for labels in found)
+
+
+class _ColumnUses:
     """Follows a loaded frame through the cell, and notes the columns that are looked at."""
 
-    def __init__(self, script: Script, load: Load) -> None:
+    def __init__(self, script: Script, load: ReadCall) -> None:
         self._script = script
         self._columns = set(load.frame.columns if load.frame else ())
         self._many = load.many
@@ -158,8 +169,8 @@ class _Uses:
         return None
 
     def _chooses_rows(self, subscript: ast.Subscript, key: ast.expr) -> bool:
-        sighting = self._script.seen(subscript)
-        mask = sighting.operands[1] if sighting and len(sighting.operands) > 1 else None
+        observation = self._script.seen(subscript)
+        mask = observation.operands[1] if observation and len(observation.operands) > 1 else None
         is_mask = mask is not None and mask.kind == "pandas.Series" and mask.dtypes == ("bool",)
         return isinstance(subscript.ctx, ast.Load) and (is_mask or isinstance(key, ast.Slice))
 
@@ -189,6 +200,11 @@ class _Uses:
         given = argument(call, 0, "labels") if across else keyword(call, "columns")
         before = set(self.needed)
         dropped = set(self._need(given))
+        # The cell may raise for a column that isn't there, which `errors="ignore"` would hide.
+        observation = self._script.seen(call)
+        table = observation.operands[0] if observation and observation.operands else None
+        if table is None or not dropped <= set(table.columns):
+            raise _Unclear
         self.needed = before | (self._columns - dropped)
         self.edits.append(self._script.with_keyword(call, "errors", '"ignore"'))
         match call:

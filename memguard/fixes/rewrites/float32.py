@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from memguard.cells.editing import Edit, argument, keyword
+from memguard.fixes.float32_uses import is_only_moved
 from memguard.fixes.proposal import Proposal
 from memguard.fixes.script import Script
-from memguard.fixes.text import Edit, argument, keyword
 from memguard.fixes.variables import assigned_name
-from memguard.rehearsal.findings import Glimpse
+from memguard.rehearsal.model.findings import TableSummary
 
 _SMALL = ("uint8", "int8", "uint16", "int16", "bool")
 _DOUBLE = ("builtins.float", "numpy.float64", "numpy.double", "float", "float64", "double")
@@ -21,25 +22,31 @@ _PIXEL_SCALES = (255, 256, 127.5, 65535)
 def propose(script: Script) -> Iterator[Proposal]:
     edits = []
     for node in script.nodes():
-        if isinstance(node, ast.BinOp) and _scales_pixels(script, node):
+        if not isinstance(node, ast.BinOp | ast.Call):
+            continue
+        scales = isinstance(node, ast.BinOp) and _scales_pixels(script, node)
+        given = _double_asked_for(script, node) if isinstance(node, ast.Call) else None
+        if not (scales or given) or not is_only_moved(script, node):
+            continue
+        if isinstance(node, ast.BinOp):
             edits += [_as_float32(script, node.left), *_without_a_copy(script, node)]
-        elif isinstance(node, ast.Call) and (given := _double_asked_for(script, node)):
+        elif given:
             edits.append(script.replace(given, '"float32"'))
             edits += _without_a_copy(script, script.parents[node])
     changes = "the values are float32, with about seven digits, instead of float64"
     yield Proposal("Scale to float32", edits, changes)
 
 
-def _is_small(table: Glimpse | None) -> bool:
+def _is_small(table: TableSummary | None) -> bool:
     return table is not None and table.kind == "numpy.ndarray" and table.dtypes[0] in _SMALL
 
 
 def _scales_pixels(script: Script, node: ast.BinOp) -> bool:
     if not isinstance(node.op, ast.Div | ast.Mult | ast.Sub):
         return False
-    if sighting := script.seen(node):
-        source, other = (*sighting.operands, None, None)[:2]
-        doubles = sighting.result is not None and sighting.result.dtypes == ("float64",)
+    if observation := script.seen(node):
+        source, other = (*observation.operands, None, None)[:2]
+        doubles = observation.result is not None and observation.result.dtypes == ("float64",)
         return _is_small(source) and other is None and doubles
     # One image is too small for the rehearsal to note, but its scale gives it away.
     scaled = isinstance(node.op, ast.Div) and script.constant(node.right) in _PIXEL_SCALES
@@ -91,7 +98,10 @@ def _double_asked_for(script: Script, call: ast.Call) -> ast.expr | None:
     given = _dtype_of(script, call)
     if given is None or (script.function(given) or script.constant(given)) not in _DOUBLE:
         return None
-    parent, sighting, result = script.parents[call], script.seen(call), script.result(call)
+    parent, observation, result = script.parents[call], script.seen(call), script.result(call)
     scaled = isinstance(parent, ast.BinOp) and script.constant(parent.right) in _PIXEL_SCALES
-    small = sighting is not None and any(map(_is_small, sighting.operands[:1]))
-    return given if scaled or small or (result and len(result.shape) > 2) else None
+    source = observation.operands[0] if observation and observation.operands else None
+    if source and source.dtypes:
+        # Wider integers may be ids or times, which float32 would merge.
+        return given if _is_small(source) else None
+    return given if scaled or (result and len(result.shape) > 2) else None

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from memguard.cells.editing import Edit, argument, keyword
 from memguard.fixes.proposal import Proposal, joined
 from memguard.fixes.script import UNKNOWN, Script
-from memguard.fixes.text import Edit, argument, keyword
-from memguard.rehearsal.findings import Sighting
-from memguard.rehearsal.words import names
+from memguard.rehearsal.model.details import TimeBins
+from memguard.rehearsal.model.findings import CallObservation
+from memguard.words import names
 
 # For an empty bin these give a null, which `dropna` removes; the others give 0.
 _AS_FLOATS = names("mean median std var")
@@ -23,7 +24,9 @@ _ON_EVERY_BIN = names("interpolate ffill bfill fillna rolling ewm shift diff pct
 _STEADY_CLOCK = re.compile(r"datetime64\[\w+(, UTC)?\]")
 
 
-class _Bins(NamedTuple):
+class _Binning(NamedTuple):
+    """How a resample or a `Grouper` bins its times."""
+
     rule: ast.expr
     # The column of times; None for the index.
     on: ast.expr | None
@@ -35,9 +38,9 @@ def propose(script: Script) -> Iterator[Proposal]:
     edits: list[Edit] = []
     changes = []
     # The rehearsal sees a groupby with a `pd.Grouper` as the resample that it is.
-    for call, sighting in script.calls("pandas", "resample"):
+    for call, observation in script.calls("pandas", "resample"):
         reduction, functions = _reduction(script, call)
-        bins = _bins(script, call, sighting)
+        bins = _bins(script, call, observation)
         if reduction is None or bins is None or not _floors(bins.step, script.seen(reduction)):
             continue
         following = getattr(script.parents[reduction], "attr", "")
@@ -48,11 +51,11 @@ def propose(script: Script) -> Iterator[Proposal]:
         result = script.result(reduction)
         if not _drops_empty_bins(script, reduction, functions) or result is None:
             changes.append("bins with no rows are left out")
-            if set(functions) & _AS_STORED and _as_resampled(script, reduction, sighting) != "":
+            if set(functions) & _AS_STORED and _as_resampled(script, reduction, observation) != "":
                 changes.append("whole numbers don't turn into floats")
         elif (
             set(functions) & _AS_STORED
-            and (cast := _as_resampled(script, reduction, sighting)) is not None
+            and (cast := _as_resampled(script, reduction, observation)) is not None
         ):
             edits.append(Edit(script.end(reduction), script.end(reduction), cast))
         elif set(functions) & _AS_STORED:
@@ -60,14 +63,14 @@ def propose(script: Script) -> Iterator[Proposal]:
     yield Proposal("Group by the floored time", edits, joined(*changes))
 
 
-def _bins(script: Script, call: ast.Call, sighting: Sighting) -> _Bins | None:
+def _bins(script: Script, call: ast.Call, observation: CallObservation) -> _Binning | None:
     """None if any other option moves or labels the bins."""
     if getattr(call.func, "attr", "") == "resample":
         rule = argument(call, 0, "rule")
         if rule is None or {o.arg for o in call.keywords} - {"rule", "on"} or len(call.args) > 1:
             return None
-        step = sighting.arguments.get(0, sighting.arguments.get("rule"))
-        return _Bins(rule, keyword(call, "on"), step)
+        step = observation.arguments.get(0, observation.arguments.get("rule"))
+        return _Binning(rule, keyword(call, "on"), step)
     by = argument(call, 0, "by")
     by = by.elts[0] if isinstance(by, ast.List) else by
     if not isinstance(by, ast.Call) or script.function(by.func) != "pandas.Grouper":
@@ -75,21 +78,21 @@ def _bins(script: Script, call: ast.Call, sighting: Sighting) -> _Bins | None:
     rule, others = keyword(by, "freq"), {o.arg for o in by.keywords} - {"freq", "key"}
     if rule is None or others or by.args or len(call.args) + len(call.keywords) > 1:
         return None
-    return _Bins(rule, keyword(by, "key"), script.constant(rule))
+    return _Binning(rule, keyword(by, "key"), script.constant(rule))
 
 
-def _floors(rule: object, reduced: Sighting | None) -> bool:
+def _floors(rule: object, reduced: CallObservation | None) -> bool:
     """Whether most bins are empty, and each starts at the floor of the times in it."""
     import pandas as pd
 
-    facts: dict[str, Any] = reduced.facts if reduced else {}
-    if not isinstance(rule, str) or facts.get("bins", 0) <= facts.get("rows", 0):
+    made = reduced.detail(TimeBins) if reduced else None
+    if not isinstance(rule, str) or not made or made.bins <= made.rows:
         return False
     try:
         step = pd.Timedelta(pd.tseries.frequencies.to_offset(rule).nanos)
     except ValueError:  # Weeks and months have no fixed length.
         return False
-    steady = _STEADY_CLOCK.fullmatch(str(facts.get("dtype")))
+    steady = _STEADY_CLOCK.fullmatch(made.dtype)
     return bool(steady) and not pd.Timedelta(days=1) % step
 
 
@@ -109,7 +112,7 @@ def _reduction(script: Script, call: ast.Call) -> tuple[ast.Call | None, list[st
     return (outer if all(isinstance(f, str) for f in functions) else None), functions
 
 
-def _grouping(script: Script, call: ast.Call, bins: _Bins, *, ordered: bool) -> str:
+def _grouping(script: Script, call: ast.Call, bins: _Binning, *, ordered: bool) -> str:
     assert isinstance(call.func, ast.Attribute)
     owner, on, rule = call.func.value, bins.on, script.argument(bins.rule)
     # What precedes the method's name, with any line break before it.
@@ -131,7 +134,7 @@ def _drops_empty_bins(script: Script, reduction: ast.Call, functions: list[str])
     return False
 
 
-def _as_resampled(script: Script, reduction: ast.Call, resampling: Sighting) -> str | None:
+def _as_resampled(script: Script, reduction: ast.Call, resampling: CallObservation) -> str | None:
     """The cast that the nulls of empty bins would have forced, if it is a simple one."""
     result, table = script.result(reduction), resampling.operands[0]
     if result is None or table is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from memguard.fixes.flow import Fate, straight
+from memguard.cells.flow import Fate, straight
 from memguard.fixes.proposal import Proposal, listed
 from memguard.fixes.script import Script
 from memguard.fixes.tables import bytes_of
@@ -23,7 +23,8 @@ def propose(script: Script) -> Iterator[Proposal]:
         names = [
             name
             for name in several or [assigned_name(statement) or ""]
-            if script.is_notable(bytes_of(script.namespace.get(name)))
+            if (size := bytes_of(script.namespace.get(name)))
+            and script.is_notable(size)
             and not script.flow.mentions(statements[:position], name)
             and script.flow.first_use(script.body, name) is not Fate.USED
         ]
@@ -34,5 +35,5 @@ def propose(script: Script) -> Iterator[Proposal]:
             line = f"{' = '.join(names)} = None  # free the old value first"
             edits.append(script.before(statement, [line]))
             freed += names
-    warning = f"the old {listed(freed)} {'is' if len(freed) == 1 else 'are'} gone if the cell fails"
-    yield Proposal("Free the old value first", edits, warning=warning)
+    changes = f"the old {listed(freed)} {'is' if len(freed) == 1 else 'are'} gone if the cell fails"
+    yield Proposal("Free the old value first", edits, changes)

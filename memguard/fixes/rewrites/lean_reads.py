@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from memguard.fixes.loads import Load, lean_call, loads
+from memguard.cells.editing import Edit, keyword
+from memguard.fixes.loads import ReadCall, lean_call, loads
 from memguard.fixes.proposal import IN_PLACE, Proposal
 from memguard.fixes.script import Script
-from memguard.fixes.text import Edit, keyword
 
 
 def propose(script: Script) -> Iterator[Proposal]:
@@ -16,7 +16,7 @@ def propose(script: Script) -> Iterator[Proposal]:
     yield Proposal(IN_PLACE, [*edits, *_through_arrow(script)])
 
 
-def _swap(script: Script, load: Load) -> Edit | None:
+def _swap(script: Script, load: ReadCall) -> Edit | None:
     if function := lean_call(script, load):
         return script.replace(load.call.func, function)
     if load.reader == "read_json" and not _reads_lines(script, load):
@@ -28,8 +28,8 @@ def _swap(script: Script, load: Load) -> Edit | None:
     )
 
 
-def _reads_lines(script: Script, load: Load) -> bool:
-    seen = load.sighting.arguments.get("lines") if load.sighting else None
+def _reads_lines(script: Script, load: ReadCall) -> bool:
+    seen = load.observation.arguments.get("lines") if load.observation else None
     return seen is True or script.constant(keyword(load.call, "lines")) is True
 
 

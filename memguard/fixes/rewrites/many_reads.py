@@ -6,16 +6,18 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from memguard.fixes.flow import Fate, binds, free_names, in_scope
+from memguard.cells.bindings import binds, in_scope
+from memguard.cells.editing import Edit, argument
+from memguard.cells.flow import Fate, free_names
 from memguard.fixes.loads import load_at
 from memguard.fixes.parts import Parts, from_expression, from_loop, from_reads
 from memguard.fixes.proposal import AS_READ, Proposal, no_longer_made
 from memguard.fixes.script import UNKNOWN, Script
-from memguard.fixes.text import Edit, argument
 from memguard.fixes.variables import (
     appended,
     assigned_name,
     count_mentions,
+    has_value,
     is_empty_list,
     last_mention,
     value_given,
@@ -36,6 +38,8 @@ _NEUTRAL = {
 
 @dataclass
 class _Concat:
+    """A `pd.concat` of frames that the cell has read."""
+
     # The call, with a `reset_index(drop=True)` that follows it.
     whole: ast.expr
     frames: ast.expr
@@ -45,6 +49,8 @@ class _Concat:
 
 @dataclass
 class _Change:
+    """The edits that replace one such concat."""
+
     edits: list[Edit]
     # Variables that the cell would have left behind.
     lost: list[str] = field(default_factory=list)
@@ -54,7 +60,9 @@ def propose(script: Script) -> Iterator[Proposal]:
     changes = []
     for node in script.nodes():
         if concat := _concat_at(script, node):
-            forms = (_inline, _of_variables, _of_list, _growing)
+            # After a failure that the cell handles, it would have the parts that were read.
+            whole = script.flow.is_handled(node)
+            forms = (_inline,) if whole else (_inline, _of_variables, _of_list, _growing)
             reset = _reset_after(script, concat)
             concat.ignore_index |= reset is not None
             if change := next(filter(None, (form(script, concat) for form in forms)), None):
@@ -178,11 +186,15 @@ def _in_place_of(
             return None
         if target not in names and flow.may_read(statement, target):
             return None
-        edits = _replacing(script, source, parts, [f"{target} = {call}"])
-        alone = value_given(statement, target) is concat.whole
+        # The target keeps its old value until the cell would have replaced it.
+        waits = target not in names and has_value(script, target, source)
+        holder = script.fresh(f"new_{target}") if waits else target
+        edits = _replacing(script, source, parts, [f"{holder} = {call}"])
+        alone = value_given(statement, target) is concat.whole and not waits
         edits += [
-            without_statement(script, statement) if alone else script.replace(concat.whole, target)
+            without_statement(script, statement) if alone else script.replace(concat.whole, holder)
         ]
+        edits += [script.after(statement, [f"del {holder}"])] * waits
     gone = {*names, *_temporaries(script, source)} - binds(statement)
     edits += without_deletions(script, gone, statement)
     return _Change(edits, [name for name, fate in fates.items() if fate is Fate.LEFT])

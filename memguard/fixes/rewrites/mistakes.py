@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import Any
 
+from memguard.cells.editing import argument, keyword, literal
 from memguard.fixes.proposal import Proposal, listed
 from memguard.fixes.script import Script
-from memguard.fixes.text import argument, keyword, literal
 from memguard.fixes.variables import last_mention, value_given
+from memguard.rehearsal.model.details import Broadcast, JoinKeys
 
 
 def matching_shapes(script: Script) -> Iterator[Proposal]:
     edits, changes = [], ""
     for node in script.nodes():
-        sighting = script.seen(node)
-        shapes: Any = sighting.facts.get("broadcast") if sighting else None
+        observation = script.seen(node)
+        broadcast = observation.detail(Broadcast) if observation else None
+        shapes = broadcast.shapes if broadcast else None
         match node:
             case (
                 ast.BinOp(left, _, right)
@@ -59,11 +60,12 @@ def _adds_axis(node: ast.expr) -> bool:
 
 
 def unique_keys(script: Script) -> Iterator[Proposal]:
-    for call, sighting in script.calls("pandas", "merge"):
-        tables = [table for table in sighting.operands if table]
-        key: Any = sighting.facts.get("on")
+    for call, observation in script.calls("pandas", "merge"):
+        tables = [table for table in observation.operands if table]
+        join = observation.detail(JoinKeys)
+        key = join.on if join and join.multiplies and not join.by_nulls else None
         given = keyword(call, "on")
-        if not sighting.facts.get("multiplies") or len(tables) < 2 or not key or not given:
+        if len(tables) < 2 or not key or not given:
             continue
         keys = [key] if isinstance(key, str) else list(key)
         left, right = (dict(zip(t.columns, t.dtypes, strict=True)) for t in tables[:2])

@@ -6,13 +6,15 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from memguard.cells.bindings import binds
+from memguard.cells.editing import STEP, Edit, argument, keyword
+from memguard.cells.flow import Fate, free_names
 from memguard.fixes.expressions import is_steady
-from memguard.fixes.flow import Fate, binds, free_names
 from memguard.fixes.proposal import Proposal, joined, no_longer_made
 from memguard.fixes.script import Script
-from memguard.fixes.text import STEP, Edit, argument, keyword
 from memguard.fixes.variables import assigned_name, without_deletions
-from memguard.rehearsal.words import names
+from memguard.rehearsal.model.details import AllPairs
+from memguard.words import names
 
 _SUMMARIES = names("argmax argmin max min amax amin sum mean median std any all count_nonzero")
 _ORDERINGS = names("argsort sort argpartition partition")
@@ -23,7 +25,9 @@ _LARGEST_BLOCK = 128_000_000
 
 
 @dataclass
-class _Pairs:
+class _Comparison:
+    """An expression that compares all pairs of rows."""
+
     node: ast.expr
     rows: ast.expr
     # The same comparison, for some of the rows: "{}" stands for them.
@@ -39,27 +43,27 @@ def propose(script: Script) -> Iterator[Proposal]:
             return
 
 
-def _pairs_at(script: Script, node: ast.AST) -> _Pairs | None:
-    sighting, result = script.seen(node), script.result(node)
-    if not sighting or not result or result.kind != "numpy.ndarray" or len(result.shape) != 2:
+def _pairs_at(script: Script, node: ast.AST) -> _Comparison | None:
+    observation, result = script.seen(node), script.result(node)
+    if not observation or not result or result.kind != "numpy.ndarray" or len(result.shape) != 2:
         return None
     if not script.is_notable(result.nbytes / 10):
         return None
     row_bytes = result.nbytes / result.shape[0]
     match node:
         case ast.BinOp(rows, ast.MatMult(), others) if is_steady(node):
-            return _Pairs(node, rows, "", f" @ {script.atom(others)}", row_bytes)
-        case ast.Call(function, [rows, *rest], options) if sighting.facts.get("pairs"):
-            metrics = (sighting.arguments.get(2), sighting.arguments.get("metric"))
+            return _Comparison(node, rows, "", f" @ {script.atom(others)}", row_bytes)
+        case ast.Call(function, [rows, *rest], options) if observation.detail(AllPairs):
+            metrics = (observation.arguments.get(2), observation.arguments.get("metric"))
             steady = all(map(is_steady, (*node.args, *options)))
             if steady and not any(metric in _FITTED_METRICS for metric in metrics):
                 against = [] if rest or keyword(node, "Y") else [rows]
                 given = ", ".join(script.of(part) for part in (*against, *rest, *options))
-                return _Pairs(node, rows, f"{script.of(function)}(", f", {given})", row_bytes)
+                return _Comparison(node, rows, f"{script.of(function)}(", f", {given})", row_bytes)
     return None
 
 
-def _in_blocks(script: Script, pairs: _Pairs) -> Proposal | None:
+def _in_blocks(script: Script, pairs: _Comparison) -> Proposal | None:
     first = script.flow.statement_of(pairs.node)
     if not script.flow.runs_once(pairs.node) or not script.stands_alone(first):
         return None

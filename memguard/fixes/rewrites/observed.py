@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from memguard.fixes.proposal import Proposal
 from memguard.fixes.script import Script
 from memguard.fixes.variables import value_given
+from memguard.rehearsal.model.details import UnobservedGroups
 
 
 def propose(script: Script) -> Iterator[Proposal]:
     groupings = []
     for node in script.nodes():
-        sighting = script.seen(node)
-        if sighting and (sighting.facts.get("unobserved") or _is_full_pivot(node, script)):
+        observation = script.seen(node)
+        if observation and (observation.detail(UnobservedGroups) or _is_full_pivot(node, script)):
             groupings.append(_grouping_behind(script, node))
     edits = [
         script.with_keyword(call, "observed", "True") for call in dict.fromkeys(groupings) if call
@@ -25,11 +26,11 @@ def propose(script: Script) -> Iterator[Proposal]:
 
 
 def _is_full_pivot(node: ast.AST, script: Script) -> bool:
-    sighting = script.seen(node)
-    if not sighting or (sighting.library, sighting.name) != ("pandas", "pivot_table"):
+    observation = script.seen(node)
+    if not observation or (observation.library, observation.name) != ("pandas", "pivot_table"):
         return False
-    categorical = any(table and "category" in table.dtypes for table in sighting.operands)
-    return categorical and not sighting.arguments.get("observed")
+    categorical = any(table and "category" in table.dtypes for table in observation.operands)
+    return categorical and not observation.arguments.get("observed")
 
 
 def _grouping_behind(script: Script, node: ast.AST | None) -> ast.Call | None:

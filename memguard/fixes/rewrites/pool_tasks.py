@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import Any, cast
 
-from memguard.fixes.flow import binds, free_names
+from memguard.cells.bindings import binds
+from memguard.cells.editing import STEP, Edit, argument, keyword
+from memguard.cells.flow import free_names
 from memguard.fixes.maps import (
-    DATASET_MAPS,
+    batched_maps,
     batching_changes,
     changed_by,
+    may_change_variables,
     random_changes,
     room_for,
     top_statement,
 )
 from memguard.fixes.proposal import Proposal, joined
 from memguard.fixes.script import Script
-from memguard.fixes.text import STEP, Edit, argument, keyword
+from memguard.fixes.side_effects import changes_nothing
+from memguard.rehearsal.model.details import PoolUse
 
 _WORKERS_OPTION = {
     "Pool": "processes", "ThreadPool": "processes", "ProcessPoolExecutor": "max_workers",
@@ -29,20 +32,30 @@ _BY_NUMBER = {
     "map": "map", "starmap": "map", "imap": "imap", "imap_unordered": "imap_unordered",
     "map_async": "map_async", "starmap_async": "map_async",
 }  # fmt: skip
-_READ_ONLY = "tasks now share the data, so they must not change it; those that were tried didn't"
+_SHARED = "tasks now share the data, so whatever one changes in it, later ones see"
+_OTHER_TASKS = "what a task changes, variables or random state, is now seen by other tasks"
 _IN_THE_KERNEL = (
     "the tasks now run in the kernel, so what they change, variables or random state, stays changed"
 )
 
 
-def _pools(script: Script) -> Iterator[tuple[ast.Call, str, dict[str, Any]]]:
-    for call, sighting in script.calls(_LIBRARIES, " ".join(_WORKERS_OPTION)):
-        if "busy" in sighting.facts:
-            yield call, sighting.name, sighting.facts
+def _pools(script: Script) -> Iterator[tuple[ast.Call, str, PoolUse]]:
+    for call, observation in script.calls(_LIBRARIES, " ".join(_WORKERS_OPTION)):
+        if (pool := observation.detail(PoolUse)) and pool.busy:
+            yield call, observation.name, pool
 
 
-def _has_side_effects(facts: dict[str, Any]) -> bool:
-    return bool(facts["changes_arguments"] or facts["changes_shared"])
+def _has_side_effects(pool: PoolUse) -> bool:
+    return pool.changes_arguments or pool.changes_shared
+
+
+def _may_have_side_effects(script: Script, pool: ast.Call) -> bool:
+    """Whether any of a pool's tasks may change something. Only the first was tried."""
+    statement = script.flow.statement_of(pool)
+    users = [
+        s for s in script.flow.neighbours(statement)[1] if script.flow.reads(s) & binds(statement)
+    ]
+    return not all(changes_nothing(script, user) for user in (statement, *users))
 
 
 def fewer_workers(script: Script) -> Iterator[Proposal]:
@@ -52,58 +65,64 @@ def fewer_workers(script: Script) -> Iterator[Proposal]:
         counts.append(max(1, int(workers * room_for(script, taken) / taken)))
         return str(counts[-1])
 
-    for call, name, facts in _pools(script):
-        if facts["busy"] > 1 and script.is_notable(facts["taken"]):
-            workers = fewer(facts["busy"], facts["taken"])
+    for call, name, pool in _pools(script):
+        if pool.busy > 1 and script.is_notable(pool.taken):
+            workers = fewer(pool.busy, pool.taken)
             first = call.args[0] if call.args and not name.endswith("_map") else None
             option = script.with_keyword(call, _WORKERS_OPTION[name], workers)
             edits.append(script.replace(first, workers) if first else option)
-            apart = name == "Parallel" and facts["start"] != "thread"
-            if apart and workers == "1" and _has_side_effects(facts):
-                changes.append(_IN_THE_KERNEL)
-    for call, sighting in script.calls(*DATASET_MAPS):
-        facts = cast("dict[str, Any]", sighting.facts)
-        if facts.get("cause") in ("batch", "started") and facts["workers"] > 1:
-            workers = fewer(facts["workers"], facts["batch"] + facts["started"])
+            apart = name == "Parallel" and pool.start != "thread"
+            if _has_side_effects(pool) or _may_have_side_effects(script, call):
+                changes.append(_IN_THE_KERNEL if apart and workers == "1" else _OTHER_TASKS)
+    for call, mapped in batched_maps(script):
+        if mapped.cause in ("batch", "started") and mapped.workers > 1:
+            workers = fewer(mapped.workers, mapped.batch_bytes + mapped.start_bytes)
             edits.append(script.with_keyword(call, "num_proc", workers))
-            changes.append(batching_changes(facts, keyword(call, "with_rank")))
-            if changed := changed_by(facts):
+            changes.append(batching_changes(script, call, mapped))
+            changes.append("the function is given other ranks" * bool(keyword(call, "with_rank")))
+            if changed := changed_by(mapped):
                 changes.append(f"each worker changes {changed} for other rows")
-            changes.append(random_changes(facts))
+            elif may_change_variables(script, call):
+                changes.append(_OTHER_TASKS)
+            changes.append(random_changes(mapped))
     most = max(counts, default=0)
     title = "Use one worker" if most == 1 else f"Use {most} workers"
     yield Proposal(title, edits, joined(*changes), "it takes longer")
 
 
 def threads(script: Script) -> Iterator[Proposal]:
-    edits = [
-        script.with_keyword(call, "backend", '"threading"')
-        for call, name, facts in _pools(script)
-        if name == "Parallel" and facts["start"] != "thread" and len(call.args) < 2
-        if not _has_side_effects(facts) and facts["overhead"] > facts["taken"] / 2
+    pools = [
+        call
+        for call, name, pool in _pools(script)
+        if name == "Parallel" and pool.start != "thread" and len(call.args) < 2
+        if not _has_side_effects(pool) and pool.overhead > pool.taken / 2
     ]
-    warning = joined(_READ_ONLY, "plain Python runs on one core")
-    yield Proposal("Use threads, which share the data", edits, warning=warning)
+    edits = [script.with_keyword(call, "backend", '"threading"') for call in pools]
+    changes = _IN_THE_KERNEL * any(_may_have_side_effects(script, call) for call in pools)
+    warning = "plain Python runs on one core"
+    yield Proposal("Use threads, which share the data", edits, changes, warning)
 
 
 def inherited_data(script: Script) -> Iterator[Proposal]:
     """A forked worker already has every variable that was there when the pool began."""
     edits: list[Edit] = []
-    for call, name, facts in _pools(script):
+    changes = ""
+    for call, name, pool in _pools(script):
         opening = top_statement(script, call)
-        if facts["start"] != "fork" or facts["changes_arguments"] or not opening:
+        if pool.start != "fork" or pool.changes_arguments or not opening:
             continue
-        if script.is_notable(facts["sent"]) and (found := _first_use(script, opening, call)):
+        if script.is_notable(pool.sent) and (found := _first_use(script, opening, call)):
             first, use, method = found
             is_first = script.flow.statement_of(use) is first
             numbered = method in _BY_NUMBER and is_first
             made = _by_number(script, use, method, name != "Pool") if numbered else None
-            made = made or _without_shared(script, use, method, facts)
+            made = made or _without_shared(script, use, method, pool)
             if made and not binds(*_block(script, opening)) & made[2]:
                 if not is_first and _may_change(script, first, use, made[2]):
                     continue
                 edits += [script.before(opening, [*made[0], ""]), *made[1]]
-    yield Proposal("Let the workers inherit the data", edits, warning=_READ_ONLY)
+                changes = _SHARED if _may_have_side_effects(script, call) else changes
+    yield Proposal("Let the workers inherit the data", edits, changes)
 
 
 def _may_change(script: Script, around: ast.stmt, use: ast.Call, names: set[str]) -> bool:
@@ -181,16 +200,14 @@ def _heads_loop(script: Script, use: ast.Call) -> bool:
     return isinstance(statement, ast.For) and use in ast.walk(statement.iter)
 
 
-def _without_shared(
-    script: Script, use: ast.Call, method: str, facts: dict[str, Any]
-) -> _Rewritten | None:
+def _without_shared(script: Script, use: ast.Call, method: str, pool: PoolUse) -> _Rewritten | None:
     """`submit(function, frame, key)` becomes a call of a function that knows the frame."""
     packed = argument(use, 1, "args") if method == "apply_async" else None
     if method != "submit" and not isinstance(packed, ast.Tuple | ast.List):
         return None
     given = list(packed.elts if isinstance(packed, ast.Tuple | ast.List) else use.args[1:])
     function = argument(use, 0, "func")
-    places = [place - 1 for place in facts.get("sent_to_all", ()) if 0 < place <= len(given)]
+    places = [place - 1 for place in pool.sent_to_all if 0 < place <= len(given)]
     if function is None or not places or any(isinstance(node, ast.Starred) for node in given):
         return None
     moved = [function, *(given[place] for place in places)]

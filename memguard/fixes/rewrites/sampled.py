@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from memguard.fixes.loads import Load, in_chunks, loads, renumbers, size_of
+from memguard.fixes.loads import ReadCall, in_chunks, loads, renumbers, size_of
 from memguard.fixes.proposal import Proposal, listed
+from memguard.fixes.row_order import order_may_matter
 from memguard.fixes.script import Script
 from memguard.fixes.tables import inputs
+from memguard.rehearsal.model.details import TimeBins
 
 _TITLE = "Work on a sample of the rows"
 _SHARES = (0.5, 0.4, 0.3, 0.25, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
@@ -21,7 +23,7 @@ def propose(script: Script) -> Iterator[Proposal]:
     if share is None or script.forecast.high <= script.forecast.budget.free:
         return
     # Fewer rows don't make a span of time shorter.
-    if any((seen := script.seen(node)) and "bins" in seen.facts for node in script.nodes()):
+    if any((seen := script.seen(node)) and seen.detail(TimeBins) for node in script.nodes()):
         return
     found = sorted(loads(script), key=lambda load: -size_of(load.frame) if load.frame else 0)
     proposal = _of_load(script, found[0], share) if found else _of_variables(script, share)
@@ -30,12 +32,12 @@ def propose(script: Script) -> Iterator[Proposal]:
 
 def _changes(subject: str, share: float) -> str:
     rows = f"a random {share * 100:g}% of the rows"
-    return f"{subject} {rows}, so counts, sums, joins and lags all change"
+    return f"{subject} {rows}, so counts, sums and joins change, and no row keeps its neighbours"
 
 
-def _of_load(script: Script, load: Load, share: float) -> Proposal | None:
+def _of_load(script: Script, load: ReadCall, share: float) -> Proposal | None:
     chunks = in_chunks(script, load)
-    if chunks is None or load.frame is None:
+    if chunks is None or load.frame is None or order_may_matter(script, [], load.call):
         return None
     # A table of the same length, such as the labels, would no longer line up.
     read = (
@@ -82,7 +84,7 @@ def _of_variables(script: Script, share: float) -> Proposal | None:
         (script.flow.reads(n) - {u.id for u in uses if u in set(ast.walk(n))}) & set(aligned)
         for n in others
     )
-    if not in_cell or shadowed or hidden:
+    if not in_cell or shadowed or hidden or order_may_matter(script, aligned, None):
         return None
     picked, names = (
         script.fresh("picked"),

@@ -1,4 +1,4 @@
-"""``memguard.batches``, which a rehearsal can't make: it would parse every file and write one."""
+"""Simulates ``memguard.batches``, which would parse every file and write one."""
 
 from __future__ import annotations
 
@@ -12,20 +12,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from memguard.host import scratch
-from memguard.rehearsal.calls import PASS, Call, Ruling
-from memguard.rehearsal.findings import Amount, Halt
-from memguard.rehearsal.numbers import plain
-from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.words import count
+from memguard.rehearsal.context import RunContext
+from memguard.rehearsal.model.calls import PASS, Call, SizeOverride
+from memguard.rehearsal.model.findings import ByteRange, CannotRehearse
+from memguard.rehearsal.model.scaled_numbers import plain
+from memguard.words import count
 
 if TYPE_CHECKING:
-    from memguard.lean.batch_preview import Preview
+    from memguard.readers.batch_preview import Preview
 
 _BASIS = "the heads of the files, and the size of the buffer"
 _LARGEST_BATCH_MADE = 32_000_000
+_BUFFER_ERROR = 1.4
+_SPOOL_ERROR = 1.3
 
 
-class _Feed:
+class _Parsing:
+    """What parsing has left in the heap, which a second call of ``batches`` can use."""
+
+    most: float = 0
+
+
+class _BatchesStandIn:
     """Stands for the batches, with the head of the first file for each of them."""
 
     def __init__(self, preview: Preview, batch_size: int) -> None:
@@ -38,7 +46,7 @@ class _Feed:
     def __iter__(self) -> Iterator[Any]:
         return itertools.islice(self.repeat(), len(self))
 
-    def epoch(self, _: int) -> _Feed:
+    def epoch(self, _: int) -> _BatchesStandIn:
         return self
 
     def repeat(self) -> Iterator[Any]:
@@ -47,7 +55,7 @@ class _Feed:
             yield self._preview.batch(places)
 
     def torch(self) -> Any:
-        raise Halt("it hands work to other threads or processes")
+        raise CannotRehearse("it hands work to other threads or processes")
 
     @property
     def classes(self) -> Any:
@@ -60,13 +68,13 @@ def _another(label: Any) -> Any:
     return f"{label}?" if isinstance(label, str) else type(label)(label == 0)
 
 
-def perform(call: Call, stage: Stage) -> Any:
-    if isinstance(call.receiver, _Feed) and not call.name.startswith("__"):
+def perform(call: Call, context: RunContext) -> Any:
+    if isinstance(call.receiver, _BatchesStandIn) and not call.name.startswith("__"):
         return call.run()
-    if (call.module, call.name) != ("memguard.lean.batching", "batches"):
+    if (call.module, call.name) != ("memguard.readers.batching", "batches"):
         return PASS
     # Only now, since it imports the readers.
-    from memguard.lean.batch_preview import preview_of
+    from memguard.readers.batch_preview import preview_of
 
     given = {name: plain(value) for name, value in call.kwargs.items()}
     bound = inspect.signature(call.function).bind(*call.args, **given)
@@ -76,22 +84,25 @@ def perform(call: Call, stage: Stage) -> Any:
         options["source"] = sorted(options["source"])
     listed = options["source"] if isinstance(options["source"], list) else [options["source"]]
     paths = (os.path.abspath(path) for path in listed if isinstance(path, str | os.PathLike))
-    if stage.written.intersection(paths):
-        raise Halt("it reads a file that the cell writes")
-    preview = stage.meter.unhooked(lambda: preview_of(**options))
+    if context.written.intersection(paths):
+        raise CannotRehearse("it reads a file that the cell writes")
+    preview = context.meter.unhooked(lambda: preview_of(**options))
     batch_size = options["batch_size"]
     if min(batch_size, preview.rows) * preview.row_bytes > _LARGEST_BATCH_MADE:
-        raise Halt("its batches are too large to try")
-    feed = stage.measure(
-        call, Ruling(lambda: _Feed(preview, batch_size), working=Amount(), ratio=1)
+        raise CannotRehearse("its batches are too large to try")
+    feed = context.measure(
+        call,
+        SizeOverride(lambda: _BatchesStandIn(preview, batch_size), working=ByteRange(), ratio=1),
     )
     # What parsing leaves in the heap is what the epochs' blocks then use.
     mixing = min(preview.buffer, 2 * preview.rows * preview.row_bytes)
-    held = Amount.within(max(preview.parsing, mixing / 2) + mixing / 2, 1.4)
+    earlier = context.state_of(_Parsing)
+    parsing, earlier.most = preview.parsing - earlier.most, max(preview.parsing, earlier.most)
+    held = ByteRange.within(max(parsing, mixing / 2) + mixing / 2, _BUFFER_ERROR)
     cause = f"about {count(preview.rows)} rows are mixed in a buffer, a part at a time"
     if scratch.folder_on_disk() is None:
-        held += Amount.within(preview.rows * preview.row_bytes, 1.3)
+        held += ByteRange.within(preview.rows * preview.row_bytes, _SPOOL_ERROR)
         cause = f"about {count(preview.rows)} rows go to the temporary folder, which is in RAM"
-    stage.ledger.add_unseen(held, feed)
-    stage.use_briefly(Amount(), cause, _BASIS, held.best)
+    context.ledger.add_unseen(held, feed)
+    context.add_working_memory(ByteRange(), cause, _BASIS, held.best)
     return feed

@@ -1,4 +1,4 @@
-"""Iterators over scale models, which must still know how long the real loop is."""
+"""Rules for iterators over samples, which must still know how long the real loop is."""
 
 from __future__ import annotations
 
@@ -7,72 +7,32 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.anatomy import (
+from memguard.rehearsal.context import RunContext
+from memguard.rehearsal.loops.rounds import Rounds, lengths_of, limit_of
+from memguard.rehearsal.model.calls import PASS, Call, Rules, SizeOverride
+from memguard.rehearsal.model.findings import ByteRange
+from memguard.rehearsal.model.placeholders import DisplayPlaceholder
+from memguard.rehearsal.model.rule_sets import rule_sets
+from memguard.rehearsal.model.scaled_numbers import FEW_ROWS, SCALED, at_full_size, plain, scaled
+from memguard.rehearsal.sampling.provenance import Provenance
+from memguard.rehearsal.sampling.shapes import ScaledShape
+from memguard.values import lazy_pandas as pd
+from memguard.values.tables import (
     CONTAINERS,
-    arrays_in,
     is_table,
-    owner_of,
-    shallow_bytes,
     shape_of,
 )
-from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.findings import Amount
-from memguard.rehearsal.numbers import FEW_ROWS, SCALED, at_full_size, plain, scaled
-from memguard.rehearsal.repeats.rounds import Rounds, lengths_of
-from memguard.rehearsal.rules.groups import count_groups
-from memguard.rehearsal.samples.extents import Extent
-from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.standins import Shown
-
-# Each row's group number, its place in the order, and its label there.
-_ORDER_BYTES = 32
 
 
-def iterate(iterable: Any, stage: Stage) -> Any:
+def iterate(iterable: Any, context: RunContext) -> Any:
     """What a loop should go over in place of ``iterable``."""
-    if not isinstance(iterable, pd.GroupBy) or not stage.extents.knows(iterable):
-        return iterable
-    total, doubt = count_groups(iterable, stage)
-    count = max(iterable.ngroups, 1)
-    ratio = max(1, stage.extents.row_ratio(iterable.obj) * count / max(total, 1))
-    sizes: list[float] = []
-    groups = Rounds(_groups(iterable, ratio, doubt, sizes, stage), count, max(total, count))
-    groups.rows, groups.sizes = stage.extents.rows_of(iterable.obj), sizes
-    return groups
+    for rules in rule_sets():
+        if rules.iterate and (items := rules.iterate(iterable, context)) is not PASS:
+            return items
+    return iterable
 
 
-def _groups(
-    grouped: Any, ratio: float, doubt: float, sizes: list[float], stage: Stage
-) -> Iterator[Any]:
-    # pandas sorts a copy of the whole frame, and each group is a view of that.
-    pairs = iter(grouped)
-    first = Call(0, next, "builtins", "next", None, (pairs,), {})
-    sorted_copy = stage.extents.of(grouped.obj)
-    for index in range(grouped.ngroups):
-        try:
-            key, group = stage.measure(first, Ruling(ratio=1)) if index == 0 else next(pairs)
-        except StopIteration:
-            return
-        if index == 0 and sorted_copy:
-            _count_sorted_copy(grouped.obj, group, sorted_copy, stage)
-        shape = group.shape
-        stage.extents.remember(group, Extent(shape, (shape[0] * ratio, *shape[1:]), doubt))
-        sizes.append(shape[0] * ratio)
-        yield key, group
-
-
-def _count_sorted_copy(table: Any, group: Any, extent: Extent, stage: Stage) -> None:
-    stage.ledger.add(group, extent)
-    # The ledger follows NumPy's buffers. Arrow's columns live for as long as those do.
-    in_arrow = max(0, shallow_bytes(table) - sum(part.nbytes for part in arrays_in(table)))
-    holder = next(map(owner_of, arrays_in(group)), group)
-    stage.ledger.add_unseen(Amount.within(in_arrow * (extent.row_ratio - 1), 1.1), holder)
-    order = Amount.within(extent.full[0] * _ORDER_BYTES, 1.5)
-    stage.use_briefly(order, "the rows are copied in their groups' order", "its number of rows")
-
-
-def _range(call: Call, stage: Stage) -> Any:
+def _range(call: Call, context: RunContext) -> Any:
     if not any(type(bound) in SCALED for bound in call.args):
         return call.run()
     full = range(*(round(at_full_size(bound)) for bound in call.args))
@@ -85,19 +45,24 @@ def _range(call: Call, stage: Stage) -> Any:
     # The first of the real positions, as many as the sample has rows.
     few = all(type(bound) in SCALED or abs(bound) <= FEW_ROWS for bound in call.args)
     sample = range(*map(plain, call.args)) if few else full[: max(2, round(len(full) * share))]
-    stage.extents.remember(sample, Extent((len(sample),), (len(full),)))
+    context.scaled_shapes.remember(sample, ScaledShape((len(sample),), (len(full),)))
+    context.scaled_shapes.mark(sample, Provenance.ROW_NUMBERS)
     return sample
 
 
-def _same_length(call: Call, stage: Stage) -> Any:
-    """`enumerate`, `zip` and the like."""
+def _same_length(call: Call, context: RunContext) -> Any:
+    """Give `enumerate`, `zip` and the like the real length of what they go over."""
     iterables = (
         call.args if call.name in ("zip", "zip_longest", "product", "chain") else call.args[:1]
     )
     if not iterables or (call.name == "iter" and len(call.args) > 1):
         return PASS
-    iterables = tuple(iterate(iterable, stage) for iterable in iterables)
-    lengths = [lengths_of(item, stage.extents) for item in iterables if not isinstance(item, Shown)]
+    iterables = tuple(iterate(iterable, context) for iterable in iterables)
+    lengths = [
+        lengths_of(item, context.scaled_shapes)
+        for item in iterables
+        if not isinstance(item, DisplayPlaceholder)
+    ]
     known = [(count, total) for count, total in lengths if count is not None and total is not None]
     endless = [item for item in iterables if type(item).__name__ in ("count", "cycle", "repeat")]
     items = call.function(*iterables, *map(plain, call.args[len(iterables) :]), **call.kwargs)
@@ -111,26 +76,28 @@ def _same_length(call: Call, stage: Stage) -> Any:
     return Rounds(items, count, total, min(limits, default=None), iterables[0])
 
 
-def _flattened(call: Call, stage: Stage) -> Any:
-    """`chain.from_iterable` over a scale model of a list of lists."""
+def _flattened(call: Call, context: RunContext) -> Any:
+    """Give `chain.from_iterable` over a sample of lists its real length."""
     (parts,) = call.args
-    ratio = stage.extents.row_ratio(parts)
+    ratio = context.scaled_shapes.row_ratio(parts)
     if ratio == 1 or not all(isinstance(part, CONTAINERS) for part in parts):
         return PASS
-    return Rounds(call.run(), sum(map(len, parts)), sum(map(stage.extents.rows_of, parts)) * ratio)
+    return Rounds(
+        call.run(), sum(map(len, parts)), sum(map(context.scaled_shapes.rows_of, parts)) * ratio
+    )
 
 
-def _combinations(call: Call, stage: Stage) -> Any:
-    count, total = lengths_of(call.args[0], stage.extents)
+def _combinations(call: Call, context: RunContext) -> Any:
+    count, total = lengths_of(call.argument("iterable"), context.scaled_shapes)
     if count is None or total is None:
         return PASS
     choose = math.comb if call.name == "combinations" else math.perm
-    size = call.argument(1, "r")
+    size = call.argument("r")
     return Rounds(call.run(), choose(count, size), choose(round(total), size))
 
 
-def _slice_of(call: Call, stage: Stage) -> Any:
-    _, total = lengths_of(call.args[0], stage.extents)
+def _slice_of(call: Call, context: RunContext) -> Any:
+    _, total = lengths_of(call.args[0], context.scaled_shapes)
     wanted = slice(*map(at_full_size, call.args[1:]))
     if total is None and wanted.stop is None:
         return PASS
@@ -138,56 +105,62 @@ def _slice_of(call: Call, stage: Stage) -> Any:
     return Rounds(call.run(), None, length) if total is not None else Rounds(call.run(), None, None)
 
 
-def _progress_bar(call: Call, stage: Stage) -> Any:
+def _progress_bar(call: Call, context: RunContext) -> Any:
     if call.name in ("trange", "tnrange"):
-        return stage.call(call.site, range, *call.args)
-    iterable = call.argument(0, "iterable")
+        return context.call(call.site, range, *call.args)
+    iterable = call.argument("iterable")
     if iterable is None:
-        return Shown()
-    iterable = iterate(iterable, stage)
-    count, total = lengths_of(iterable, stage.extents)
+        return DisplayPlaceholder()
+    iterable = iterate(iterable, context)
+    count, total = lengths_of(iterable, context.scaled_shapes)
     if total is None and call.kwargs.get("total"):
         total = at_full_size(call.kwargs["total"])
-    return Rounds(iterable, count, total, getattr(iterable, "limit", None), iterable)
+    return Rounds(iterable, count, total, limit_of(iterable), iterable)
 
 
-def _rows(call: Call, stage: Stage) -> Any:
+def _rows(call: Call, context: RunContext) -> Any:
     table = call.receiver
-    extent = stage.extents.of(table) if shape_of(table) else None
-    if extent is None or (call.name == "items" and isinstance(table, pd.DataFrame)):
+    scaled_shape = context.scaled_shapes.of(table) if shape_of(table) else None
+    if scaled_shape is None or (call.name == "items" and isinstance(table, pd.DataFrame)):
         return PASS
     if not is_table(table):
-        return Rounds(call.run(), len(table), extent.full[0]) if extent.scaled else call.run()
+        return (
+            Rounds(call.run(), len(table), scaled_shape.full[0])
+            if scaled_shape.scaled
+            else call.run()
+        )
     if call.name == "iterrows":
         # It first makes one array of the whole frame, of objects if the dtypes differ.
-        rows = stage.measure(call, Ruling(lambda: _started(call.run())))
-        return Rounds(rows, len(table), extent.full[0])
-    return Rounds(call.run(), len(table), extent.full[0])
+        rows = context.measure(call, SizeOverride(lambda: _started(call.run())))
+        return Rounds(rows, len(table), scaled_shape.full[0])
+    return Rounds(call.run(), len(table), scaled_shape.full[0])
 
 
 def _started(rows: Iterator[Any]) -> Rounds:
     return Rounds(itertools.chain(list(itertools.islice(rows, 1)), rows), None, None)
 
 
-def _grow(call: Call, stage: Stage) -> Any:
-    """`items.extend(more)` and `items += more`."""
+def _grow(call: Call, context: RunContext) -> Any:
+    """Add up the real lengths in `items.extend(more)` and `items += more`."""
     items, more = (call.receiver, *call.args)[-2:]
     if not isinstance(items, list | bytearray) or shape_of(more) is None:
         return PASS
-    rows = stage.extents.rows_of(items) + stage.extents.rows_of(more)
-    return Ruling(shape=(rows,), working=Amount() if isinstance(items, bytearray) else None)
+    rows = context.scaled_shapes.rows_of(items) + context.scaled_shapes.rows_of(more)
+    return SizeOverride(
+        shape=(rows,), working=ByteRange() if isinstance(items, bytearray) else None
+    )
 
 
-def _few_items(call: Call, stage: Stage) -> Any:
-    """A copy of what a loop made in a few rounds, which is too short to be told by its length."""
+def _few_items(call: Call, context: RunContext) -> Any:
+    """Pass the real length on to a copy of a few items, whose own length doesn't identify it."""
     items = call.args[0] if call.args else None
-    extent = stage.extents.of(items) if isinstance(items, CONTAINERS) else None
-    if extent is None or not extent.scaled or extent.sample[0] > FEW_ROWS:
+    scaled_shape = context.scaled_shapes.of(items) if isinstance(items, CONTAINERS) else None
+    if scaled_shape is None or not scaled_shape.scaled or scaled_shape.sample[0] > FEW_ROWS:
         return PASS
-    copied = stage.measure(call)
-    stage.extents.remember(copied, extent)
+    copied = context.measure(call)
+    context.scaled_shapes.remember(copied, scaled_shape)
     if not isinstance(items, dict):
-        stage.ledger.hand_on_unseen(items, copied)
+        context.ledger.hand_on_unseen(items, copied)
     return copied
 
 

@@ -1,4 +1,4 @@
-"""A lazy query as a record of calls, which is played on eager samples when it is computed."""
+"""Records a lazy query's calls, and runs them eagerly on samples when it is computed."""
 
 from __future__ import annotations
 
@@ -6,21 +6,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, Protocol
 
-from memguard.rehearsal.anatomy import is_polars, is_table, object_bytes
-from memguard.rehearsal.calls import Call
-from memguard.rehearsal.findings import Halt
-from memguard.rehearsal.stage import Stage
+from memguard.rehearsal.context import RunContext
+from memguard.rehearsal.model.calls import Call
+from memguard.rehearsal.model.findings import ByteRange, CannotRehearse
+from memguard.values.tables import is_table
 
-_VIEW_BYTES = 16
+# Longer containers among a call's arguments aren't changed, or searched.
+_MOST_MAPPED, _MOST_SEARCHED = 200, 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class QueryStep:
     """One step: a function's ``call``, or with an ``owner`` its method or attribute ``name``."""
 
     name: str
     call: Call | None = None
-    owner: Node | None = None
+    owner: QueryStep | None = None
     # A table that the query starts from.
     value: Any = None
 
@@ -28,27 +29,27 @@ class Node:
 class Deferred:
     """Stands for a lazy frame, or anything got from one. The tracer reports every use of it."""
 
-    def __init__(self, engine: Engine, node: Node) -> None:
+    def __init__(self, engine: Engine, node: QueryStep) -> None:
         self._engine, self._node = engine, node
 
     def __getattr__(self, name: str) -> Deferred:
         if name.startswith("_"):
             raise AttributeError(name)
-        return Deferred(self._engine, Node(name, owner=self._node))
+        return Deferred(self._engine, QueryStep(name, owner=self._node))
 
     def _refuse(self) -> NoReturn:
-        raise Halt(f"it needs a value from a lazy {self._engine.NAME} query")
+        raise CannotRehearse(f"it needs a value from a lazy {self._engine.NAME} query")
 
     __iter__ = __bool__ = __len__ = __index__ = __float__ = _refuse
 
 
 @dataclass
-class Played:
+class EagerResult:
     """A step's result at full size, counting only the columns that the query uses."""
 
-    node: Node
+    node: QueryStep
     value: Any
-    inputs: list[Played]
+    inputs: list[EagerResult]
     rows: float = 0
     columns: dict[Any, float] = field(default_factory=dict)
     size: float = 0
@@ -56,7 +57,7 @@ class Played:
     pieces: float = 1
 
     @property
-    def tables(self) -> list[Played]:
+    def tables(self) -> list[EagerResult]:
         """The tables that went in, seen through groupbys and accessors."""
         return [t for one in self.inputs for t in ([one] if one.columns else one.tables)]
 
@@ -66,15 +67,44 @@ class Engine(Protocol):
 
     NAME: str
 
-    def eager(self, call: Call, owner: Any, player: Player) -> tuple[Any, float]:
+    def engages(self, call: Call) -> bool:
+        """Whether a call starts a query, or uses one from an earlier cell."""
+
+    def node_of(self, value: Any) -> QueryStep | None:
+        """The step that stands for a query from an earlier cell; None for any other value."""
+
+    def computes(self, node: QueryStep) -> bool:
+        """Whether the library would run the query at this step."""
+
+    def eager(self, call: Call, owner: Any, player: EagerRunner) -> tuple[Any, float]:
         """The result of a step on samples, and its pieces if it is a read; else 0."""
+
+    def column_bytes(self, table: Any) -> dict[Any, float]:
+        """The bytes of each column of a step's sample."""
+
+    def labels_in(self, arguments: list[Any]) -> set[Any] | None:
+        """The columns that a query's arguments name. None if they may use any."""
+
+    def working(self, steps: list[EagerResult], context: RunContext, /) -> ByteRange:
+        """What the query needs beside its result."""
+
+    def copy_of(self, result: EagerResult, call: Call, context: RunContext) -> Any:
+        """The query's result, sharing nothing with the steps that made it."""
+
+    def settle(
+        self, result: Any, size: float, left: ByteRange, working: ByteRange, context: RunContext
+    ) -> ByteRange:
+        """Count a result of ``size`` bytes as the library holds it, and give its working memory.
+
+        ``left`` is how much the eager steps have left in the accounts.
+        """
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     """An argument with ``change`` applied to it, or to the items of a short container."""
-    if type(value) in (list, tuple) and len(value) <= 200:
+    if type(value) in (list, tuple) and len(value) <= _MOST_MAPPED:
         return type(value)(mapped(item, change) for item in value)
-    if type(value) is dict and len(value) <= 200:
+    if type(value) is dict and len(value) <= _MOST_MAPPED:
         return {key: mapped(item, change) for key, item in value.items()}
     return change(value)
 
@@ -89,36 +119,38 @@ def leaves(call: Call) -> Iterator[Any]:
     waiting = [call.receiver, *call.args, *call.kwargs.values()]
     while waiting:
         value = waiting.pop()
-        if type(value) in (list, tuple, dict) and len(value) <= 2000:
+        if type(value) in (list, tuple, dict) and len(value) <= _MOST_SEARCHED:
             waiting += [*value, *value.values()] if type(value) is dict else value
         else:
             yield value
 
 
-class Player:
-    """Plays a query's steps through the rules, which count its joins and groups as for any cell."""
+class EagerRunner:
+    """Runs a query's steps through the rules, which count its joins and groups as for any cell."""
 
-    def __init__(self, engine: Engine, stage: Stage, perform: Callable[[Call, Stage], Any]) -> None:
-        self._engine, self.stage, self._perform = engine, stage, perform
-        self.steps: dict[Node, Played] = {}
+    def __init__(
+        self, engine: Engine, context: RunContext, perform: Callable[[Call, RunContext], Any]
+    ) -> None:
+        self._engine, self.context, self._perform = engine, context, perform
+        self.steps: dict[QueryStep, EagerResult] = {}
 
     def perform(self, call: Call) -> Any:
-        result = self._perform(call, self.stage)
+        result = self._perform(call, self.context)
         # The rewrites would take the step for an eager one.
-        self.stage.log.forget_sighting(call)
+        self.context.log.forget_observation(call)
         return result
 
     def method(self, site: int, owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.perform(Call.of(site, getattr(owner, name), args, kwargs))
 
-    def play(self, node: Node) -> Played:
+    def run(self, node: QueryStep) -> EagerResult:
         if node not in self.steps:
-            self.steps[node] = self._played(node)
+            self.steps[node] = self._run_step(node)
         return self.steps[node]
 
-    def _played(self, node: Node) -> Played:
+    def _run_step(self, node: QueryStep) -> EagerResult:
         given = [node.owner, *(leaves(node.call) if node.call else ())]
-        inputs = [self.play(one) for one in dict.fromkeys(n for n in given if type(n) is Node)]
+        inputs = [self.run(one) for one in dict.fromkeys(n for n in given if type(n) is QueryStep)]
         owner = self.steps[node.owner].value if node.owner else None
         value, pieces = node.value, 0.0
         if node.call:
@@ -135,27 +167,20 @@ class Player:
         elif node.owner:
             module, args = type(owner).__module__, (owner, node.name)
             value = self.perform(Call(0, getattr, module, "__getattr__", owner, args, {}))
-        played = Played(node, value, inputs, self.stage.extents.rows_of(value))
-        played.pieces = pieces or max((one.pieces for one in inputs), default=1)
-        played.columns = self._column_bytes(value) if is_table(value) else {}
-        return played
+        result = EagerResult(node, value, inputs, self.context.scaled_shapes.rows_of(value))
+        result.pieces = pieces or max((one.pieces for one in inputs), default=1)
+        result.columns = self._column_bytes(value) if is_table(value) else {}
+        return result
 
     def _value_of(self, argument: Any) -> Any:
-        return self.steps[argument].value if type(argument) is Node else argument
+        return self.steps[argument].value if type(argument) is QueryStep else argument
 
     def _column_bytes(self, table: Any) -> dict[Any, float]:
-        extent = self.stage.extents.of(table)
-        ratio = extent.row_ratio if extent else 1
-        if is_polars(table):
-            columns = table.get_columns() if len(table.shape) == 2 else [table]
-            views = {c.name: len(c) * _VIEW_BYTES * (str(c.dtype) == "String") for c in columns}
-            return {c.name: (c.estimated_size() + views[c.name]) * ratio for c in columns}
-        if getattr(table, "ndim", 1) == 1:
-            return {None: (getattr(table, "nbytes", 0) + object_bytes(table)) * ratio}
-        usage = table.memory_usage(index=False, deep=True)
-        return {label: size * ratio for label, size in usage.items()}
+        scaled_shape = self.context.scaled_shapes.of(table)
+        ratio = scaled_shape.row_ratio if scaled_shape else 1
+        return {label: size * ratio for label, size in self._engine.column_bytes(table).items()}
 
-    def prune(self, result: Played, labels: set[Any] | None) -> None:
+    def prune(self, result: EagerResult, labels: set[Any] | None) -> None:
         """Size each step by the columns that the query names or gives. None is all of them."""
         for step in self.steps.values():
             step.size = sum(

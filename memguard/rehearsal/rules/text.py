@@ -1,4 +1,4 @@
-"""Text: fixed-width strings, where the longest sets the size of every other, and tables as text."""
+"""Rules for fixed-width strings, which all take the room of the longest, and tables as text."""
 
 from __future__ import annotations
 
@@ -7,16 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from memguard.rehearsal import pandas_on_demand as pd
-from memguard.rehearsal.calls import PASS, Call, Rules, Ruling
-from memguard.rehearsal.findings import Amount, Evidence
-from memguard.rehearsal.samples.keys import as_column
-from memguard.rehearsal.stage import Stage
-from memguard.rehearsal.words import count
+from memguard.rehearsal.context import RunContext
+from memguard.rehearsal.model.calls import PASS, Call, Rules, SizeOverride
+from memguard.rehearsal.model.findings import ByteRange, Evidence
+from memguard.rehearsal.sampling.key_counts import NEARLY_ALL
+from memguard.rehearsal.sampling.keys import as_column
+from memguard.values import lazy_pandas as pd
+from memguard.words import count
 
 # Wider than this, the sample's strings are cut short and the rest of their width is counted.
 _MOST_SAMPLE_BYTES = 16_000_000
 _PENDING_PIECES = 6_000_000
+# For the longest string among only some of the rows.
+_UNSEEN_STRINGS_ERROR = 1.5
+# The copies of its text that `to_csv` holds while it joins the pieces.
+_CSV_COPIES = 1.4
+_PIECES_ERROR = 1.4
 
 
 def _asks_for_fixed_width(dtype: Any) -> bool:
@@ -27,37 +33,39 @@ def _asks_for_fixed_width(dtype: Any) -> bool:
     )
 
 
-def _fixed_width(call: Call, stage: Stage) -> Any:
+def _fixed_width(call: Call, context: RunContext) -> Any:
     method = call.receiver is not None
-    values = call.receiver if method else call.argument(0, "object")
-    position = 0 if method else 1
-    dtype = call.argument(position, "dtype")
+    values = call.receiver if method else call.first_argument()
+    dtype = call.argument("dtype")
     implied = dtype is None and type(values) is list and bool(values) and type(values[0]) is str
     if not (implied or _asks_for_fixed_width(dtype)) or (
         call.name == "astype" and call.library == "pandas"
     ):
         return PASS
-    ratio = stage.extents.row_ratio(values)
+    ratio = context.scaled_shapes.row_ratio(values)
     column = None if ratio == 1 else as_column(values)
     if column is None or not len(column) or column.dtype.kind in "iufbM":
         return PASS
     if type(values) is list:
         column = pd.Series(values, dtype=object)
-    stage.extents.remember(column, stage.extents.of(values))  # type: ignore[arg-type]
-    lengths, share = stage.keys.reduce(column, "longest", _longest)
+    context.scaled_shapes.remember(column, context.scaled_shapes.of(values))  # type: ignore[arg-type]
+    lengths, share = context.keys.reduce(column, "longest", _longest)
     longest, rows = max(max(lengths), 1), len(column) * ratio
     width = max(1, min(longest, _MOST_SAMPLE_BYTES // 4 // len(column)))
-    ruling = Ruling(
-        call.with_argument(position, "dtype", f"U{width}").run, doubt=1 if share > 0.97 else 1.5
+    override = SizeOverride(
+        call.with_argument("dtype", f"U{width}").run,
+        error_factor=1 if share > NEARLY_ALL else _UNSEEN_STRINGS_ERROR,
     )
-    ruling.cause = (
+    override.cause = (
         f"every one of {count(rows)} strings takes the room of the longest, {count(longest)} "
         "characters"
     )
-    ruling.basis, ruling.evidence = "the longest string", Evidence.RULE
-    ruling.extra_working = beyond = Amount.within((longest - width) * 4 * rows, ruling.doubt)
-    result = stage.measure(call, ruling)
-    stage.ledger.add_unseen(beyond, result)
+    override.basis, override.evidence = "the longest string", Evidence.RULE
+    override.extra_working = beyond = ByteRange.within(
+        (longest - width) * 4 * rows, override.error_factor
+    )
+    result = context.measure(call, override)
+    context.ledger.add_unseen(beyond, result)
     return result
 
 
@@ -66,28 +74,35 @@ def _longest(part: pd.Series) -> int:
     return int(lengths.max()) if lengths.notna().any() else 0
 
 
-def _raw_bytes(call: Call, stage: Stage) -> Any:
-    return Ruling(shape=(stage.full_bytes(call.receiver),))
+def _raw_bytes(call: Call, context: RunContext) -> Any:
+    return SizeOverride(shape=(context.full_bytes(call.receiver),))
 
 
-def _as_json(call: Call, stage: Stage) -> Any:
-    """Before Python 3.12 the pieces are joined now and then, which a sample is too short for."""
-    if call.kwargs.get("indent") is not None or sys.version_info >= (3, 12):
+def _as_json(call: Call, context: RunContext) -> Any:
+    """Size `json.dumps`. Before Python 3.12 it joins its pieces later than a sample shows."""
+    if call.kwargs.get("indent") is not None:
         return PASS
-    return _in_pieces(call, stage, call.argument(0, "obj"), copies=1)
+    if sys.version_info >= (3, 12):
+        # It fills one buffer, whose spare room is never written to.
+        return SizeOverride(written=0)
+    return _in_pieces(call, context, call.argument("obj"), copies=1)
 
 
-def _as_csv(call: Call, stage: Stage) -> Any:
-    """pandas formats 100,000 cells at a time, which is about all that a sample has."""
-    return _in_pieces(call, stage, call.receiver, copies=1.4)
+def _as_csv(call: Call, context: RunContext) -> Any:
+    """Size `to_csv`, which formats 100,000 cells at a time: about all that a sample has."""
+    return _in_pieces(call, context, call.receiver, copies=_CSV_COPIES)
 
 
-def _in_pieces(call: Call, stage: Stage, source: Any, copies: float) -> Any:
-    if stage.extents.row_ratio(source) == 1:
+def _in_pieces(call: Call, context: RunContext, source: Any, copies: float) -> Any:
+    if context.scaled_shapes.row_ratio(source) == 1:
         return PASS
-    text = stage.measure(call, Ruling(working=Amount()))
-    pieces = Amount.within(stage.extents.rows_of(text) * copies + _PENDING_PIECES, 1.4)
-    stage.use_briefly(pieces, "the text is held twice while it is joined", "tried on a sample")
+    text = context.measure(call, SizeOverride(working=ByteRange()))
+    pieces = ByteRange.within(
+        context.scaled_shapes.rows_of(text) * copies + _PENDING_PIECES, _PIECES_ERROR
+    )
+    context.add_working_memory(
+        pieces, "the text is held twice while it is joined", "tried on a sample"
+    )
     return text
 
 

@@ -1,0 +1,1 @@
+"""One adapter for each library that memguard knows. ``memguard.adapters`` lists and loads them."""

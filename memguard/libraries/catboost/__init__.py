@@ -1,0 +1,5 @@
+"""CatBoost's models."""
+
+from memguard.adapters import Traits
+
+TRAITS = Traits(is_compiled=True)

@@ -1,0 +1,5 @@
+"""Hugging Face datasets and their maps."""
+
+from memguard.adapters import Traits
+
+TRAITS = Traits(pickling_only_reads=True, memory_is_visible=True)

@@ -1,0 +1,5 @@
+"""DuckDB's queries."""
+
+from memguard.adapters import Traits
+
+TRAITS = Traits(is_compiled=True)

@@ -1,0 +1,1 @@
+"""matplotlib's figures, and the libraries that draw with it."""

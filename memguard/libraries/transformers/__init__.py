@@ -1,0 +1,1 @@
+"""Hugging Face's transformers. Its models are PyTorch's modules, which that adapter sizes."""

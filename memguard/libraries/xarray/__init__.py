@@ -1,0 +1,7 @@
+"""xarray's ``DataArray`` and ``Dataset``."""
+
+from memguard.adapters import Traits
+
+TRAITS = Traits(
+    pickling_only_reads=True, memory_is_visible=True, is_compiled=True, spills=("{folder}/*",)
+)
