@@ -1,8 +1,9 @@
-"""The hand-off to Dask: a join and groupby over data three times 400 MB of room.
+"""A join and groupby over data three times 400 MB of room, in each way that could make it fit.
 
-    python benchmarks/handoff.py [--files parquet|csv] [--on threads|workers]
+    python benchmarks/handoff.py [--files parquet|csv] [--ways WORD...]
 
-Each row runs the fix that memguard offers, under the guard, and checks it against NumPy's answer.
+memguard's fixes run under the guard. polars and DuckDB run queries written for them, unguarded.
+Each answer is checked against NumPy's.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -41,9 +43,40 @@ client.run(lambda: __import__("dask.dataframe") and None)
 """
 ROOM = 400 * MB
 KINDS = ("parquet", "csv")
-# The room that the fix runs in, and what starts and stops the workers. They keep partitions up to
-# their own limits, so the fix that is offered for ROOM gets twice that.
-WAYS = {"threads": (ROOM, "", ""), "workers": (2 * ROOM, CLUSTER, "client.shutdown()")}
+POLARS = """\
+orders, customers = pl.scan_{kind}("orders.{kind}"), pl.scan_{kind}("customers.{kind}")
+net = pl.col("price") * pl.col("quantity") - pl.col("discount") - pl.col("credit")
+query = orders.join(customers, on="customer").group_by("region").agg(net=net.sum())
+by_region = query.sort("region").collect(engine="streaming")["net"].to_numpy()
+"""
+DUCKDB = """\
+by_region = duckdb.connect(config={{"memory_limit": "250MB"}}).sql('''
+    select sum(price * quantity - discount - credit) as net
+    from 'orders.{kind}' join 'customers.{kind}' using (customer) group by region order by region
+''').df()["net"]
+"""
+DASK = "Hand it to Dask"
+
+
+class Way(NamedTuple):
+    """A fix's title or a cell, the code before and after it, and its room."""
+
+    name: str
+    fix: str = ""
+    cell: str = ""
+    before: str = ""
+    after: str = ""
+    room: int = ROOM
+
+
+WAYS = {
+    "spill": Way("Run it on disk", fix="un it on disk"),
+    "polars": Way("polars' streaming engine", cell=POLARS, before="import polars as pl"),
+    "duckdb": Way("DuckDB, with a limit of 250 MB", cell=DUCKDB, before="import duckdb"),
+    "threads": Way(f"{DASK}, on threads", fix=DASK),
+    # Workers keep partitions up to their own limits, so the same fix gets twice the room.
+    "workers": Way(f"{DASK}, on two workers", DASK, "", CLUSTER, "client.shutdown()", 2 * ROOM),
+}
 PATIENCE = 300
 
 
@@ -74,45 +107,47 @@ def write(folder: Path, kind: str, orders: int) -> np.ndarray:
     return answer
 
 
-def hand_off(folder: Path, kind: str, where: str, answer: np.ndarray) -> bool:
-    """Print a row, and say whether the fix gave the right answer within its room."""
-    room, start, stop = WAYS[where]
+def run(folder: Path, kind: str, way: Way, answer: np.ndarray) -> bool:
+    """Print a row, and say whether the answer was right."""
+    code, place, promised = way.cell.format(kind=kind), "", ""
     with Kernel(folder) as kernel:
-        kernel.run(f"%load_ext memguard\nimport memguard, pandas as pd\n{start}")
-        kernel.run(f"forecast = memguard.forecast({CELL.format(kind=kind)!r}, limit='+{ROOM}')")
-        forecast = kernel.value("forecast.to_dict()")
-        fixes = {fix["title"]: fix for fix in forecast["fixes"]}
-        if not (fix := fixes.get("Hand it to Dask")):
-            raise SystemExit(f"The hand-off is not among the fixes: {list(fixes)}")
+        kernel.run(f"%load_ext memguard\nimport memguard, pandas as pd\n{way.before}")
+        if way.fix:
+            kernel.run(f"forecast = memguard.forecast({CELL.format(kind=kind)!r}, limit='+{ROOM}')")
+            fixes = kernel.value("forecast.to_dict()")["fixes"]
+            place, fix = next(
+                ((k, f) for k, f in enumerate(fixes, 1) if way.fix in f["title"]), (0, {})
+            )
+            if not fix:
+                raise SystemExit(f"{way.name} is not among {[each['title'] for each in fixes]}")
+            # The fix has been forecast already, and that time isn't the run's.
+            code = f"%%memguard --limit +{way.room} --rehearse 0\n{fix['code']}"
+            promised = megabytes(fix["peak"])
         started = time.monotonic()
-        # The fix has been forecast already, and that time isn't the run's.
-        code = f"%%memguard --limit +{room} --rehearse 0\n{fix['code']}"
-        peak, error = kernel.watched(code, with_children=True, seconds=PATIENCE)
+        peak, error = kernel.watched(code, with_children=bool(way.after), seconds=PATIENCE)
         seconds = time.monotonic() - started
         same = not error and np.allclose(kernel.value("by_region.tolist()"), answer)
         if not error:
-            kernel.run(stop)
-    sizes = map(megabytes, (room, forecast["peak"], fix["peak"], peak))
-    row(kind, where, *sizes, f"{seconds:.0f}", "yes" if same else (error or "no").split(":")[0])
+            kernel.run(way.after)
+    sizes = megabytes(way.room), promised, megabytes(peak)
+    outcome = "yes" if same else (error or "no").split(":")[0]
+    row(kind, way.name, place, *sizes, f"{seconds:.0f}", outcome)
     return same
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--files", choices=KINDS)
-    parser.add_argument("--on", choices=WAYS)
+    parser.add_argument("--files", choices=KINDS, default=KINDS[0])
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     options = parser.parse_args()
     os.environ.setdefault("MEMGUARD_REHEARSE", "30")
-    sizes = ("Room MB", "pandas' forecast MB", "Promised MB", "Peak MB")
-    header("Files", "Runs on", *sizes, "Seconds", "Same answer")
-    right = []
-    for kind in [options.files] if options.files else KINDS:
-        with tempfile.TemporaryDirectory() as name:
-            answer = write(Path(name), kind, -(-3 * ROOM // BYTES_AN_ORDER // BATCH) * BATCH)
-            for where in [options.on] if options.on else WAYS:
-                right.append(hand_off(Path(name), kind, where, answer))
+    sizes = ("Room MB", "Promised MB", "Peak MB")
+    header("Files", "Way", "Offered as fix", *sizes, "Seconds", "Same answer")
+    with tempfile.TemporaryDirectory() as name:
+        answer = write(Path(name), options.files, -(-3 * ROOM // BYTES_AN_ORDER // BATCH) * BATCH)
+        right = [run(Path(name), options.files, WAYS[way], answer) for way in options.ways]
     if not all(right):
-        raise SystemExit("A hand-off did not give the right answer.")
+        raise SystemExit("A way did not give the right answer.")
 
 
 if __name__ == "__main__":

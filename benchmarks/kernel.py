@@ -67,6 +67,7 @@ class Kernel:
         self._manager = _Manager(ip="127.0.0.1")
         self._records = tempfile.TemporaryDirectory()
         environment = {**os.environ, "MPLBACKEND": "Agg", "XDG_STATE_HOME": self._records.name}
+        environment.setdefault("MEMGUARD_SPILL_FOLDER", self._records.name)
         self._manager.start_kernel(cwd=str(folder), env=environment, stderr=subprocess.DEVNULL)
         self._client = self._manager.client()
         self._client.start_channels()
@@ -80,6 +81,18 @@ class Kernel:
         self._client.stop_channels()
         self._manager.shutdown_kernel(now=True)
         self._records.cleanup()
+
+    def restart(self) -> None:
+        self._manager.restart_kernel(now=True)
+        self._client.wait_for_ready(120)
+        self._process = psutil.Process(self._manager.provisioner.pid)
+
+    def card(self, code: str) -> str:
+        """The text of what the cell displayed."""
+        shown: list[dict[str, str]] = []
+        if error := self.execute(code, lambda content: shown.append(content.get("data", {}))):
+            raise RuntimeError(f"{error}\n{code}")
+        return "".join(data.get("text/plain", "") for data in shown)
 
     def execute(self, code: str, on_output: Callable[[dict[str, Any]], object]) -> str | None:
         """Hand on the content of each message. Gives the cell's error, as `Name: message`."""

@@ -12,7 +12,8 @@ A cell's header lines are:
     # quick: yes      it is in the slice that --quick runs
 
 The exit status is 1 if a kernel crashes, hangs or is left unusable, a runaway doesn't end in
-MemoryLimitError, a cell that fits doesn't finish, or a promise is broken.
+MemoryLimitError, a cell that fits doesn't finish, or a promise is broken. Under a real limit, a
+runaway with no promise may end in a rescue instead.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ from matrix_trials import (
     NO_END,
     REAL,
     REFUSED,
+    RESCUED,
     ROOMS,
     STOPPED,
     UNUSABLE,
@@ -53,9 +55,10 @@ DEAD = (CRASHED, NO_END, UNUSABLE)
 RUNAWAY_ROWS: dict[str, Callable[[Trial], bool]] = {
     "stopped within the room": lambda trial: trial.outcome == STOPPED and not trial.overshoot,
     "stopped after passing it": lambda trial: trial.outcome == STOPPED and trial.overshoot > 0,
+    "ended, and its variables restored": lambda trial: trial.outcome == RESCUED,
     "crashed, hung or left unusable": lambda trial: trial.outcome in DEAD,
     "not stopped": lambda trial: trial.outcome == FINISHED,
-    "ended in another way": lambda trial: trial.outcome not in (STOPPED, FINISHED, *DEAD),
+    "ended in another way": lambda trial: trial.outcome not in (STOPPED, RESCUED, FINISHED, *DEAD),
 }
 FITTING_ROWS: dict[str, Callable[[Trial], bool]] = {
     "finished": lambda trial: trial.outcome == FINISHED,
@@ -117,6 +120,9 @@ def summarize(trials: list[Trial], limits: list[str]) -> None:
     if REAL in limits:
         killed = sum(trial.limit == REAL and trial.overshoot > 0 for trial in trials)
         print(f"\nTrials that passed a real limit, where the system would have killed: {killed}.")
+        runaways = [trial for trial in trials if trial.limit == REAL and not fits(trial.cell)]
+        kept = sum(trial.kept_variables for trial in runaways)
+        print(f"Runaways that kept their variables under a real limit: {kept} of {len(runaways)}.")
 
 
 def run_matrix(cells: list[CellFile], limits: list[str], sizes: list[str], jobs: int) -> bool:

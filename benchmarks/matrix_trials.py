@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +19,15 @@ ROOMS = ("small", "middle", "large")
 PROMISES = {"any": (USER, REAL), "real": (REAL,), "none": ()}
 
 STOPPED, REFUSED, FINISHED = "stopped", "refused", "finished"
+# The kernel ended, and the next one restored every variable that can be pickled.
+RESCUED = "rescued"
 CRASHED, NO_END, UNUSABLE = "crashed", "hung", "unusable"
 DEATHS = {DIED: CRASHED, HUNG: NO_END, KILLED: "killed at the ceiling"}
 
 DECLARE = """
 __import__("os").environ["MEM_LIMIT"] = str(__import__("memguard").budget().used + {room})
 """
+LOST = re.compile(r"Not restored|took too long|it crashed|more memory|ended before|no room")
 WAS_RUN = "assert __import__('memguard').last_report().outcome != 'refused'"
 
 
@@ -63,7 +67,16 @@ class Trial(NamedTuple):
         return self.overshoot > 0 and self.limit in promised(self.cell)
 
     @property
+    def kept_variables(self) -> bool:
+        """Whether they would have outlived a limit that the system enforces."""
+        return (
+            self.outcome not in DEATHS.values() and self.outcome != UNUSABLE and not self.overshoot
+        )
+
+    @property
     def is_fault(self) -> bool:
+        if self.outcome == RESCUED:
+            return fits(self.cell) or self.limit == USER or REAL in promised(self.cell)
         return self.outcome != (FINISHED if fits(self.cell) else STOPPED) or self.broke_promise
 
 
@@ -98,8 +111,19 @@ def _watch(kernel: Kernel, cell: CellFile, code: str) -> Watched:
     )
 
 
+def _is_restored(kernel: Kernel) -> bool:
+    kernel.restart()
+    card = kernel.card("%load_ext memguard\n%memguard restore")
+    if not LOST.search(card) and kernel.value("sum(globals().get('earlier_work', []))") == 499500:
+        return True
+    print(card, file=sys.stderr)
+    return False
+
+
 def _outcome(kernel: Kernel, error: str | None) -> str:
     name = (error or "").partition(":")[0]
+    if name == DIED:
+        return RESCUED if _is_restored(kernel) else CRASHED
     if name in DEATHS:
         return DEATHS[name]
     if after := kernel.watched("assert sum(earlier_work) == 499500", seconds=PATIENCE).error:

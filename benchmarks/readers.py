@@ -1,6 +1,6 @@
 """Peak memory and time of the lean readers beside pandas, polars and DuckDB. Linux only.
 
-    python benchmarks/readers.py [--scale 1.25] [--repeats 2] [--only WORD] [--all]
+    python benchmarks/readers.py [--scale 1.25] [--repeats 3] [--only WORD] [--all]
 
 Each read gives a pandas frame, in a fresh process, with the library's defaults. It is made at two
 sizes, ten times apart. Peaks leave out mapped files, and are given in multiples of pandas' frame.
@@ -31,9 +31,10 @@ from fresh import figures_of, measured
 from tables import header, megabytes, row
 
 import memguard
-from memguard import lean
+from memguard import readers
 
 SCRIPT = os.path.abspath(__file__)
+WARMED_BYTES = 3 * 10**9
 WORDS = np.array(["good", "bad", "fits", "small", "large", "broke", "love", "cheap", "late"])
 
 
@@ -155,7 +156,7 @@ def measure(case: str, tool: str) -> dict[str, float]:
     frame = measured(plain if tool == "pandas" else ours)
     if tool == "pandas":
         return {"rows": len(frame), "frame": frame_bytes(frame)}
-    working = lean.working_memory(ours.func, ours.args, ours.keywords)
+    working = readers.working_memory(ours.func, ours.args, ours.keywords)
     return {"rows": len(frame), "working": working or 0}
 
 
@@ -165,6 +166,8 @@ def compare(case: str, repeats: int) -> None:
         runs |= {tool: [] for tool, module in PEERS.items() if importlib.util.find_spec(module)}
     for _ in range(repeats):
         for tool, results in runs.items():
+            # A virtual machine hands idle pages to its host, and their next user would wait.
+            np.ones(WARMED_BYTES, np.uint8)
             command = [sys.executable, SCRIPT, "--measure", case, tool]
             results.append(figures_of(command, env={**os.environ, "MEMGUARD_PROGRESS": "0"}))
     best = {tool: {k: min(run[k] for run in rs) for k in rs[0]} for tool, rs in runs.items()}
@@ -184,7 +187,7 @@ def compare(case: str, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.25, help="of the larger size; 1 is 400 MB")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", help="run the cases whose names contain this")
     parser.add_argument("--all", action="store_true", help="also JSON lines, SQL and others")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)

@@ -28,9 +28,13 @@ RESULTS = FOLDER / "results"
 # Each is a script and its arguments. Those that time things come first, and memory alone last.
 SECTIONS = {
     "peers": ["peers.py"],
+    "whole_notebooks": ["whole_notebooks.py"],
     "always_on": ["always_on.py"],
+    "portable": ["portable.py"],
     "guard": ["guard.py"],
     "readers": ["readers.py"],
+    "spilling": ["spilling.py"],
+    "rescue": ["rescue.py"],
     "forecasts": ["forecasts.py", "--plot", str(RESULTS / "forecasts.png")],
     "runaways": ["runaways.py"],
     "matrix": ["matrix.py", "--jobs", "2"],
