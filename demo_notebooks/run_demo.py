@@ -3,8 +3,9 @@
     python demo_notebooks/run_demo.py [NOTEBOOK ...]
 
 With no argument it runs the first notebook. A cell's metadata says what to expect of it:
-``{"memguard": {"outcome": "refused"}}``, and ``"is_first_fix": true`` for a cell that must be the
-first fix that the notebook was offered. Any other cell must simply succeed.
+``{"memguard": {"outcome": "refused"}}``, and ``"is_a_fix": true`` for a cell that must be one
+of the fixes that the notebook was offered. The outcome ``"rescued"`` is for a cell that ends the
+kernel. Any other cell must simply succeed.
 """
 
 from __future__ import annotations
@@ -22,7 +23,9 @@ from typing import Any
 import nbformat
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
+from nbclient.exceptions import DeadKernelError
 
 HERE = Path(__file__).parent
 ASK_FOR_REPORT = "print(__import__('json').dumps(__import__('memguard').last_report().to_dict()))"
@@ -40,6 +43,7 @@ class Story:
         self.client.extra_arguments = ["--IPKernelApp.log_level=ERROR"]
         self.folder = path.parent
         self.offered: list[str] = []
+        self.has_died = False
 
     def tell(self) -> str | None:
         """Print the story, and return how it went wrong if it did."""
@@ -49,19 +53,34 @@ class Story:
                     print(f"{wrapped(cell.source)}\n")
                     continue
                 print(textwrap.indent(cell.source, "  | ", lambda _: True), end="\n\n", flush=True)
-                self.client.execute_cell(cell, index)
+                self.run(cell, index)
                 for text in filter(None, map(text_of, cell.outputs)):
                     print(f"{text}\n", flush=True)
                 if fault := self.fault_in(cell):
                     return f"cell {index + 1} {fault}"
         return None
 
+    def run(self, cell: Any, index: int) -> None:
+        """Run a cell. If it ends the kernel, restart that as Jupyter would."""
+        self.has_died = False
+        try:
+            self.client.execute_cell(cell, index)
+        except DeadKernelError:
+            self.has_died = True
+            run_sync(self.client.km.restart_kernel)(now=True)
+            run_sync(self.client.kc.wait_for_ready)()
+
     def fault_in(self, cell: Any) -> str | None:
         expected = cell.metadata.get("memguard", {})
         outcome = expected.get("outcome")
+        if self.has_died or outcome == "rescued":
+            is_as_told = self.has_died and outcome == "rescued"
+            return None if is_as_told else f"{'ended' if self.has_died else 'spared'} the kernel"
         errors = [output.ename for output in cell.outputs if output.output_type == "error"]
         if errors != (["MemoryLimitError"] if outcome in ("refused", "stopped") else []):
             return f"ended in {', '.join(errors) or 'no error'}"
+        if errors and "raises-exception" not in cell.metadata.get("tags", ()):
+            return "would halt Run All, since it lacks the tag raises-exception"
         if outcome is None:
             return None
         report = self.last_report()
@@ -72,8 +91,8 @@ class Story:
             return "was offered no fix"
         self.offered += [fix["code"] for fix in fixes]
         body = cell.source.partition("\n")[2]
-        if expected.get("is_first_fix") and body.split() != "".join(self.offered[:1]).split():
-            return "is not the fix that was offered"
+        if expected.get("is_a_fix") and body.split() not in map(str.split, self.offered):
+            return "is not a fix that was offered"
         return None
 
     def last_report(self) -> Any:
