@@ -39,6 +39,7 @@ ADAPTERS: dict[str, tuple[str, ...]] = {
     "catboost": ("catboost",),
     "duckdb": ("duckdb",),
     "matplotlib": ("matplotlib",),
+    "pillow": ("PIL",),
     "xarray": ("xarray",),
     "dask": ("dask", "distributed", "memguard.libraries.dask.block"),
     "ray": ("ray", "modin"),

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 from memguard.rescue import index
 from memguard.rescue.loading import Loader, Unloadable
@@ -342,6 +343,22 @@ def test_a_torch_model_and_its_optimizer(shelf):
     assert after["optimizer"].param_groups[0]["params"][0] is after["model"].weight
 
 
+def test_images_of_every_mode_and_from_files(shelf, tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (701, 333, 3), np.uint8))
+    modes = "1", "L", "LA", "P", "I", "F", "RGB", "RGBA", "CMYK"
+    before = {mode: noise.convert(mode) for mode in modes}
+    before["16 bits"], before["empty"] = before["I"].convert("I;16"), Image.new("RGB", (0, 5))
+    for ending in "png", "jpg", "tiff", "bmp":
+        noise.save(tmp_path / f"noise.{ending}")
+        before[ending] = Image.open(tmp_path / f"noise.{ending}")
+    shelf.save({**before, "twice": [noise, noise]})
+    after = shelf.load()
+    for name, image in before.items():
+        assert after[name] == image, name
+    assert after["png"].filename == before["png"].filename
+    assert after["twice"][0] is after["twice"][1]
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -351,8 +368,9 @@ def test_a_torch_model_and_its_optimizer(shelf):
         lambda: [f"ж{n}" * 20 for n in range(100_000)],
         lambda: [{"n": n, "tags": [n]} for n in range(15_000)],
         lambda: "ж" * (20 * MB),
+        lambda: Image.new("RGB", (3000, 2000), "teal"),
     ],
-    ids=["frame", "strided", "dates", "texts", "records", "one text"],
+    ids=["frame", "strided", "dates", "texts", "records", "one text", "image"],
 )
 def test_saving_takes_almost_no_memory(tmp_path, make):
     value, pickler = make(), Pickler({}, Memo(str(tmp_path / "memo")))
