@@ -17,7 +17,7 @@ from memguard.cells.parsing import ipython_call, parse_python
 from memguard.fixes.candidates import Candidate, unsized_steps
 from memguard.fixes.proposal import joined
 from memguard.fixes.script import Script
-from memguard.records import Fix
+from memguard.records import NO_KNOWN_END, Fix, Forecast
 from memguard.rehearsal.model.findings import ByteRange
 from memguard.sizes import format_size
 from memguard.spilling.forecasts import StoppedRun
@@ -26,6 +26,7 @@ TITLE = "Run it on disk"
 _SPEED = "it is slower, and far slower if it jumps about in data that doesn't fit"
 _UNSIZED = "what can't be sized is taken to be arrays"
 _MAY_STOP = "Python's objects stay in RAM, and it is stopped if they are too many"
+_FILLS_THE_DISK = "a loop that never ends fills the disk too, and is stopped then"
 # The most of a cell's memory that may be of other kinds.
 _MOSTLY = 0.5
 # How far too low the figures for RAM and for the disk may be, as factors.
@@ -56,6 +57,7 @@ def fix_for(base: Candidate, namespace: dict[str, Any], stopped: StoppedRun | No
         return None
     on_disk = max(taken - peak, 0)
     is_sure = spilling.allowance(free) + others.high * _RAM_ERROR <= free - watch.reserve(free)
+    is_endless = _keeps_growing(forecast)
     return Fix(
         title=f"{base.fix().title}, and {TITLE.lower()}" if base.applied else TITLE,
         code=code,
@@ -67,9 +69,16 @@ def fix_for(base: Candidate, namespace: dict[str, Any], stopped: StoppedRun | No
             _SPEED,
             _UNSIZED * (unsized and not stopped),
             _MAY_STOP * (not is_sure),
+            _FILLS_THE_DISK * is_endless,
         ),
-        fits=is_sure and on_disk * _DISK_ERROR <= room,
+        fits=is_sure and not is_endless and on_disk * _DISK_ERROR <= room,
     )
+
+
+def _keeps_growing(forecast: Forecast) -> bool:
+    """Whether a loop with no known end has passed what is free within the rehearsal."""
+    has_no_end = any(step.basis.endswith(NO_KNOWN_END) for step in unsized_steps(forecast))
+    return has_no_end and forecast.peak > forecast.budget.free
 
 
 def _in_ram(base: Candidate, stopped: StoppedRun | None, *, at_least: bool) -> ByteRange:

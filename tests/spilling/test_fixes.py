@@ -123,6 +123,12 @@ def test_it_does_not_fit_on_a_small_disk(monkeypatch):
     assert not fix.fits and "only 200 MB is free" in fix.caveat
 
 
+def test_it_is_not_said_to_fit_a_loop_that_never_ends():
+    cell = "kept = []\nwhile True:\n    kept.append(np.ones(10**7))"
+    fix = fixes_for(cell, free=1000 * MB)[ON_DISK]
+    assert not fix.fits and "never ends fills the disk" in fix.caveat
+
+
 def test_a_system_that_swaps_says_so_instead(monkeypatch, capsys):
     import memguard
 
