@@ -13,7 +13,8 @@ from typing import Any, TypeVar, cast
 from memguard import settings
 from memguard.errors import OptionError
 from memguard.run import source
-from memguard.run.lifecycle import Options, Run
+from memguard.run.lifecycle import Run
+from memguard.run.options import Options
 from memguard.sizes import parse_size
 from memguard.watch.frames import local_variables
 

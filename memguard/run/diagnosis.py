@@ -1,4 +1,4 @@
-"""What kind of memory a stopped run had taken, which tells whether spilling would help it."""
+"""Seeks fixes after a stop, going by how much memory the run had taken, and of which kinds."""
 
 from __future__ import annotations
 
@@ -6,16 +6,42 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from memguard import adapters, spilling
-from memguard.records import Stop
+from memguard import adapters, forecasting, spilling
+from memguard.records import Forecast, Stop
 from memguard.spilling.forecasts import StoppedRun
-from memguard.watch import Session
+from memguard.watch import GuardedCode, Session
 
 # One of Python's small objects, on average.
 _OBJECT_BYTES = 80
+# A rehearsal is made only if this much is left under the limit.
+_ROOM_TO_REHEARSE = 150_000_000
 
 
-def measured(session: Session, stop: Stop, variables: Mapping[str, Any]) -> StoppedRun:
+def forecast_with_fixes(
+    session: Session,
+    stop: Stop,
+    cell: GuardedCode,
+    namespace: dict[str, Any],
+    earlier: Forecast | None,
+    *,
+    rehearse: float | None,
+    spill: bool,
+) -> Forecast:
+    """The ``earlier`` forecast or else a new one, with fixes that suit the stopped run."""
+    has_room = session.budget.limit - session.history.live().used >= _ROOM_TO_REHEARSE
+    return forecasting.forecast_after_stop(
+        cell.code,
+        namespace,
+        session.budget,
+        _measured(session, stop, namespace),
+        earlier,
+        rehearse=rehearse if has_room else 0,
+        first_line=cell.first_line,
+        spill=spill,
+    )
+
+
+def _measured(session: Session, stop: Stop, variables: Mapping[str, Any]) -> StoppedRun:
     """What the run took, and of which kinds, going by what it left and where it stopped."""
     live = session.history.live()
     taken = live.peak + (stop.requested or 0)

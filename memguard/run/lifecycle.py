@@ -8,7 +8,6 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from memguard import host, settings, spilling, watch
 from memguard.errors import MemoryLimitError
 from memguard.host import native
 from memguard.records import Budget, Fix, Forecast, Outcome, Report, Stop
+from memguard.run.options import Options
 
 if TYPE_CHECKING:
     from memguard.forecasting import OnProgress
@@ -25,34 +25,12 @@ if TYPE_CHECKING:
 # Less spare memory than this, in bytes or as a share of what is free, is within a forecast's range.
 _LEAST_SPARE, _SPARE_SHARE = 8_000_000, 0.05
 
-# After a stop, a rehearsal is made only if this much is left under the limit.
-_ROOM_TO_REHEARSE = 150_000_000
-
 _last_report: Report | None = None
 
 
 def last_report() -> Report | None:
     """The report of the latest guarded cell or block, or None before the first."""
     return _last_report
-
-
-@dataclass(frozen=True)
-class Options:
-    """How to guard a run: the flags of ``%%memguard``, or the arguments of ``guard()``."""
-
-    limit: str | int | None = None
-    dry_run: bool = False
-    force: bool = False
-    fix: bool = False
-    watch_only: bool = False
-    rehearse: float | None = None
-    spill: bool = False
-    # False for a `spill()` block, which is only guarded.
-    forecasts: bool = True
-    # For the always-on mode: a brief forecast, and only of a cell that could come near the limit.
-    always_on: bool = False
-    # For the dashboard: the run is measured, and `last_report()` doesn't get it.
-    unreported: bool = False
 
 
 class Run:
@@ -301,21 +279,16 @@ class Run:
         if on_search:
             on_search()
         try:
-            from memguard import forecasting
-            from memguard.run.diagnosis import measured
+            from memguard.run.diagnosis import forecast_with_fixes
 
             with watch.unguarded():
-                namespace, live = self._namespace(), self.live()
-                stopped = measured(self._session, stop, namespace)
-                has_room = self.budget.limit - live.used >= _ROOM_TO_REHEARSE
-                self.forecast = forecasting.forecast_after_stop(
-                    self._cell.code,
-                    namespace,
-                    self.budget,
-                    stopped,
+                self.forecast = forecast_with_fixes(
+                    self._session,
+                    stop,
+                    self._cell,
+                    self._namespace(),
                     self.forecast,
-                    rehearse=self._rehearse if has_room else 0,
-                    first_line=self._cell.first_line,
+                    rehearse=self._rehearse,
                     spill=self.options.spill,
                 )
         except Exception as error:

@@ -7,7 +7,7 @@ from typing import overload
 from memguard import spilling
 from memguard.errors import MemoryLimitError
 from memguard.run.blocks import Guard
-from memguard.run.lifecycle import Options
+from memguard.run.options import Options
 from memguard.sizes import MB, format_size
 
 

@@ -1,34 +1,28 @@
-"""Runs the first rounds of a loop, and adds what the rest of them would."""
+"""Runs the first rounds of a loop, and reads its memory as it goes."""
 
 from __future__ import annotations
 
-import collections
-import functools
 import gc
-import math
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from memguard.adapters import SMALLEST_SPILLED
 from memguard.records import NO_KNOWN_END
 from memguard.rehearsal.context import RunContext
-from memguard.rehearsal.loops.filling import (
-    Building,
-    fill_out,
-    gathering,
-    kept_elsewhere,
-    slowing,
-    table_bytes,
+from memguard.rehearsal.loops.extension import (
+    MANY_ROUNDS,
+    SHORT,
+    LoopExtension,
+    LoopFiles,
+    LoopReading,
 )
-from memguard.rehearsal.loops.paths import SizeCuts, as_paths, paths_named_by, size_ratio
+from memguard.rehearsal.loops.filling import Building
+from memguard.rehearsal.loops.paths import SizeCuts, as_paths, paths_named_by
 from memguard.rehearsal.loops.rounds import (
     FirstRound,
     Rounds,
     file_positions,
-    later_groups_size,
     lengths_of,
     limit_of,
     share_read,
@@ -37,27 +31,14 @@ from memguard.rehearsal.loops.stateful import LoopState
 from memguard.rehearsal.model.calls import Call
 from memguard.rehearsal.model.clock import Clock
 from memguard.rehearsal.model.findings import ByteRange, CannotRehearse
-from memguard.rehearsal.sampling.shapes import ScaledShape
-from memguard.sizes import format_size
-from memguard.values.objects import owned_bytes
-from memguard.values.tables import TEXT, is_table, shape_of
-from memguard.words import count as shown
+from memguard.values.tables import shape_of
 
-# Loops over files, folds or columns: later lines may need every round, so they get more room.
-_SHORT = 2_000
 _FEWEST_ROUNDS = 3
 # In a shorter loop, what its functions keep is extended with everything else.
 _STATEFUL = 64
 _MOST_ROUNDS = 50_000
-# Python's allocator rounds each object up by about this much.
-_BLOCK_OVERHEAD = 7
-# A float or a list that takes over a freed one of the forecaster's is counted, but not traced.
-_SMALL_OBJECT = 32
-_NOISE = 24_000
 _LONG_SHARE = 0.08
 
-# The values that a loop has grown, with their full shapes at its middle and at its end.
-_Grown = list[tuple[Any, tuple[float, ...], tuple[float, ...]]]
 # A loop of up to this many rounds is cut short after two of them.
 _VERY_SHORT = 10
 # Up to this many rounds, as over folds or models, each may be large.
@@ -74,41 +55,6 @@ _ROOM, _LARGE_ROOM, _LEAST_ROOM_SHARE = 10e6, 40e6, 0.25
 _LONG_LOOP_ROUNDS = 16_384
 # Garbage is collected before each reading in a loop of more rounds than this.
 _COLLECTED = 16
-# With more rounds than this, Python's blocks are counted and a jump in memory can be told.
-_MANY_ROUNDS = 64
-# Growth is steady while its pace stays within this factor either way.
-_STEADY = 2.5
-# A jump in memory is one of the interpreter's own tables, if it is under this many bytes.
-_TABLE_JUMP = 10e6
-# A loop's error factor at best, and its error after one round, which falls with their square root.
-_LEAST_ERROR, _ONE_ROUND_ERROR = 1.05, 0.5
-# A loop that empties its buffer is unknown if it would otherwise keep more than this.
-_MOST_UNDRAINED = 50e6
-# A loop speeds up if its later rounds add this many bytes, at this many times the earlier pace.
-_SPEEDING_BYTES, _SPEEDING_PACE = 2e6, 20
-
-
-@dataclass
-class _LoopReading:
-    """The memory of a loop after some number of rounds."""
-
-    rounds: int
-    growth: ByteRange
-    peak: ByteRange
-    blocks: int
-    # The full shape of each watched value.
-    shapes: list[tuple[float, ...] | None]
-    # The number of blocks that adapters had reported.
-    reported: int
-    # The part of the growth that can't be spilled.
-    in_ram: float
-
-
-def _room_in_deques(grown: _Grown) -> Iterator[float]:
-    """How many times more a bounded deque can grow as it has."""
-    for value, before, after in grown:
-        if type(value) is collections.deque and value.maxlen:
-            yield (value.maxlen - after[0]) / (after[0] - before[0])
 
 
 class FirstItem(Building):
@@ -134,7 +80,7 @@ class ForLoop:
         self._statement = context.log.current
         self._produces = produces
         self._feeds: Building | None = None
-        self._marks: list[_LoopReading] = []
+        self._marks: list[LoopReading] = []
         self._paths: list[Any] | None = None
         self._weight = 1.0
         self._cuts_before = 0
@@ -156,14 +102,14 @@ class ForLoop:
         most, deadline, room = self._allowance(iterable, count, total)
         fewest = 2 if total and total <= _VERY_SHORT else _FEWEST_ROUNDS
         outer_peak, rounds, next_mark, finished = context.log.recent_peak, 0, 1, True
-        context.loop_lengths.append(total or _SHORT)
+        context.loop_lengths.append(total or SHORT)
         context.loop_deadlines.append(deadline)
         open_ended = total is None or context.sites[self._site].breaks
         context.open_ended_loops += open_ended
         pinned, self._cuts_before = context.ledger.pinned, context.state_of(SizeCuts).count
         try:
             context.tracing.run(False, self._mark, 0)
-            if (total or _SHORT) > _STATEFUL and not context.sites[self._site].stores:
+            if (total or SHORT) > _STATEFUL and not context.sites[self._site].stores:
                 context.ledger.pin_loose()
             context.meter.first_rounds.append(self._state.first)
             for item in items:
@@ -264,14 +210,14 @@ class ForLoop:
         seconds, room = min(context.config.seconds * _LONG_SHARE, left * _OTHER_SHARE), _ROOM
         if total is None:
             seconds *= 4
-        elif total == count and total <= _SHORT and context.sites[self._site].stores:
+        elif total == count and total <= SHORT and context.sites[self._site].stores:
             # Later lines may use any of the columns or entries that it sets.
             seconds, room = left * _STORING_SHARE, _LARGE_ROOM
         elif total == count and total <= _FEW_ROUNDS:
             seconds, room = left * _FEW_ROUNDS_SHARE, _LARGE_ROOM
-        elif total == count and total <= _SHORT and self._produces:
+        elif total == count and total <= SHORT and self._produces:
             seconds = left * _PRODUCING_SHARE
-        elif total == count and total > _SHORT:
+        elif total == count and total > SHORT:
             most = min(most, context.scale.known_rows(round(total)) or _LONG_LOOP_ROUNDS * factor)
         if context.config.is_check:
             seconds = max(seconds, left * _CHECK_SHARE)
@@ -300,12 +246,12 @@ class ForLoop:
         growth = context.meter.settle()
         peak = context.log.recent_peak.at_least(growth) if rounds else growth
         blocks = (
-            sys.getallocatedblocks() if rounds and context.loop_lengths[-1] > _MANY_ROUNDS else 0
+            sys.getallocatedblocks() if rounds and context.loop_lengths[-1] > MANY_ROUNDS else 0
         )
         shapes = [scaled_shape.full if scaled_shape else None for scaled_shape in scaled_shapes]
         reported = context.ledger.reported.count
         in_ram = context.log.in_ram.kept
-        self._marks.append(_LoopReading(rounds, growth, peak, blocks, shapes, reported, in_ram))
+        self._marks.append(LoopReading(rounds, growth, peak, blocks, shapes, reported, in_ram))
         self._state.mark(rounds)
         context.log.recent_peak = ByteRange()
 
@@ -324,175 +270,9 @@ class ForLoop:
             self._mark(rounds)
             self._marks[-1].growth -= source.state_gain or ByteRange()
             self._marks[-1].peak = self._marks[-1].peak.at_least(self._marks[-2].peak)
-        end = self._marks[-1]
-        # The first rounds also fill caches and bind the loop's variables.
-        middle = [mark for mark in self._marks if mark.rounds <= rounds / 2][-1]
-        grown = [
-            (value, before, after)
-            for value, before, after in zip(self._values(), middle.shapes, end.shapes, strict=True)
-            if before and after and len(before) == len(after) and after > before
-        ]
-        scale = min([(total - rounds) / (rounds - middle.rounds), *_room_in_deques(grown)])
-        rate = end.growth - middle.growth
-        state, lists = self._state, [value for value, _, _ in grown if type(value) is list]
-        gain, taken = ByteRange(), 0.0
-        if (place := state.grower(middle.rounds, rounds, lists)) is not None:
-            span, state.counted = (middle.rounds, rounds), source.state_gain is not None
-            gain, taken = state.extend(place, span, rate.best, total, iterable)
-            if self._feeds:
-                self._feeds.state_gain = source.state_gain or gain
-            grown = [entry for entry in grown if entry[0] is not state.holders[place].value]
-            rate, middle.blocks = rate - ByteRange.within(taken), 0
-        usual = self._pace_before(middle) * (rounds - middle.rounds)
-        usual = max(usual - taken, 1) if taken else usual
-        hashed = any(isinstance(value, dict | set) for value, _, _ in grown)
-        hashed |= bool(self._feeds and self._feeds.draws)
-        if rounds >= _MANY_ROUNDS and 0 < usual * _STEADY < rate.best < _TABLE_JUMP and not hashed:
-            # One of the interpreter's own tables has doubled, which it won't in every round.
-            rate = ByteRange.within(usual)
-        if (
-            not set(context.sites[self._site].collects) <= context.log.statements_run
-            and total > _SHORT
-        ):
-            reason = "its first rounds didn't reach a line that collects something"
-            context.log.sizing(self._statement).unknown = reason
-        if place is None and self._speeds_up():
-            raise CannotRehearse("it grows faster with every round")
-        collecting = bool(self._feeds and self._feeds.keeps_items)
-        if not (grown or collecting or self._is_steady(middle, rate.best)) or (
-            rate.best < 0 and (grown or collecting) and not context.sites[self._site].stores
-        ):
-            rate = ByteRange()
-        elif middle.blocks:
-            blocks = end.blocks - middle.blocks
-            rate += ByteRange.within(blocks * _BLOCK_OVERHEAD)
-            if grown or collecting:
-                least = blocks * _SMALL_OBJECT + 8 * min(blocks, rounds - middle.rounds)
-                rate = rate.at_least(ByteRange.within(least))
-        for items, before, after in (entry for entry in grown if type(entry[0]) is list):
-            rate = rate.at_least(ByteRange.within(owned_bytes(items) * (after[0] - before[0])))
-        paces = [
-            slowing(value, after[0], before[0], rounds / max(middle.rounds, 1), total / rounds)
-            for value, before, after in grown
-        ]
-        slower = max(paces, key=lambda amount: amount.best, default=ByteRange.within(1))
-        is_steady = grown and self._is_steady(middle, rate.best)
-        new_keys = [(value, after[0] - before[0]) for value, before, after in grown]
-        elsewhere = kept_elsewhere(new_keys, rate.best) if is_steady else 0
-        error_factor = _LEAST_ERROR + _ONE_ROUND_ERROR / math.sqrt(rounds)
-        if paths := self._paths:
-            is_cut = context.state_of(SizeCuts).count > self._cuts_before
-            larger = longer = (
-                1 if is_cut else size_ratio(paths[middle.rounds : rounds], paths[rounds:])
-            )
-        else:
-            growth = {mark.rounds: mark.growth.best for mark in self._marks}
-            larger, longer = later_groups_size(iterable, growth, middle.rounds, total, lists)
-        # What is joined from these parts later is that much longer too.
-        self._weight = (rounds + (total - rounds) * longer) / total
-        rest = self._rest(grown, rate.best, scale, larger, slower, error_factor, elsewhere)
-        context.cut_a_loop = True
-        if hashed:
-            # A larger sample shows more repeats.
-            context.meter.extended = max(context.meter.extended, rest.best)
-        peak = end.peak + rest.at_least(ByteRange()) + gain
-        if any(is_table(value) or isinstance(value, TEXT) for value, _, _ in grown):
-            # A value that is rebuilt in every round is there twice at the peak.
-            peak = peak.at_least(end.peak + (end.peak - middle.peak).times(scale))
-        for value, before, after in grown:
-            full = tuple(
-                b + (b - a) * scale * slower.best for a, b in zip(before, after, strict=True)
-            )
-            full = (full[0] * self._weight, *full[1:])
-            if type(value) is list and after[0] - before[0] == rounds - middle.rounds:
-                fill_out(context, value, rounds, count, total, rate.best / (rounds - middle.rounds))
-            context.scaled_shapes.remember(
-                value, ScaledShape(shape_of(value) or (), full, error_factor)
-            )
-        holder = self._feeds if collecting else grown[0][0] if grown else self._feeds
-        # Where no container has grown, the rest goes when what the first rounds kept does.
-        kept = context.ledger.reported.oldest_since(middle.reported)
-        context.ledger.add_unseen(rest, kept if holder is None else holder)
-        # Without large arrays, a round's growth is Python's objects, whatever made them.
-        is_large = rate.best > (rounds - middle.rounds) * SMALLEST_SPILLED
-        share = (end.in_ram - middle.in_ram) / rate.best if is_large else 1
-        is_table_rebuilt = bool(grown) and all(is_table(value) for value, _, _ in grown)
-        in_ram = context.log.in_ram.add_rounds(
-            rest.best + gain.best, share * (not is_table_rebuilt)
+        extension = LoopExtension(
+            context, self._site, self._statement, self._marks, self._state, self._feeds
         )
-        context.log.hold_in_ram(in_ram, index=self._statement)
-        announce = functools.partial(
-            self._announce, peak - rest.at_least(ByteRange()), rounds, total
-        )
-        if self._feeds and self._feeds.draws:
-            self._feeds.announce, self._feeds.span = announce, (middle.rounds / rounds, scale)
-        elif grown or not (self._feeds and self._feeds.is_loop):
-            announce(rest)
-
-    def _announce(self, peak: ByteRange, rounds: int, total: float, rest: ByteRange) -> None:
-        log, each = self._context.log, format_size(rest.best / (total - rounds))
-        log.reach(peak + rest.at_least(ByteRange()), self._statement)
-        cause = f"keeps about {each} in each of {shown(total)} rounds"
-        basis = f"extended from the first {shown(rounds)} rounds"
-        log.explain(rest.best, cause, basis, self._statement)
-
-    def _rest(
-        self,
-        grown: _Grown,
-        gained: float,
-        scale: float,
-        larger: float,
-        slower: ByteRange,
-        error_factor: float,
-        elsewhere: float,
-    ) -> ByteRange:
-        """What the rounds that are left add: ``scale`` times what the later half ``gained``."""
-        site = self._context.sites[self._site]
-        # A hash table doubles now and then, so it is sized for its last length and not extended.
-        tables = [
-            [
-                table_bytes(value, keys)
-                for keys in (a[0], b[0], b[0] + (b[0] - a[0]) * scale * slower.best)
-            ]
-            for value, a, b in grown
-        ]
-        gained -= sum(now - then for then, now, _ in tables)
-        more = gained * scale
-        if site.drains and more > _MOST_UNDRAINED:
-            raise CannotRehearse(
-                "it empties what it collects, at a point that the rehearsal didn't reach"
-            )
-        more *= larger
-        steady = max([elsewhere, *(gathering(v, b[0] - a[0], gained) for v, a, b in grown)])
-        pace = slower.times(1 - steady) + ByteRange.within(steady)
-        low, high = sorted((more * pace.low / error_factor, more * pace.high * error_factor))
-        doublings = sum(last - now for _, now, last in tables)
-        fewest = slower.low / slower.best if slower.best else 0
-        items = ByteRange(more * pace.best, 0 if site.breaks else low, high)
-        return items + ByteRange(doublings, doublings * fewest, doublings)
-
-    def _speeds_up(self) -> bool:
-        first, second, third = self._marks[-3:]
-        early, late = (b.growth.best - a.growth.best for a, b in ((first, second), (second, third)))
-        pace = early / (second.rounds - first.rounds)
-        return (
-            early > _NOISE
-            and late > _SPEEDING_BYTES
-            and late / (third.rounds - second.rounds) > _SPEEDING_PACE * pace
-        )
-
-    def _pace_before(self, middle: _LoopReading) -> float:
-        """The growth in each round up to the middle; infinite if there were too few to tell."""
-        earlier = [mark for mark in self._marks if 0 < mark.rounds < middle.rounds]
-        if not earlier:
-            return math.inf
-        return (middle.growth.best - earlier[-1].growth.best) / (middle.rounds - earlier[-1].rounds)
-
-    def _is_steady(self, middle: _LoopReading, late: float) -> bool:
-        """Whether memory grew at much the same pace before the middle as after it."""
-        if abs(late) < _NOISE:
-            return False
-        pace = self._pace_before(middle)
-        if pace == math.inf:
-            pace = self._marks[-2].growth.best - middle.growth.best
-        return 1 / _STEADY < pace * (self._marks[-1].rounds - middle.rounds) / late < _STEADY
+        is_cut = context.state_of(SizeCuts).count > self._cuts_before
+        files = LoopFiles(self._paths, is_cut) if self._paths else None
+        self._weight = extension.add_rest(count, total, source, iterable, self._values(), files)
