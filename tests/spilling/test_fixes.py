@@ -124,7 +124,7 @@ def test_it_does_not_fit_on_a_small_disk(monkeypatch):
 
 
 def test_it_is_not_said_to_fit_a_loop_that_never_ends():
-    cell = "kept = []\nwhile True:\n    kept.append(np.ones(10**7))"
+    cell = "kept = []\nwhile True:\n    kept.append(np.ones(10**6))"
     fix = fixes_for(cell, free=1000 * MB)[ON_DISK]
     assert not fix.fits and "never ends fills the disk" in fix.caveat
 
