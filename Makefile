@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# `make test EXTRAS=all` also installs Ray, Dask, spaCy, Keras and the rest, whose tests otherwise skip.
+# `make suite EXTRAS=all` also installs Ray, Dask, spaCy, Keras and the rest, whose tests otherwise skip.
 EXTRAS ?= dev
 # Passed on to tests/run.py or JupyterLab, such as `--parts readers` or `--allow-root`.
 OPTIONS ?=
@@ -22,7 +22,7 @@ lab: $(VENV)/demo.installed
 install: $(VENV)/$(EXTRAS).installed
 
 test: install
-	$(BIN)/python tests/run.py $(OPTIONS)
+	$(BIN)/python tests/run.py -m 'not slow' $(OPTIONS)
 
 lint: install
 	$(BIN)/python tests/run.py --parts lint

@@ -73,6 +73,7 @@ def run_matrix(folder: Path, cells: dict[str, tuple[str, str]], *options: str) -
     return ran.returncode, ran.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 def test_the_matrix_passes_a_runaway_that_is_stopped_and_a_cell_that_fits(tmp_path):
     cells = {
@@ -87,6 +88,7 @@ def test_the_matrix_passes_a_runaway_that_is_stopped_and_a_cell_that_fits(tmp_pa
     assert status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 def test_the_matrix_fails_for_each_kind_of_fault(tmp_path):
     faults = {

@@ -1,4 +1,4 @@
-# The checks of `make test`, on each system. Windows has no make, so they are called directly.
+# The linters and the tests, on each system. Windows has no make, so they are called directly.
 name: test
 
 on:

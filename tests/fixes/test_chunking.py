@@ -39,6 +39,7 @@ print(f"{df['stops'].sum() / len(df):.3f}", list(df.columns))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [CSV, PARQUET], ids=["csv", "parquet"])
 @pytest.mark.parametrize("steps", [GROUPS, TOTALS], ids=["groups", "totals"])
 @pytest.mark.parametrize("rows", ["", "df = df[df['week'].isin([2, 3, 9])]\n"], ids=["all", "some"])

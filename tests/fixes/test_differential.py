@@ -44,6 +44,7 @@ def outcome(notebook, code):
     return error, state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FIX_SEEDS", 16))))
 def test_an_exact_fix_does_what_pandas_does(notebook, tmp_path, monkeypatch, seed):
     monkeypatch.chdir(tmp_path)

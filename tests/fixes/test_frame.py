@@ -181,6 +181,7 @@ def test_a_rewrite_that_fails_does_not_cost_the_forecast(notebook, monkeypatch, 
     assert "KeyError: 'odd cell'" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_groupby_over_ten_times_the_limit_finishes_under_fix(kernel, tmp_path):
     room, rng = 60 * MB, np.random.default_rng(0)
     rows = pd.DataFrame({"shop": rng.integers(0, 50, 20_000), "sold": rng.integers(0, 99, 20_000)})

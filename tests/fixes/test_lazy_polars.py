@@ -20,6 +20,7 @@ def with_polars(notebook):
     notebook.setup = SETUP
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cell",
     [
@@ -55,6 +56,7 @@ def test_a_write_becomes_a_sink_and_the_forecast_writes_nothing(notebook, tmp_pa
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps",
     [

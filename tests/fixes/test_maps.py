@@ -145,6 +145,7 @@ def test_joblib_is_given_threads(notebook):
     notebook.assert_same(cell.replace("n_jobs=2", "n_jobs=1"), made.code)
 
 
+@pytest.mark.slow
 def test_apply_goes_in_parts(notebook):
     notebook.setup = "pitch = pd.Series(np.arange(8200.0), index=np.arange(8200)[::-1])\n"
     cell = "bands = pitch.apply(lambda p: pd.Series([p, p / 2], index=['full', 'half']))"

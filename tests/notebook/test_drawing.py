@@ -57,6 +57,7 @@ def assert_nothing_is_tried_again(kernel):
     assert kernel.value("tries") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("door", DOORS.values(), ids=DOORS)
 @pytest.mark.parametrize("code", [f"{BIG}\nNone", "Big()", "Huge()", f"{BIG}.figure"])
 def test_drawing_is_stopped(kernel, door, code):

@@ -21,6 +21,7 @@ def on(module_kernel):
     return module_kernel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "code"),
     [
@@ -36,6 +37,7 @@ def test_it_is_refused_and_imports_nothing(on, library, code):
     assert not on.value(f"{library!r} in sys.modules")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", ["import slow", "def f():\n    import slow\nf()"])
 def test_an_import_has_time_of_its_own(on, code):
     on.must("%memguard on --limit +300MB --rehearse 2")

@@ -59,6 +59,7 @@ def test_another_extensions_hook_outlives_ours(kernel):
     assert (result.stdout, "ZeroDivisionError" in result.traceback) == ("theirs\n", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "first", "chosen"),
     [

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from kernels import Kernel
 
 INTERRUPTED = "import time\nprint('waiting', flush=True)\ntime.sleep(60)"
@@ -85,6 +86,7 @@ def outputs(result):
     )
 
 
+@pytest.mark.slow
 def test_it_is_as_without_memguard(tmp_path):
     runs = {}
     for name, first in [("plain", "pass"), ("guarded", "%load_ext memguard\n%memguard on")]:

@@ -153,6 +153,7 @@ def test_a_guarded_cell_in_vs_code(desk):
         assert "guarded, with a limit of 1 GB" in why(second)
 
 
+@pytest.mark.slow
 def test_restarts_are_not_deaths(desk):
     stubborn = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)" + CLIMB
     with desk.kernel() as kernel:

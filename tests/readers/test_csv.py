@@ -89,6 +89,7 @@ OPTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options))
 @pytest.mark.parametrize("engine", [{"low_memory": False}, {"engine": "python"}], ids=["c", "py"])
 def test_options_with_whole_column_inference(options, engine, tmp_path, small_pieces, lean_loads):

@@ -35,6 +35,7 @@ def random_column(rng, rows, kinds):
     return [VALUES[early if k < turn else late](rng) for k in range(rows)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_random_json_lines_read_as_in_pandas(seed, tmp_path, lean_loads):
     rng = np.random.default_rng(seed)

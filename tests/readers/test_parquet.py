@@ -47,6 +47,7 @@ def write_random(rng, folder):
     return paths, options
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_random_tables_read_as_in_pandas(seed, tmp_path, lean_loads):
     paths, options = write_random(np.random.default_rng(seed), tmp_path)

@@ -67,6 +67,7 @@ def test_the_peak_follows_from_the_shapes(arrays, code, megabytes):
     assert_peak(forecast(code, arrays), megabytes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "megabytes"), CELLS[::4])
 def test_pure_calls_are_forecast_without_seccomp(arrays, code, megabytes):
     assert_peak(forecast(code, arrays, sealed=False), megabytes)

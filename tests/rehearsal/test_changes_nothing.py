@@ -173,12 +173,14 @@ def test_generated_cells(namespace, tmp_path, capfd, code):
     check(code, namespace, tmp_path, capfd)
 
 
+@pytest.mark.slow
 @examples(6)
 @given(code=cells(STATEMENTS[::4] + POLARS_STATEMENTS))
 def test_generated_cells_with_polars(namespace, tmp_path, capfd, code):
     check(f"len(polar)\n{code}", namespace, tmp_path, capfd)
 
 
+@pytest.mark.slow
 @examples(6)
 @given(code=cells(STATEMENTS + POLARS_STATEMENTS))
 def test_generated_cells_without_fork_or_seccomp(namespace, tmp_path, capfd, monkeypatch, code):
@@ -186,6 +188,7 @@ def test_generated_cells_without_fork_or_seccomp(namespace, tmp_path, capfd, mon
     check(code, namespace, tmp_path, capfd, sealed=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seal", [contextlib.nullcontext, without_seccomp])
 def test_every_statement_alone_in_a_spawned_child(namespace, tmp_path, capfd, monkeypatch, seal):
     monkeypatch.delattr(os, "fork")

@@ -95,6 +95,7 @@ def test_the_number_of_rows(frames, expression, rows):
     assert rows_of(expression, frames) == pytest.approx(rows, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("expression", "rows"), LENGTHS[::5])
 def test_the_number_of_rows_without_seccomp(frames, expression, rows):
     assert rows_of(expression, frames, sealed=False) == pytest.approx(rows, rel=0.25)

@@ -54,6 +54,7 @@ def test_a_step_that_cannot_be_sized_is_named(namespace, code, reason):
     assert unknown_steps(result)[0].peak is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sealed", [True, False])
 @pytest.mark.parametrize(
     "line",

@@ -82,6 +82,7 @@ LOADS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "sealed"),
     [*((code, True) for code in LOADS), *((code, False) for code in LOADS[:8])],

@@ -70,6 +70,7 @@ def test_a_native_call_well_above_what_is_free_is_refused(judged, code, megabyte
     assert result.verdict == "exceeds", result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "megabytes"),
     [

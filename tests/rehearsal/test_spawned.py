@@ -295,6 +295,7 @@ def peak_of(work):
     return max(sizes), result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -319,6 +320,7 @@ def test_the_child_keeps_to_its_memory(code, refusals, tmp_path, monkeypatch):
     assert peak < 420 * MB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value",
     [

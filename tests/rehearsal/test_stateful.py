@@ -61,6 +61,7 @@ def namespace():
     return notebook(SETUP)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cell", "megabytes", "holder"),
     [

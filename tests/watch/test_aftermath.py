@@ -3,6 +3,8 @@
 import itertools
 import time
 
+import pytest
+
 from memguard.host import proc
 from memguard.watch import leftovers
 from memguard.watch.timeline import MOST_POINTS, Timeline
@@ -142,6 +144,7 @@ def test_everything_is_restored(script):
     """)
 
 
+@pytest.mark.slow
 def test_many_stops_leave_nothing_behind(script):
     script("""
         import numpy as np

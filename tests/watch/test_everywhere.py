@@ -198,6 +198,7 @@ def test_lightgbm_overshoots_the_users_limit_rather_than_crash(script):
     """)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [

@@ -233,6 +233,7 @@ def test_a_runaway_ends_in_one_error_within_the_limit(kernel, preparation, cell)
     assert kernel.report()["outcome"] == "stopped"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("preparation", "cell"), NATIVE_RUNAWAYS.values(), ids=NATIVE_RUNAWAYS)
 def test_pandas_and_arrow_stay_within_a_real_limit(tmp_path, preparation, cell):
     """Each has a new kernel, since what malloc's threads have kept is reused without asking."""
