@@ -123,8 +123,15 @@ def test_it_does_not_fit_on_a_small_disk(monkeypatch):
     assert not fix.fits and "only 200 MB is free" in fix.caveat
 
 
-def test_it_is_not_said_to_fit_a_loop_that_never_ends():
-    cell = "kept = []\nwhile True:\n    kept.append(np.ones(10**6))"
+def test_many_arrays_are_not_taken_for_objects():
+    cell = "kept = []\nfor _ in range(10_000):\n    kept.append(np.ones(10**8))"
+    fix = fixes_for(cell, free=1000 * MB)[ON_DISK]
+    assert fix.peak == pytest.approx(spilling.allowance(1000 * MB), abs=20 * MB)
+
+
+@pytest.mark.parametrize("length", [10**6, 10**8])
+def test_it_is_not_said_to_fit_a_loop_that_never_ends(length):
+    cell = f"kept = []\nwhile True:\n    kept.append(np.ones({length}))"
     fix = fixes_for(cell, free=1000 * MB)[ON_DISK]
     assert not fix.fits and "never ends fills the disk" in fix.caveat
 

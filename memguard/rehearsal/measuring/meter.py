@@ -197,6 +197,7 @@ class Meter:
             self._full_shape(value, index, other, operands, override)
             for index, value in enumerate(outputs)
         ]
+        unrecorded = tracemalloc.get_traced_memory()[0]
         for value, scaled_shape in zip(outputs, made, strict=True):
             self._scaled_shapes.remember(value, scaled_shape)
             if is_table(value) and (scaled_shape.scaled or override.untouched):
@@ -213,6 +214,8 @@ class Meter:
         ]
         self._carry(result, operands)
         self._pass_on_provenance(call, operands, [*outputs, result])
+        # The tables of those records double now and then, which must not be scaled as the call's.
+        for_records = max(tracemalloc.get_traced_memory()[0] - unrecorded, 0)
 
         guides = made if override.by_result else (*operands, *made)
         scaled = [scaled_shape for scaled_shape in guides if scaled_shape.scaled]
@@ -231,7 +234,7 @@ class Meter:
             weight,
             working,
             arrow_working,
-            ledger.loose_growth(),
+            ledger.loose_growth() - for_records,
             _longest(operands),
             untraced_working,
             untraced_kept,
