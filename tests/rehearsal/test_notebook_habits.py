@@ -73,6 +73,20 @@ def test_a_long_text_is_shrunk_where_it_reaches_the_cap(stray, monkeypatch):
     assert_peak(result, 6 * each, 0.15)
 
 
+def test_one_stray_reading_is_not_taken_for_steep_growth(monkeypatch):
+    probe, strays = trials.probe, [6_000_000]
+
+    def with_one_stray(*args):
+        found = probe(*args)
+        stray = strays.pop() if strays and found.passing > 250_000 else 0
+        return replace(found, passing=found.passing + stray)
+
+    cell, variables = "words = text.split()", notebook(text="words " * 6_000_000)
+    plain = forecast(cell, variables)
+    monkeypatch.setattr(trials, "probe", with_one_stray)
+    assert_peak(forecast(cell, variables), plain.peak / MB, 0.15)
+
+
 def test_an_import_that_is_repeated_counts_once():
     once = forecast("import http.server, xmlrpc.server\nx = np.ones(10**7)")
     twice = forecast("import http.server, xmlrpc.server\n" * 9 + "x = np.ones(10**7)")

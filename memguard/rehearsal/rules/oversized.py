@@ -58,6 +58,9 @@ def perform(call: Call, context: RunContext) -> Any:
             return PASS
         try:
             sizes.append(_probe(_smaller(call, share, least, context), context))
+            if sizes[-1][0] >= wanted and _has_jumped([size for size, _ in sizes]):
+                # A stray block comes once, and would end the search with far too high a power.
+                sizes[-1] = min(sizes[-1], _probe(_smaller(call, share, least, context), context))
         except MemoryError:
             raise
         except Exception:
@@ -88,6 +91,12 @@ def perform(call: Call, context: RunContext) -> Any:
 def _power(before: float, size: float) -> float:
     """The power by which a call's memory has grown in one doubling of its lengths."""
     return math.log2(max(size, 1) / max(before, 1))
+
+
+def _has_jumped(sizes: list[float]) -> bool:
+    """Whether the last doubling's power is over one more than that of the doubling before."""
+    earlier = _power(*sizes[-3:-1]) if len(sizes) > 2 else 1
+    return len(sizes) > 1 and _power(*sizes[-2:]) > earlier + 1
 
 
 def _is_in_doubt(sizes: list[float]) -> bool:
